@@ -1,0 +1,109 @@
+"""The difference between live and wanted objects, without the noise of server defaults."""
+
+import difflib
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import yaml
+from kubernetes.utils.quantity import parse_quantity
+
+from gputui.model.objects import Json, Ref, dig
+
+_DEFAULTS: Json = {
+    "revisionHistoryLimit": 10,
+    "dnsPolicy": "ClusterFirst",
+    "restartPolicy": "Always",
+    "schedulerName": "default-scheduler",
+    "terminationGracePeriodSeconds": 30,
+    "terminationMessagePath": "/dev/termination-log",
+    "terminationMessagePolicy": "File",
+    "imagePullPolicy": "IfNotPresent",
+    "defaultMode": 0o644,
+    "apiVersion": "v1",
+    "protocol": "TCP",
+    "readOnly": False,
+    "hostPID": False,
+    "hostNetwork": False,
+}
+# `kubectl rollout restart` asks for a restart; it is not an edit to take back.
+_IGNORED = {"serviceAccount", "kubectl.kubernetes.io/restartedAt"}
+_OPAQUE = {"data", "nodeSelector", "matchLabels", "labels"}
+_ENVELOPE = {"apiVersion", "kind", "metadata", "status", "secrets"}
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style="|" if "\n" in data else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def to_yaml(tree: Any, sort_keys: bool = False) -> str:
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=sort_keys, width=1000)
+
+
+def body(manifest: Json) -> Json:
+    """The fields that say what an object does."""
+    return {key: value for key, value in manifest.items() if key not in _ENVELOPE}
+
+
+def _pruned(value: Any, key: str = "") -> Any:
+    if isinstance(value, list):
+        return [_pruned(each) for each in value]
+    if not isinstance(value, dict) or key in _OPAQUE:
+        return value
+    if key in ("requests", "limits"):
+        return {name: _quantity(name, amount) for name, amount in value.items()}
+    if key == "updateStrategy" and value.get("type") == "OnDelete":
+        return {"type": "OnDelete"}
+    kept = {name: _pruned(each, name) for name, each in value.items() if name not in _IGNORED}
+    return {
+        name: each
+        for name, each in kept.items()
+        if each not in (None, "", [], {}, _DEFAULTS.get(name)) or name == "emptyDir"
+    }
+
+
+def _quantity(name: str, amount: object) -> str:
+    """One spelling per amount, since the server rewrites `0.1` as `100m`."""
+    exact = parse_quantity(amount)
+    if name != "cpu" and exact % 2**20 == 0:
+        return f"{exact // 2**20:f}Mi"
+    thousandths = (exact * 1000).to_integral_value("ROUND_CEILING")
+    return f"{thousandths // 1000:f}" if thousandths % 1000 == 0 else f"{thousandths:f}m"
+
+
+def comparable(manifest: Json, like: Json) -> Json:
+    """The object without defaults, and without labels that others added to it."""
+    ref = Ref.of(manifest)
+    live_labels = dig(manifest, "metadata", "labels") or {}
+    labels = {key: live_labels[key] for key in dig(like, "metadata", "labels") or () if key in live_labels}
+    content = body(manifest)
+    if ref.kind == "Secret":
+        content = {"data": f"hidden, sha256 {hashlib.sha256(to_yaml(content).encode()).hexdigest()[:8]}"}
+    metadata = {"name": ref.name, "namespace": ref.namespace, "labels": labels}
+    return {"kind": ref.kind, **_pruned({"metadata": metadata, **content})}
+
+
+@dataclass(frozen=True)
+class ObjectChange:
+    ref: Ref
+    live: Json | None
+    wanted: Json | None
+
+    @cached_property
+    def diff(self) -> str:
+        like = self.wanted or self.live or {}
+        before, after = (
+            to_yaml(comparable(each, like), sort_keys=True).splitlines() if each else []
+            for each in (self.live, self.wanted)
+        )
+        old = f"{self.ref} ({'live' if self.live else 'absent'})"
+        new = f"{self.ref} ({'wanted' if self.wanted else 'deleted'})"
+        return "\n".join(difflib.unified_diff(before, after, old, new, lineterm=""))

@@ -1,0 +1,63 @@
+"""Something that gputui noticed: in a plan before a change, or in a diagnosis after one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gputui.model.objects import Json
+
+Severity = Literal["error", "warning", "info"]
+Confidence = Literal["certain", "likely", "possible"]
+Place = Literal["gputui", "host", "cluster", "workload"]
+
+_ORDER = {"error": 0, "warning": 1, "info": 2}
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A fix that gputui can preview: restart a plugin, set up a node, or change fields of its pool."""
+
+    kind: Literal["restart", "setup", "change"]
+    vendor: str
+    fields: tuple[tuple[str, object], ...] = ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`message` leaves the node's name out, so that nodes with one cause can be shown together."""
+
+    severity: Severity
+    code: str
+    message: str
+    node: str | None = None
+    evidence: str = ""
+    fix: str = ""
+    confidence: Confidence = "certain"
+    where: Place | None = None
+    remedy: Remedy | None = None
+
+    def on(self, node: str) -> "Finding":
+        return replace(self, node=node)
+
+    def to_json(self) -> Json:
+        keys = ("severity", "code", "node", "message", "evidence", "fix", "confidence", "where")
+        return {key: getattr(self, key) for key in keys}
+
+
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
+    """Errors first, without repeats."""
+    return sorted(dict.fromkeys(findings), key=lambda finding: _ORDER[finding.severity])
+
+
+def has_error(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def grouped(findings: Iterable[Finding]) -> list[tuple[Finding, list[str]]]:
+    """Each distinct finding once, with the nodes that have it."""
+    groups: dict[tuple[str, str, str], tuple[Finding, list[str]]] = {}
+    for finding in ranked(findings):
+        _, nodes = groups.setdefault((finding.severity, finding.code, finding.message), (finding, []))
+        if finding.node:
+            nodes.append(finding.node)
+    return list(groups.values())

@@ -1,0 +1,165 @@
+"""Slim copies of Kubernetes objects: only the fields that gputui reads."""
+
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+Counts = dict[str, int]
+
+DEFAULT_STATUS_PERIOD = 10.0
+
+
+class Taint(Struct, frozen=True, gc=False):
+    key: str
+    effect: str
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+class Node(Struct, frozen=True, gc=False):
+    name: str
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    cordoned: bool = False
+    addresses: tuple[str, ...] = ()
+    capacity: Counts = {}  # GPU resources only
+    allocatable: Counts = {}
+    kubelet_version: str = ""
+    os_image: str = ""
+    status_period: float = DEFAULT_STATUS_PERIOD  # seconds between the kubelet's reports
+
+    @property
+    def advertised(self) -> Counts:
+        """What pods can get now. A name at 0 is a leftover."""
+        return {name: count for name, count in self.allocatable.items() if count}
+
+
+class ContainerState(Struct, frozen=True, gc=False):
+    name: str
+    image: str
+    init: bool
+    state: str  # waiting, running or terminated
+    reason: str = ""
+    message: str = ""
+    restarts: int = 0
+    started: str = ""
+    exit_code: int | None = None  # of this run or, while waiting, of the last one
+
+
+class Pod(Struct, frozen=True, gc=False):
+    """A pod that asks for GPUs, serves them, or exports their metrics."""
+
+    namespace: str
+    name: str
+    uid: str = ""
+    node: str = ""
+    phase: str = "Pending"
+    requests: Counts = {}
+    created: str = ""
+    terminating: bool = False
+    ready: bool = False
+    owner_kind: str = ""
+    owner_name: str = ""
+    runtime_class: str = ""
+    reason: str = ""  # why it is not scheduled, or was refused
+    plugin_vendor: str = ""
+    exporter_vendor: str = ""
+    # The rest is kept for plugins, their helpers and exporters only.
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    containers: tuple[ContainerState, ...] = ()
+    ports: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def daemon_set(self) -> str:
+        return f"{self.namespace}/{self.owner_name}" if self.owner_kind == "DaemonSet" else ""
+
+    @property
+    def workload(self) -> str:
+        if self.owner_kind:
+            return f"{self.owner_kind} {self.namespace}/{self.owner_name}"
+        return f"Pod {self.key}"
+
+    @property
+    def status(self) -> str:
+        if self.terminating:
+            return "Terminating"
+        waiting = (each.reason for each in self.containers if each.state == "waiting")
+        return next(waiting, "") or ("Ready" if self.ready else self.phase)
+
+
+class DaemonSet(Struct, frozen=True):
+    """A GPU device plugin's DaemonSet, or a helper in a gputui release. `manifest` has no status."""
+
+    namespace: str
+    name: str
+    vendor: str  # empty for a helper
+    manifest: Json
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def pod_spec(self) -> Json:
+        spec: Json = self.manifest["spec"]["template"]["spec"]
+        return spec
+
+
+class PluginConfig(Struct, frozen=True):
+    """A ConfigMap that a plugin mounts."""
+
+    data: dict[str, str]
+    edited: str = ""
+
+
+class DeviceSlice(Struct, frozen=True, gc=False):
+    """The GPUs of one DRA ResourceSlice."""
+
+    name: str
+    node: str
+    vendor: str
+    driver: str
+    devices: tuple[tuple[str, str], ...]  # name, description
+
+
+class Event(Struct, frozen=True):
+    kind: str
+    name: str
+    warning: bool
+    reason: str
+    message: str
+    at: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}"
+
+
+class Ref(NamedTuple):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, manifest: Json) -> "Ref":
+        metadata = manifest["metadata"]
+        return cls(manifest["apiVersion"], manifest["kind"], metadata.get("namespace", ""), metadata["name"])
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+def dig(tree: Any, *path: str) -> Any:
+    """The value at a path of keys, or None."""
+    for key in path:
+        tree = tree.get(key) if isinstance(tree, dict) else None
+    return tree

@@ -1,0 +1,110 @@
+"""Whether a DaemonSet puts a pod on a node, decided as the DaemonSet controller decides it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gputui.model.labels import Requirement
+from gputui.model.objects import Json, Node, Taint, dig
+
+_CONTROLLER_TOLERATIONS: list[Json] = [
+    {"key": f"node.kubernetes.io/{name}", "operator": "Exists", "effect": effect}
+    for effect, names in (
+        ("NoExecute", ("not-ready", "unreachable")),
+        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+    )
+    for name in names
+]
+_HOST_NETWORK_TOLERATION = {
+    "key": "node.kubernetes.io/network-unavailable",
+    "operator": "Exists",
+    "effect": "NoSchedule",
+}
+# Set and cleared by Kubernetes, autoscalers and node agents, not by the node's owner.
+_PASSING_PREFIXES = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "readiness.k8s.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "karpenter.sh/",
+    "cloud.google.com/impending-node-termination",
+    "aws-node-termination-handler/",
+)
+
+
+class Refusal(NamedTuple):
+    reason: str
+    passing: bool = False  # only a taint that comes and goes is in the way
+    evicts: bool = True  # a pod that is already there is deleted too
+
+
+def is_passing(taint: Taint) -> bool:
+    return taint.key.startswith(_PASSING_PREFIXES) or taint.key.endswith("/agent-not-ready")
+
+
+def tolerates(toleration: Json, taint: Taint) -> bool:
+    return (
+        toleration.get("effect") in (None, "", taint.effect)
+        and toleration.get("key") in (None, "", taint.key)
+        and (toleration.get("operator") == "Exists" or (toleration.get("value") or "") == taint.value)
+    )
+
+
+def untolerated(taints: Iterable[Taint], tolerations: list[Json]) -> list[Taint]:
+    return [
+        taint
+        for taint in taints
+        if taint.effect != "PreferNoSchedule" and not any(tolerates(each, taint) for each in tolerations)
+    ]
+
+
+def lasting_taints(nodes: Iterable[Node], tolerated: list[Json]) -> list[Taint]:
+    """The taints that a pod for these nodes still needs a toleration for."""
+    taints = {taint for node in nodes for taint in node.taints if not is_passing(taint)}
+    return untolerated(sorted(taints, key=str), tolerated)
+
+
+def toleration_for(taint: Taint) -> Json:
+    if taint.value:
+        return {"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect}
+    return {"key": taint.key, "operator": "Equal", "effect": taint.effect}
+
+
+def refusal(pod_spec: Json, node: Node) -> Refusal | None:
+    """Why the DaemonSet with this pod creates none on the node, or None when it does."""
+    for key, value in (pod_spec.get("nodeSelector") or {}).items():
+        if node.labels.get(key) != value:
+            return Refusal(f"the node lacks the label {key}={value}")
+    required = dig(pod_spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    if required:
+        unmet = [_unmet(term, node) for term in required["nodeSelectorTerms"]]
+        if all(unmet):
+            return Refusal(f"the affinity needs {' or '.join(unmet)}")
+    if not node.taints:
+        return None
+    tolerations = [*(pod_spec.get("tolerations") or ()), *_CONTROLLER_TOLERATIONS]
+    if pod_spec.get("hostNetwork"):
+        tolerations.append(_HOST_NETWORK_TOLERATION)
+    blocking = untolerated(node.taints, tolerations)
+    if not blocking:
+        return None
+    return Refusal(
+        f"the taint {min(blocking, key=is_passing)} is not tolerated",
+        passing=all(map(is_passing, blocking)),
+        evicts=any(taint.effect == "NoExecute" for taint in blocking),
+    )
+
+
+def _unmet(term: Json, node: Node) -> str:
+    checks = [(each, node.labels) for each in term.get("matchExpressions") or ()]
+    checks += [(each, {"metadata.name": node.name}) for each in term.get("matchFields") or ()]
+    for expression, subject in checks:
+        values = tuple(expression.get("values") or ())
+        requirement = Requirement(expression["key"], expression["operator"], values)
+        if not requirement.matches(subject):
+            return str(requirement)
+    return "" if checks else "an empty term, which matches no node"

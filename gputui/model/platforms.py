@@ -1,0 +1,99 @@
+"""Kubernetes distributions, and what each needs or already does for GPUs."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from gputui.model.objects import Node
+
+
+class Platform(NamedTuple):
+    name: str
+    recognises: Callable[[Node], bool]
+    advice: str
+    needs_runtime_class: bool = False
+
+
+PLATFORMS = (
+    Platform(
+        "AKS",
+        lambda node: "kubernetes.azure.com/cluster" in node.labels,
+        "AKS installs the driver but no plugin.",
+    ),
+    Platform(
+        "EKS",
+        lambda node: "-eks-" in node.kubelet_version,
+        "EKS GPU images have the driver; Bottlerocket and Auto Mode bring a plugin too.",
+    ),
+    Platform(
+        "GKE",
+        lambda node: "-gke." in node.kubelet_version,
+        "GKE runs its own NVIDIA plugin unless the node pool opts out.",
+    ),
+    Platform(
+        "k3s",
+        lambda node: "+k3s" in node.kubelet_version,
+        "k3s does not make the GPU runtime the default.",
+        needs_runtime_class=True,
+    ),
+    Platform(
+        "RKE2",
+        lambda node: "+rke2" in node.kubelet_version,
+        "RKE2 does not make the GPU runtime the default; its CIS profile exempts kube-system.",
+        needs_runtime_class=True,
+    ),
+    Platform(
+        "Talos",
+        lambda node: node.os_image.startswith("Talos"),
+        "Talos allows hostPath in kube-system only, and you create the RuntimeClass yourself.",
+        needs_runtime_class=True,
+    ),
+    Platform(
+        "MicroK8s",
+        lambda node: node.labels.get("microk8s.io/cluster") == "true",
+        "The MicroK8s addon `nvidia` installs the GPU Operator: use it or gputui, not both.",
+    ),
+    Platform(
+        "k0s",
+        lambda node: "+k0s" in node.kubelet_version,
+        "k0s does not make the GPU runtime the default.",
+        needs_runtime_class=True,
+    ),
+    Platform(
+        "OpenShift",
+        lambda node: "node.openshift.io/os_id" in node.labels,
+        "On OpenShift the plugin's service account needs the privileged SCC.",
+    ),
+)
+
+# Labels that name the group an autoscaler makes nodes from.
+NODE_POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "kubernetes.azure.com/agentpool",
+    "cloud.google.com/gke-nodepool",
+    "doks.digitalocean.com/node-pool",
+)
+
+
+def platform_of(node: Node) -> Platform | None:
+    return next((platform for platform in PLATFORMS if platform.recognises(node)), None)
+
+
+def host_plugin(node: Node) -> str | None:
+    """The name of a host image that runs a plugin outside any pod."""
+    if node.labels.get("eks.amazonaws.com/compute-type") == "auto":
+        return "EKS Auto Mode"
+    if node.os_image.startswith("Bottlerocket") and "nvidia" in node.os_image.lower():
+        return "Bottlerocket"
+    return None
+
+
+def node_pool_selector(picked: Sequence[Node], everyone: Collection[Node]) -> dict[str, str] | None:
+    """The node pool's label, when it selects exactly the picked nodes."""
+    for key in NODE_POOL_LABELS:
+        values = {node.labels.get(key) for node in picked}
+        if len(values) == 1 and (value := values.pop()):
+            whole_pool = sum(node.labels.get(key) == value for node in everyone) == len(picked)
+            return {key: value} if whole_pool else None
+    return None

@@ -1,0 +1,115 @@
+"""Reading and building pieces of a pod spec."""
+
+import re
+from typing import NamedTuple
+
+from gputui.model.objects import Json, dig
+
+SOCKET_DIR = "/var/lib/kubelet/device-plugins"
+
+
+class Mount(NamedTuple):
+    name: str
+    host_path: str
+    path: str = ""  # inside the container, when it differs
+    read_only: bool = False
+    create: bool = False
+
+    def volume(self) -> Json:
+        kind = {"type": "DirectoryOrCreate"} if self.create else {}
+        return {"name": self.name, "hostPath": {"path": self.host_path, **kind}}
+
+    def volume_mount(self) -> Json:
+        access = {"readOnly": True} if self.read_only else {}
+        return {"name": self.name, "mountPath": self.path or self.host_path, **access}
+
+
+SOCKETS = Mount("device-plugins", SOCKET_DIR)
+
+
+class Traits(NamedTuple):
+    """What a pod runs and touches, which tells a plugin better than its name does."""
+
+    images: str
+    words: str
+    env: frozenset[str]
+    host_paths: frozenset[str]
+
+    @classmethod
+    def of(cls, spec: Json) -> "Traits":
+        containers = spec["containers"]
+        return cls(
+            images=" ".join(each.get("image", "") for each in containers),
+            words=" ".join(word for each in containers for word in command_line(each)),
+            env=frozenset(variable["name"] for each in containers for variable in each.get("env") or ()),
+            host_paths=frozenset(host_paths(spec)),
+        )
+
+
+def reaches_sockets(host_path: str) -> bool:
+    return host_path.rstrip("/").endswith(("/device-plugins", "/kubelet"))
+
+
+def host_paths(spec: Json) -> list[str]:
+    paths = (dig(volume, "hostPath", "path") for volume in spec.get("volumes") or ())
+    return [path.rstrip("/") or "/" for path in paths if path]
+
+
+def config_map_names(spec: Json) -> list[str]:
+    return [name for volume in spec.get("volumes") or () if (name := dig(volume, "configMap", "name"))]
+
+
+def all_containers(spec: Json) -> list[Json]:
+    return [*(spec.get("initContainers") or ()), *spec["containers"]]
+
+
+def command_line(container: Json) -> list[str]:
+    return [*(container.get("command") or ()), *(container.get("args") or ())]
+
+
+def main_container(spec: Json) -> Json:
+    """The container that talks to the kubelet, as opposed to a sidecar."""
+    volumes = spec.get("volumes") or ()
+    sockets = {each["name"] for each in volumes if reaches_sockets(dig(each, "hostPath", "path") or "")}
+    containers: list[Json] = spec["containers"]
+    for container in containers:
+        if any(mount["name"] in sockets for mount in container.get("volumeMounts") or ()):
+            return container
+    return containers[-1]
+
+
+def plain_env(container: Json) -> dict[str, str]:
+    return {
+        each["name"]: each.get("value", "") for each in container.get("env") or () if "valueFrom" not in each
+    }
+
+
+def flags(container: Json) -> dict[str, str]:
+    """Go-style flags by name: `-a=1`, `--a 1`, and `-a` as "true"."""
+    words = command_line(container)
+    found = {}
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        if match := re.fullmatch(r"--?([\w-]+)(?:=(.*))?", word):
+            implied = "true" if following.startswith("-") else following
+            found[match[1]] = implied if match[2] is None else match[2]
+    return found
+
+
+def privileges(spec: Json) -> set[str]:
+    found = {name for name in ("hostPID", "hostNetwork", "hostIPC") if spec.get(name)}
+    for container in all_containers(spec):
+        context = container.get("securityContext") or {}
+        found.update(dig(context, "capabilities", "add") or ())
+        if context.get("privileged"):
+            found.add("privileged")
+    return found
+
+
+def unprivileged(**more: object) -> Json:
+    return {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, **more}
+
+
+def image_version(image: str) -> tuple[int, ...] | None:
+    """The version in an image's tag, or None for `latest` or a bare digest."""
+    found = re.search(r":[a-z-]*(\d+(?:\.\d+)+)[^/]*$", image.partition("@")[0])
+    return tuple(map(int, found[1].split("."))) if found else None

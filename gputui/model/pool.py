@@ -1,0 +1,167 @@
+"""A pool as an operator writes it: a named set of nodes with one vendor and one sharing setting."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from kubernetes.utils.quantity import parse_quantity
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+from gputui.model import labels
+from gputui.model.objects import Json
+
+FORMAT_VERSION = 1
+MAX_REPLICAS = 1000
+RELEASE_PREFIX = "gputui-"
+_IMAGE_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
+_IMAGE = (
+    rf"(?:[A-Za-z0-9.-]+(?::\d+)?/)?{_IMAGE_PART}(?:/{_IMAGE_PART})*"
+    r"(?::\w[\w.-]{0,127})?(?:@sha256:[0-9a-f]{64})?"
+)
+_QUANTITY = r"(?:\d+\.?\d*|\.\d+)(?:[numkMGTPE]|[KMGTPE]i|[eE]\d{1,2})?"
+
+
+def shaped(pattern: str, rule: str, longest: int = 253) -> AfterValidator:
+    """Checks a string against a pattern, and explains a mismatch in words."""
+
+    def check(value: str) -> str:
+        if len(value) > longest or not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"{value[:80]!r} is not {rule}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _on_text(change: Callable[[str], Any]) -> BeforeValidator:
+    return BeforeValidator(lambda value: change(value) if isinstance(value, str) else value)
+
+
+def _secret_name(value: Any) -> Any:
+    return value["name"] if isinstance(value, dict) and set(value) == {"name"} else value
+
+
+AnyCase = _on_text(lambda text: text.strip().lower())
+OneOrMany = _on_text(lambda text: [text])
+_NAME_RULE = "lower-case letters, digits and '-'"
+Name = Annotated[str, shaped(labels.DNS_NAME, f"a name: use {_NAME_RULE}")]
+LabelKey = Annotated[str, AfterValidator(labels.check_key)]
+LabelValue = Annotated[str, AfterValidator(labels.check_value)]
+Quantity = Annotated[str, shaped(_QUANTITY, "a quantity such as 100m or 64Mi", 24)]
+NodeName = Annotated[str, _on_text(str.strip), shaped(r"[\w.:-]+", "a node's name, hostname or address")]
+Mode = Literal["none", "time-slicing", "mps"]
+
+
+class Strict(BaseModel):
+    """camelCase keys, no unknown ones, and a field's docstring as its help."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+class Sharing(Strict):
+    mode: Annotated[Mode, AnyCase] = "none"
+    """How pods share a card."""
+    replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
+    """How many pods fit on one card."""
+    rename: bool = False
+    """Advertise slots as <name>.shared, so that pods must opt in to sharing."""
+
+
+class Toleration(Strict):
+    key: LabelKey
+    operator: Literal["Equal", "Exists"] = "Equal"
+    value: LabelValue = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+    toleration_seconds: int | None = Field(None, ge=0, le=2**31)
+
+    @model_validator(mode="after")
+    def _as_kubernetes_takes_it(self) -> Self:
+        if self.operator == "Exists" and self.value:
+            raise ValueError("a toleration with operator Exists takes no value")
+        if self.toleration_seconds is not None and self.effect != "NoExecute":
+            raise ValueError("tolerationSeconds needs effect NoExecute")
+        return self
+
+    def manifest(self) -> Json:
+        return {"key": self.key, "operator": self.operator, **self.to_json()}
+
+
+class Resources(Strict):
+    requests: dict[Literal["cpu", "memory", "ephemeral-storage"], Quantity] = {}
+    limits: dict[Literal["cpu", "memory", "ephemeral-storage"], Quantity] = {}
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        for name in self.requests.keys() & self.limits.keys():
+            if parse_quantity(self.requests[name]) > parse_quantity(self.limits[name]):
+                raise ValueError(f"the {name} request is above its limit")
+        return self
+
+
+class Pool(Strict):
+    name: Annotated[str, shaped(labels.DNS_LABEL, f"a pool name: use up to 30 {_NAME_RULE}", 30)]
+    """The Helm release is gputui-<name>."""
+    vendor: Annotated[str, AnyCase]
+    """Who made the GPUs."""
+    nodes: Annotated[list[NodeName], OneOrMany] = []
+    """Node names, hostnames or addresses. gputui labels these nodes."""
+    selector: dict[LabelKey, LabelValue] = {}
+    """Instead of nodes: every node with these labels, now and later."""
+    sharing: Sharing = Sharing()
+    options: Json = {}
+    """The vendor's own options."""
+    namespace: Annotated[str, shaped(labels.DNS_LABEL, f"a namespace: use {_NAME_RULE}")] = "kube-system"
+    """Where the plugin runs. It needs hostPath volumes."""
+    image: Annotated[str, shaped(_IMAGE, "an image, a tag or a digest", 512)] | None = None
+    """The plugin's image, by tag or digest. A bare tag or digest applies to the default image."""
+    image_pull_secrets: Annotated[list[Annotated[Name, BeforeValidator(_secret_name)]], OneOrMany] = []
+    """Secrets in the pool's namespace for pulling the image."""
+    runtime_class_name: Name | None = None
+    """Needed where the GPU runtime is not the node's default, as on k3s and Talos."""
+    tolerations: list[Toleration] = []
+    """Added to those derived from the nodes' taints."""
+    priority_class_name: Annotated[str, shaped(f"|{labels.DNS_NAME}", f"a name: use {_NAME_RULE}")] = (
+        "system-node-critical"
+    )
+    """Keeps the plugin from being evicted. Empty for none."""
+    resources: Resources | None = None
+    """CPU and memory requests and limits of the plugin."""
+    privileged: bool = False
+    """Run privileged with /dev mounted, for hosts whose runtime injects no devices."""
+    chart: Annotated[str, shaped(r"[^-\x00-\x1f][^\x00-\x1f]*", "a chart's path or reference", 1024)] = (
+        "bundled"
+    )
+    """bundled, official (NVIDIA), or the path or oci:// reference of a copy of the official chart."""
+    chart_version: Annotated[str, shaped(r"v?\d[\w.+-]*", "a chart version such as 0.20.0")] | None = None
+    """The version of the official chart or of its copy."""
+    allow_empty: bool = False
+    """Accept a selector that matches no node yet, as in a node pool scaled to zero."""
+    take_over: (
+        Annotated[str, shaped(f"{labels.DNS_LABEL}/{labels.DNS_NAME}", "namespace/name", 317)] | None
+    ) = None
+    """A hand-applied plugin DaemonSet, as namespace/name, that this pool replaces."""
+
+    @property
+    def release(self) -> str:
+        return RELEASE_PREFIX + self.name
+
+    @property
+    def label(self) -> str:
+        return pool_label(self.vendor)
+
+    @property
+    def node_selector(self) -> dict[str, str]:
+        return self.selector or {self.label: self.name}
+
+    @property
+    def bundled(self) -> bool:
+        return self.chart == "bundled"
+
+
+def pool_label(vendor: str) -> str:
+    return f"gputui.io/{vendor}-pool"

@@ -1,0 +1,114 @@
+"""What the cluster remembers about a pool. It is written before any other change, as a journal."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gputui.errors import GputuiError
+from gputui.model.objects import Json, Ref, Taint
+from gputui.model.pool import FORMAT_VERSION, RELEASE_PREFIX, Pool
+from gputui.model.setting import Devices
+
+RECORD_LABEL = "gputui.io/record"
+HISTORY_LENGTH = 10
+_KEY = "record.json"
+_LARGEST = 900_000  # a ConfigMap holds 1 MiB
+
+State = Literal["started", "released", "verified", "failed"]
+
+
+class Revision(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """One change. `state` moves from started over released (Helm is done) to verified or failed."""
+
+    number: int
+    action: Literal["apply", "undo"]
+    pool: Json
+    state: State
+    at: str = ""
+    by: str = ""
+    aliases: dict[str, str] = {}  # hostnames and addresses in pool.nodes → node names
+    derived: tuple[Taint, ...] = ()  # taints tolerated because a node had them
+    restarts: int = 0  # raised to restart pods whose template is otherwise unchanged
+    undo_to: int | None = None  # None: undo takes the pool away
+    restored: int | None = None  # for an undo: the revision that it brought back
+
+    @property
+    def nodes(self) -> list[str]:
+        return [self.aliases.get(name, name) for name in self.pool.get("nodes", ())]
+
+
+class Original(Struct, frozen=True):
+    """A hand-applied DaemonSet as it was when a revision took it over."""
+
+    revision: int
+    manifest: Json
+
+    @property
+    def key(self) -> str:
+        ref = Ref.of(self.manifest)
+        return f"{ref.namespace}/{ref.name}"
+
+
+class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    format: int
+    revisions: tuple[Revision, ...]
+    borrowed: dict[str, dict[str, str | None]] = {}  # node → others' labels that gputui set → old value
+    devices: dict[str, Devices] = {}  # by node, as last seen
+    originals: tuple[Original, ...] = ()
+    objects: tuple[Ref, ...] = ()
+    removing: Literal["", "remove", "undo"] = ""
+
+    @property
+    def current(self) -> Revision:
+        return self.revisions[-1]
+
+    @property
+    def name(self) -> str:
+        return str(self.current.pool["name"])
+
+    @property
+    def pool(self) -> Pool:
+        return Pool.model_validate(self.current.pool)
+
+    @property
+    def state(self) -> str:
+        if self.removing:
+            return "removal unfinished"
+        return "unfinished" if self.current.state in ("started", "released") else self.current.state
+
+    def revision(self, number: int) -> Revision | None:
+        return next((each for each in self.revisions if each.number == number), None)
+
+    def in_state(self, state: State) -> "Record":
+        return replace(self, revisions=(*self.revisions[:-1], replace(self.current, state=state)))
+
+    def config_map(self) -> Json:
+        """The record as a viewer without access to Secrets can read it. Old history makes room."""
+        record = replace(self, revisions=self.revisions[-HISTORY_LENGTH:])
+        while len(text := msgspec.json.encode(record)) > _LARGEST and len(record.revisions) > 2:
+            record = replace(record, revisions=record.revisions[1:])
+        metadata = {
+            "name": f"{RELEASE_PREFIX}{self.name}.record",
+            "namespace": self.pool.namespace,
+            "labels": {RECORD_LABEL: self.name},
+        }
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_KEY: text.decode()}}
+
+
+def read_record(config_map: Json) -> Record:
+    metadata = config_map["metadata"]
+    place = f"ConfigMap {metadata['namespace']}/{metadata['name']}"
+    try:
+        tree = msgspec.json.decode(config_map["data"][_KEY])
+        if tree["format"] != FORMAT_VERSION:
+            raise GputuiError(f"{place} has record format {tree['format']}.", "Upgrade gputui.")
+        record = msgspec.convert(tree, Record)
+        Pool.model_validate(record.current.pool)
+    except (LookupError, TypeError, ValueError, msgspec.MsgspecError) as error:
+        raise GputuiError(
+            f"{place} is not a pool record that this gputui can read.",
+            "Upgrade gputui; or delete that ConfigMap and apply the pool again.",
+        ) from error
+    return record

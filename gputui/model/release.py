@@ -1,0 +1,34 @@
+"""A Helm release as gputui wants it, and as the cluster has it."""
+
+from typing import NamedTuple
+
+from gputui.model.objects import Json
+
+
+class ChartSource(NamedTuple):
+    ref: str
+    repo: str | None = None
+    version: str | None = None
+
+    @property
+    def remote(self) -> bool:
+        return bool(self.repo) or "://" in self.ref
+
+
+class Release(NamedTuple):
+    name: str
+    namespace: str
+    chart: ChartSource
+    values: Json
+
+
+class ReleaseState(NamedTuple):
+    """The newest revision that Helm has stored; revision 0 when there is none."""
+
+    revision: int = 0
+    status: str = "absent"
+    secret: str = ""
+
+    @property
+    def stuck(self) -> bool:
+        return self.status.startswith("pending") or self.status == "uninstalling"

@@ -1,0 +1,65 @@
+"""The cluster at one moment."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gputui.errors import GputuiError
+from gputui.model.objects import DaemonSet, DeviceSlice, Node, PluginConfig, Pod
+from gputui.model.podspec import config_map_names
+from gputui.model.record import Record
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    pods: Mapping[str, Pod] = field(default_factory=dict)
+    daemon_sets: Mapping[str, DaemonSet] = field(default_factory=dict)
+    configs: Mapping[str, PluginConfig] = field(default_factory=dict)
+    stored: Mapping[str, Record | GputuiError] = field(default_factory=dict)
+    slices: Mapping[str, DeviceSlice] = field(default_factory=dict)
+    loading: frozenset[str] = frozenset()  # kinds whose first list is not complete
+    forbidden: frozenset[str] = frozenset()  # kinds that this user may not list
+
+    def knows(self, kind: str) -> bool:
+        return kind not in self.loading and kind not in self.forbidden
+
+    @cached_property
+    def records(self) -> dict[str, Record]:
+        return {each.name: each for each in self.stored.values() if isinstance(each, Record)}
+
+    @cached_property
+    def pods_by_node(self) -> dict[str, list[Pod]]:
+        by_node = defaultdict(list)
+        for pod in self.pods.values():
+            by_node[pod.node].append(pod)
+        return dict(by_node)
+
+    @cached_property
+    def slices_by_node(self) -> dict[str, list[DeviceSlice]]:
+        by_node = defaultdict(list)
+        for each in self.slices.values():
+            by_node[each.node].append(each)
+        return dict(by_node)
+
+    def pods_on(self, node: str) -> list[Pod]:
+        return self.pods_by_node.get(node, [])
+
+    def plugin_pods(self, node: str, vendor: str) -> list[Pod]:
+        return [pod for pod in self.pods_on(node) if pod.plugin_vendor == vendor]
+
+    def pod_of(self, daemon_set: str, node: str) -> Pod | None:
+        """The DaemonSet's pod on a node, preferring one that is not on its way out."""
+        pods = (pod for pod in self.pods_on(node) if pod.daemon_set == daemon_set)
+        return min(pods, key=lambda pod: pod.terminating, default=None)
+
+    @property
+    def pending(self) -> list[Pod]:
+        waiting = (pod for pod in self.pods_on("") if pod.requests and not pod.terminating)
+        return sorted(waiting, key=lambda pod: pod.key)
+
+    def configs_of(self, daemon_set: DaemonSet) -> dict[str, PluginConfig | None]:
+        """The ConfigMaps that it mounts, by name. None where one is missing or unreadable."""
+        names = config_map_names(daemon_set.pod_spec)
+        return {name: self.configs.get(f"{daemon_set.namespace}/{name}") for name in names}

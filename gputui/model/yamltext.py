@@ -1,0 +1,120 @@
+"""YAML read as it was typed: every scalar stays a string, and every value knows its line.
+
+The schema decides later what is a number or a boolean, so `1.10`, `on` and `010` survive as label values.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+MAX_BYTES = 2 * 2**20
+MAX_VALUES = 200_000  # after aliases are expanded
+MAX_DEPTH = 20
+
+Path = tuple[str | int, ...]
+
+
+class YamlError(ValueError):
+    def __init__(self, problem: str, line: int | None = None) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+class Document(NamedTuple):
+    tree: Any
+    lines: dict[Path, int]
+
+    def line_of(self, path: Path) -> int:
+        """The line of a value or, when it is missing, of its nearest parent."""
+        prefixes = (path[:length] for length in range(len(path), -1, -1))
+        return next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), 1)
+
+
+def load(data: bytes) -> Document:
+    if len(data) > MAX_BYTES:
+        raise YamlError(f"the file is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    try:
+        return _Builder(yaml.parse(data, Loader=yaml.CSafeLoader)).document()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        line = mark.line + 1 if mark else None
+        tabbed = line and b"\t" in b"".join(data.splitlines()[line - 1 : line])
+        hint = "indent with spaces, not tabs" if tabbed else "check the indentation, quotes and brackets"
+        raise YamlError(f"not valid YAML ({error.problem}): {hint}", line) from error
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise YamlError(f"not UTF-8 text ({error.reason}): save the file as UTF-8", line) from error
+
+
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 1
+
+
+class _Builder:
+    def __init__(self, events: Iterator[yaml.Event]) -> None:
+        self._events = events
+        self._lines: dict[Path, int] = {}
+        self._anchors: dict[str | None, tuple[Any, int]] = {}
+        self._values = 0
+
+    def document(self) -> Document:
+        tree = None
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and (found := self._value(event, ())) is not None:
+                if tree is not None:
+                    raise YamlError("a second YAML document starts here: join the two", _line(event))
+                tree = found
+        return Document(tree, self._lines)
+
+    def _value(self, event: Any, path: Path) -> Any:
+        if len(path) > MAX_DEPTH:
+            raise YamlError(f"nested deeper than the limit of {MAX_DEPTH} levels", _line(event))
+        self._lines.setdefault(path, _line(event))
+        value: Any
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise YamlError(f"the alias *{event.anchor} has no anchor above it", _line(event))
+            value, size = self._anchors[event.anchor]
+            self._count(size, event)
+            return value
+        before = self._values
+        self._count(1, event)
+        if isinstance(event, yaml.ScalarEvent):
+            value = None if not event.style and event.value in ("", "~", "null") else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, (*path, index)) for index, item in enumerate(self._children())]
+        else:
+            value = self._mapping(path)
+        self._anchors[event.anchor] = (value, self._values - before)
+        return value
+
+    def _mapping(self, path: Path) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key in self._children():
+            if not isinstance(key, yaml.ScalarEvent):
+                raise YamlError("a key must be plain text", _line(key))
+            place = (*path, key.value)
+            if key.value in own:
+                problem = f"{key.value} is repeated (first on line {self._lines[place]}): keep one"
+                raise YamlError(problem, _line(key))
+            self._lines[place] = _line(key)
+            value = self._value(next(self._events), place)
+            if key.value != "<<":
+                own[key.value] = value
+                continue
+            for source in value if isinstance(value, list) else [value]:
+                if not isinstance(source, dict):
+                    raise YamlError("<< merges mappings only", _line(key))
+                merged = source | merged
+        return merged | own
+
+    def _children(self) -> Iterator[yaml.Event]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _count(self, values: int, event: yaml.Event) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise YamlError(f"more than the limit of {MAX_VALUES:,} values, counting aliases", _line(event))
