@@ -1,0 +1,45 @@
+"""One module per vendor. To add one, implement `base.Vendor` and list it in `ALL`."""
+
+from functools import lru_cache
+
+from gputui.model.objects import Json
+from gputui.model.podspec import Traits, reaches_sockets
+from gputui.vendors.amd import Amd
+from gputui.vendors.base import Vendor
+from gputui.vendors.intel import Intel
+from gputui.vendors.nvidia import Nvidia
+
+ALL: dict[str, Vendor] = {vendor.name: vendor for vendor in (Nvidia(), Amd(), Intel())}
+
+
+@lru_cache(maxsize=1024)
+def vendor_of(resource: str) -> str:
+    """Whose GPU a resource is; empty for anything else, monitoring resources included."""
+    return next((name for name, vendor in ALL.items() if vendor.resource.fullmatch(resource)), "")
+
+
+def is_gpu(resource: str) -> bool:
+    return bool(vendor_of(resource))
+
+
+def only(vendor: str, counts: dict[str, int]) -> dict[str, int]:
+    return {name: count for name, count in counts.items() if vendor_of(name) == vendor}
+
+
+def plugin_vendor(pod_spec: Json) -> str:
+    """Whose GPU plugin a pod is; empty for RDMA and other device plugins."""
+    traits = Traits.of(pod_spec)
+    if not any(map(reaches_sockets, traits.host_paths)):
+        return ""
+    return next((name for name, vendor in ALL.items() if vendor.is_plugin(traits)), "")
+
+
+@lru_cache(maxsize=1024)
+def is_plugin_path(host_path: str) -> bool:
+    return reaches_sockets(host_path) or any(host_path in vendor.helper_paths for vendor in ALL.values())
+
+
+@lru_cache(maxsize=4096)
+def exported_by(image: str) -> str:
+    """Whose GPU metrics an image exports."""
+    return next((name for name, each in ALL.items() if any(one.image in image for one in each.exporters)), "")

@@ -1,0 +1,212 @@
+"""AMD's device plugin: whole cards or hardware partitions, configured by flags."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gputui.model.evidence import Clue, number
+from gputui.model.findings import Finding, Remedy
+from gputui.model.objects import Json
+from gputui.model.podspec import Mount, Traits, flags, main_container, unprivileged
+from gputui.model.pool import AnyCase, Pool, Strict
+from gputui.model.setting import Expected, Setting
+from gputui.vendors.base import (
+    PLUGIN,
+    Adoption,
+    Broken,
+    Exporter,
+    Hardware,
+    Metric,
+    Sign,
+    Vendor,
+    Workloads,
+    adopt_flags,
+)
+
+GPU = "amd.com/gpu"
+_PARTITION = r"[sdtqc]px_nps\d"
+_PARTITION_LABEL = "amd.com/gpu.compute-memory-partition"
+_NAMING_SINCE = (1, 31, 0, 7)
+_MODELS = {
+    "738c": "MI100",
+    "740f": "MI210",
+    "740c": "MI250",
+    "74a1": "MI300X",
+    "74b5": "MI300X",
+    "74a5": "MI325X",
+    "75a0": "MI350X",
+    "75a3": "MI355X",
+}
+_PARTITIONS_PER_MI300X = {"spx": 1, "dpx": 2, "qpx": 4, "cpx": 8}
+
+
+class Options(Strict):
+    naming_strategy: Annotated[Literal["single", "mixed"], AnyCase] = "single"
+    """single: everything is amd.com/gpu. mixed: partitions are named by mode, as amd.com/cpx_nps4."""
+    health_check_seconds: int = Field(0, ge=0, le=86400)
+    """Seconds between health checks; 0 for none. Per card where AMD's metrics exporter runs."""
+
+
+def _partition_mode(labels: Mapping[str, str]) -> str:
+    mode = labels.get(_PARTITION_LABEL, "").lower()
+    return mode if re.fullmatch(_PARTITION, mode) else ""
+
+
+class Amd(Vendor):
+    name = "amd"
+    title = "AMD"
+    options = Options
+    image = "docker.io/rocm/k8s-device-plugin:1.31.0.10"
+    resource = re.compile(rf"amd\.com/(gpu|{_PARTITION})")
+    label_prefixes = ("amd.com/gpu", "beta.amd.com/gpu", "feature.node.kubernetes.io/amd-")
+    pci_vendor = "1002"
+    # Class 0300 is also an integrated GPU or an old server console.
+    pci_classes = {"1200": "likely", "0380": "likely", "0300": "possible", "": "possible"}
+    taint_keys = (GPU,)
+    architectures = ("amd64",)
+    modes = {"none": "Each pod gets whole cards, or whole hardware partitions."}
+    limits = (
+        "AMD's plugin cannot share a card: it has no time-slicing. Split Instinct cards into partitions "
+        "with amd-smi instead. gputui does not install the amdgpu driver."
+    )
+    silent_cause = "the amdgpu kernel driver is not loaded (no /sys/class/kfd), or the node has no AMD GPU"
+    dra_driver = "gpu.amd.com"
+    operator_kind = "DeviceConfig"
+    operator_off_switch = "Narrow the DeviceConfig's spec.selector so that it leaves this node out."
+    test_command = ("ls", "-l", "/dev/kfd", "/dev/dri")
+    signs = (
+        Sign(
+            "driver-missing",
+            "amdgpu driver (unavailable|is not loaded)",
+            "The amdgpu kernel driver is not loaded.",
+            "Install the amdgpu driver on the node and load it.",
+        ),
+        Sign(
+            "mixed-partitions",
+            "Partitions of different styles",
+            "The cards have different partition modes, which naming strategy single refuses.",
+            "Set options.namingStrategy to mixed, or partition all cards alike.",
+            "gputui",
+            remedy=Remedy("change", "amd", (("options.namingStrategy", "mixed"),)),
+        ),
+        Sign(
+            "bad-config",
+            "invalid resource naming strategy",
+            "The plugin rejects its naming strategy.",
+            "Use single or mixed.",
+            "gputui",
+        ),
+        Sign(
+            "kubelet-socket",
+            "Registration failed",
+            "The plugin cannot reach the kubelet's socket.",
+            "Check that the kubelet runs and serves /var/lib/kubelet/device-plugins/kubelet.sock.",
+        ),
+    )
+    exporters = (
+        Exporter(
+            "AMD's device-metrics-exporter",
+            "device-metrics-exporter",
+            5000,
+            ("gpu_id",),
+            tuple(
+                Metric(prefix + name, reading)
+                for prefix in ("", "amd_")
+                for name, reading in (
+                    ("gpu_gfx_activity", "load"),
+                    ("gpu_used_vram", "memory_used"),
+                    ("gpu_total_vram", "memory_total"),
+                    ("gpu_junction_temperature", "temperature"),
+                    ("gpu_power_usage", "power"),
+                )
+            ),
+        ),
+    )
+
+    def clues(self, labels: Mapping[str, str]) -> Iterable[Clue]:
+        counted = {
+            key.rpartition(".")[2]: number(value) or 0
+            for key, value in labels.items()
+            if "/gpu.device-id." in key
+        }
+        device = labels.get(f"{GPU}.device-id") or next(iter(counted), "")
+        product = labels.get(f"{GPU}.product-name", "").replace("_", " ").removeprefix("AMD ")
+        if device or product:
+            # The labeller may count partitions, so its count is cards only where nothing is split.
+            whole = _partition_mode(labels)[:3] in ("", "spx")
+            gigabytes = number(labels.get(f"{GPU}.vram", "").removesuffix("G"))
+            cards = (sum(counted.values()) or None) if whole else None
+            model = _MODELS.get(device, product)
+            yield Clue("amd", "certain", "AMD's node labeller", model, cards, gigabytes and gigabytes * 1024)
+        for key in ("feature.node.kubernetes.io/amd-gpu", "feature.node.kubernetes.io/amd-vgpu"):
+            if labels.get(key) == "true":
+                yield Clue("amd", "likely", f"label {key}")
+
+    def is_plugin(self, traits: Traits) -> bool:
+        return bool(
+            "/dev/kfd" in traits.host_paths
+            or re.search(r"-pulse\b|-resource_naming_strategy|/k8s-device-plugin\b", traits.words)
+            or re.search(r"(rocm|amd)\S*device-plugin", traits.images)
+            or ("k8s-device-plugin" in traits.images and "/sys" in traits.host_paths)
+        )
+
+    def rules(self, pool: Pool) -> Iterable[Broken]:
+        if self.setting(pool).layout == "mixed" and self.version_of(pool) < _NAMING_SINCE:
+            yield Broken("options.namingStrategy", "mixed needs plugin 1.31.0.7 or newer")
+
+    def setting(self, pool: Pool) -> Setting:
+        return Setting(layout=Options.model_validate(pool.options).naming_strategy)
+
+    def workloads(self, pool: Pool) -> Workloads:
+        options = Options.model_validate(pool.options)
+        # The image has no entrypoint, and its default logging flags go with its default command.
+        args = ["-logtostderr=true", "-stderrthreshold=INFO", "-v=5"]
+        mounts = [Mount("sys", "/sys", read_only=True)]
+        if options.naming_strategy != "single":
+            args.append(f"-resource_naming_strategy={options.naming_strategy}")
+        if options.health_check_seconds:
+            # The check reads /sys and asks the exporter's socket; it opens no device.
+            args.append(f"-pulse={options.health_check_seconds}")
+            mounts.append(Mount("exporter", "/var/lib/amd-metrics-exporter", create=True))
+        container = {"command": ["/root/k8s-device-plugin"], "args": args, "securityContext": unprivileged()}
+        return Workloads({PLUGIN: self.plugin_pod(pool, container, mounts)}, {})
+
+    def expect(self, setting: Setting, hardware: Hardware) -> Expected:
+        seen, mode = hardware.devices, _partition_mode(hardware.node.labels)
+        if seen and seen.layout == setting.layout:
+            return Expected(seen.counts, setting)
+        count = sum(seen.counts.values()) if seen else hardware.cards
+        if not seen and count and mode[:3] not in ("", "spx"):
+            count = (
+                count * _PARTITIONS_PER_MI300X.get(mode[:3], 0) or None
+                if hardware.model == "MI300X"
+                else None
+            )
+        # Without the labeller, nothing says whether the cards of this instance type were split.
+        guess = not seen and hardware.guess
+        if setting.layout == "single":
+            return Expected({GPU: count}, setting, guess=guess)
+        unsplittable = hardware.node.labels.get(f"{GPU}.compute-partitioning-supported") == "false"
+        return Expected(
+            {f"amd.com/{mode}" if mode else GPU: count}, setting, bool(mode or unsplittable), guess
+        )
+
+    def obstacles(self, pool: Pool, hardware: Hardware) -> Iterable[Finding]:
+        if self.setting(pool).layout == "single" and hardware.devices and len(hardware.devices.counts) > 1:
+            yield Finding(
+                "error",
+                "mixed-partitions",
+                "The cards have different partition modes, and the plugin exits on that under single.",
+                evidence=", ".join(hardware.devices.counts),
+                fix="Set options.namingStrategy to mixed, or partition all cards alike.",
+            )
+
+    def are_cards(self, resource: str, hardware: Hardware) -> bool:
+        mode = _partition_mode(hardware.node.labels) if resource == GPU else resource.partition("/")[2]
+        return mode[:3] in ("", "spx")
+
+    def adopt(self, pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
+        known = {"resource_naming_strategy": "namingStrategy", "pulse": "healthCheckSeconds"}
+        return adopt_flags(flags(main_container(pod_spec)), known, ("logtostderr", "stderrthreshold", "v"))

@@ -1,0 +1,213 @@
+"""What gputui needs to know about a GPU vendor."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from gputui.model.evidence import Clue, Evidence
+from gputui.model.findings import Confidence, Finding, Place, Remedy
+from gputui.model.objects import Json, Node
+from gputui.model.podspec import SOCKETS, Mount, Traits, image_version
+from gputui.model.pool import Pool, Strict
+from gputui.model.release import ChartSource
+from gputui.model.setting import Devices, Expected, Setting
+
+PLUGIN = "plugin"
+
+
+class Broken(NamedTuple):
+    """A rule that a pool breaks, at a dotted field such as `sharing.replicas`."""
+
+    field: str
+    rule: str
+
+
+class Hardware(NamedTuple):
+    """What is known about one vendor's devices on a node."""
+
+    node: Node
+    evidence: Evidence | None
+    devices: Devices | None  # as a plugin has seen them
+
+    @property
+    def cards(self) -> int | None:
+        return self.evidence.cards if self.evidence else None
+
+    @property
+    def guess(self) -> bool:
+        return bool(self.evidence and self.evidence.guess)
+
+    @property
+    def model(self) -> str:
+        return self.evidence.model if self.evidence else ""
+
+
+class Workloads(NamedTuple):
+    pods: dict[str, Json]  # role → containers and volumes
+    config: dict[str, str]
+
+
+@dataclass
+class Adoption:
+    """A hand-applied plugin's settings as pool fields, and what has no place in a pool."""
+
+    sharing: Json = field(default_factory=dict)
+    options: Json = field(default_factory=dict)
+    lost: list[str] = field(default_factory=list)
+    complete: bool = True  # False when its config could not be read, so its sharing is unknown
+
+
+class Sign(NamedTuple):
+    """A known failure, recognised by a fragment of a log, an event or a status message."""
+
+    code: str
+    pattern: str
+    cause: str
+    fix: str
+    where: Place = "host"
+    confidence: Confidence = "certain"
+    remedy: Remedy | None = None
+    platforms: tuple[str, ...] = ()  # only on these; list such a sign before its general twin
+    without: str = ""  # only while the pod lacks this: "runtime class" or "privileged"
+
+
+class Metric(NamedTuple):
+    """An exporter's metric, scaled to percent, MiB, °C or W."""
+
+    name: str
+    reading: str  # load, memory_used, memory_free, memory_total, temperature or power
+    scale: float = 1.0
+
+
+class Exporter(NamedTuple):
+    title: str
+    image: str  # a fragment of its image's name
+    port: int
+    card_labels: tuple[str, ...]
+    metrics: tuple[Metric, ...]
+
+
+class OfficialChart(ABC):
+    """A vendor's own chart, for those who require it."""
+
+    source: ChartSource
+    repo_variable: str  # names a mirror of its repository
+
+    @abstractmethod
+    def values(self, pool: Pool, pod: Json, annotations: dict[str, str], strategy: str) -> Json: ...
+
+    @abstractmethod
+    def node_labels(self, pool: Pool) -> dict[str, str]:
+        """Labels that the chart's own selectors need on each node."""
+
+    @abstractmethod
+    def needs(self, pool: Pool, pod_spec: Json) -> bool:
+        """Whether one of the chart's DaemonSets has work to do for this pool."""
+
+
+class Vendor(ABC):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    options: ClassVar[type[Strict]]
+    image: ClassVar[str]
+    resource: ClassVar[re.Pattern[str]]  # the names of its GPU resources
+    label_prefixes: ClassVar[tuple[str, ...]]  # of the labels that `clues` reads
+    pci_vendor: ClassVar[str]
+    pci_classes: ClassVar[Mapping[str, Confidence]]  # "" is the form without a class
+    taint_keys: ClassVar[tuple[str, ...]]
+    architectures: ClassVar[tuple[str, ...]]
+    modes: ClassVar[Mapping[str, str]]  # sharing modes, each with one sentence on what it means
+    limits: ClassVar[str]  # what gputui leaves to other tools
+    signs: ClassVar[tuple[Sign, ...]]
+    silent_cause: ClassVar[str]  # why a Ready plugin may register nothing
+    unhealthy_pattern: ClassVar[str] = r"(?i)unhealthy"
+    exporters: ClassVar[tuple[Exporter, ...]]
+    dra_driver: ClassVar[str]
+    operator_kind: ClassVar[str]
+    operator_off_switch: ClassVar[str]
+    test_command: ClassVar[tuple[str, ...]]
+    runtime_class: ClassVar[str | None] = None
+    helper_paths: ClassVar[tuple[str, ...]] = ()  # host paths that mark the plugin's helper pods
+    official: ClassVar[OfficialChart | None] = None
+
+    @abstractmethod
+    def clues(self, labels: Mapping[str, str]) -> Iterable[Clue]:
+        """Evidence in the vendor's own labels."""
+
+    @abstractmethod
+    def is_plugin(self, traits: Traits) -> bool:
+        """Whether a pod that reaches the kubelet's sockets is this vendor's GPU plugin."""
+
+    @abstractmethod
+    def rules(self, pool: Pool) -> Iterable[Broken]:
+        """Combinations that the real plugin would reject."""
+
+    @abstractmethod
+    def setting(self, pool: Pool) -> Setting: ...
+
+    @abstractmethod
+    def workloads(self, pool: Pool) -> Workloads: ...
+
+    @abstractmethod
+    def expect(self, setting: Setting, hardware: Hardware) -> Expected: ...
+
+    @abstractmethod
+    def adopt(self, pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
+        """Reads the settings of a plugin that someone else installed."""
+
+    def obstacles(self, pool: Pool, hardware: Hardware) -> Iterable[Finding]:
+        """What stands between this pool and this node's hardware."""
+        return ()
+
+    def labelled_setting(self, labels: Mapping[str, str]) -> Setting | None:
+        """The setting in effect, where a labeller publishes it."""
+        return None
+
+    def are_cards(self, resource: str, hardware: Hardware) -> bool:
+        """Whether a resource's devices are whole cards, and not partitions."""
+        return True
+
+    def image_of(self, pool: Pool) -> str:
+        repository, _, tag = self.image.rpartition(":")
+        chosen = pool.image or tag
+        if re.fullmatch(r"sha256:[0-9a-f]{64}", chosen):
+            return f"{repository}@{chosen}"
+        if re.fullmatch(r"v?\d+\.\d[\w.-]*", chosen):
+            return f"{repository}:{'v' * tag.startswith('v')}{chosen.removeprefix('v')}"
+        return chosen
+
+    def version_of(self, pool: Pool) -> tuple[int, ...]:
+        """An image that names no version is taken for the default's."""
+        return image_version(self.image_of(pool)) or image_version(self.image) or ()
+
+    def plugin_pod(self, pool: Pool, container: Json, mounts: Iterable[Mount]) -> Json:
+        """The plugin's pod, with the pool-wide fields applied."""
+        every = [SOCKETS, *mounts]
+        container = {
+            "name": PLUGIN,
+            "image": self.image_of(pool),
+            "imagePullPolicy": "IfNotPresent",
+            **container,
+        }
+        if pool.privileged:
+            every = [each for each in every if not each.host_path.startswith("/dev/")] + [
+                Mount("dev", "/dev")
+            ]
+            container["securityContext"] = {"privileged": True}
+        if pool.resources is not None:
+            container["resources"] = pool.resources.to_json()
+        container["volumeMounts"] = [each.volume_mount() for each in every]
+        return {"containers": [container], "volumes": [each.volume() for each in every]}
+
+
+def adopt_flags(
+    found: Mapping[str, str], options: Mapping[str, str], ignored: Iterable[str] = ()
+) -> Adoption:
+    """For plugins that are configured by flags. `options` maps a flag to its option."""
+    unknown = found.keys() - options.keys() - set(ignored)
+    return Adoption(
+        options={option: found[flag] for flag, option in options.items() if flag in found},
+        lost=[f"flag -{flag}" for flag in sorted(unknown)],
+    )

@@ -1,0 +1,101 @@
+"""Vendor, model, card count and memory from a Node alone."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
+from importlib import resources
+from typing import Any
+
+import yaml
+
+from gputui import vendors
+from gputui.model.evidence import Clue, Evidence, number
+from gputui.model.objects import Node
+from gputui.model.pool import pool_label
+
+_PCI = re.compile(r"feature\.node\.kubernetes\.io/pci-(?:(\w{4})_)?(\w{4})(?:_\w+)?\.present")
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_DESCRIBING_PREFIXES = (
+    "karpenter.k8s.aws/instance-gpu-",
+    "eks.amazonaws.com/instance-gpu-",
+    "karpenter.azure.com/sku-gpu-",
+)
+# The value of each starts with a vendor's name, which a model may follow.
+_NAMING_LABELS = (
+    "cloud.google.com/gke-accelerator",
+    "kubernetes.azure.com/accelerator",
+    "accelerator",
+    "doks.digitalocean.com/gpu-brand",
+)
+_TELLING = (
+    "feature.node.kubernetes.io/pci-",
+    _INSTANCE_TYPE,
+    *_DESCRIBING_PREFIXES,
+    *_NAMING_LABELS,
+    *(prefix for vendor in vendors.ALL.values() for prefix in vendor.label_prefixes),
+    *map(pool_label, vendors.ALL),
+)
+
+
+def detect(node: Node) -> dict[str, Evidence]:
+    """Evidence by vendor, surest first. No evidence means unknown, not "no GPU"."""
+    telling = tuple(item for item in node.labels.items() if _is_telling(item[0]))
+    return _evidence(telling, tuple(name for name, count in node.capacity.items() if count))
+
+
+@lru_cache(maxsize=8192)
+def _is_telling(key: str) -> bool:
+    return key.startswith(_TELLING)
+
+
+@lru_cache(maxsize=1024)  # a large cluster has few kinds of node
+def _evidence(telling: tuple[tuple[str, str], ...], resources: tuple[str, ...]) -> dict[str, Evidence]:
+    labels = dict(telling)
+    clues = [Clue(vendors.vendor_of(name), "certain", f"has {name}") for name in resources]
+    clues += [clue for vendor in vendors.ALL.values() for clue in vendor.clues(labels)]
+    clues += [*_cloud_clues(labels), *_instance_type_clues(labels), *_pci_clues(labels)]
+    clues += [Clue(name, "possible", "in a pool") for name in vendors.ALL if pool_label(name) in labels]
+    found = (
+        Evidence.of(own) for name in vendors.ALL if (own := [clue for clue in clues if clue.vendor == name])
+    )
+    return {evidence.vendor: evidence for evidence in sorted(found, key=lambda evidence: evidence.rank)}
+
+
+def _pci_clues(labels: Mapping[str, str]) -> Iterable[Clue]:
+    for key, value in labels.items():
+        if value == "true" and (found := _PCI.fullmatch(key)):
+            for vendor in vendors.ALL.values():
+                if vendor.pci_vendor == found[2] and (confidence := vendor.pci_classes.get(found[1] or "")):
+                    yield Clue(vendor.name, confidence, f"label {key.partition('/')[2]}")
+
+
+def _cloud_clues(labels: Mapping[str, str]) -> Iterable[Clue]:
+    for prefix in _DESCRIBING_PREFIXES:
+        if (vendor := labels.get(f"{prefix}manufacturer", "").lower()) in vendors.ALL:
+            model = labels.get(f"{prefix}name", "").upper()
+            cards, memory = (number(labels.get(prefix + fact)) or None for fact in ("count", "memory"))
+            yield Clue(vendor, "certain", f"labels {prefix}*", model, cards, memory)
+    for key in _NAMING_LABELS:
+        vendor, _, model = labels.get(key, "").lower().partition("-")
+        if vendor in vendors.ALL:
+            model = model.removeprefix("tesla-").replace("-", " ").upper()
+            yield Clue(vendor, "likely", f"label {key}={labels[key]}", model)
+
+
+@cache
+def _instance_types() -> list[dict[str, Any]]:
+    text = resources.files(vendors).joinpath("instance_types.yaml").read_text(encoding="utf-8")
+    return list(yaml.load(text, yaml.CSafeLoader))
+
+
+def _instance_type_clues(labels: Mapping[str, str]) -> Iterable[Clue]:
+    name = labels.get(_INSTANCE_TYPE)
+    for family in _instance_types() if name else ():
+        if found := re.fullmatch(family["match"], name or "", re.IGNORECASE):
+            size = found[1] if found.groups() else None
+            cards = (family["cards"].get(size) if "cards" in family else number(size)) or family.get(
+                "default"
+            )
+            memory = family["memory"] * 1024 if "memory" in family else None
+            vendor = family.get("vendor", "nvidia")
+            yield Clue(vendor, "likely", f"instance type {name}", family["model"], cards, memory, guess=True)

@@ -1,0 +1,40 @@
+# GPUs by cloud instance type. `match` is a regular expression for the whole type, in any case.
+# Its first group picks the count from `cards`, with `default` for other sizes; without `cards`
+# the group is the count. A fraction of a card shows up as one device.
+- {match: 'g4dn\.(.+)', model: T4, cards: {12xlarge: 4, metal: 8}, default: 1, memory: 16}
+- {match: 'g4ad\.(.+)', vendor: amd, model: V520, cards: {8xlarge: 2, 16xlarge: 4}, default: 1}
+- {match: 'g5\.(.+)', model: A10G, cards: &g5 {12xlarge: 4, 24xlarge: 4, 48xlarge: 8}, default: 1, memory: 24}
+- {match: 'g6\.(.+)', model: L4, cards: *g5, default: 1, memory: 24}
+- {match: 'g6e\.(.+)', model: L40S, cards: *g5, default: 1, memory: 48}
+- {match: 'g5g\.(.+)', model: T4G, cards: {16xlarge: 2, metal: 2}, default: 1, memory: 16}
+- {match: 'gr6\..+', model: L4, default: 1, memory: 24}
+- {match: 'gr?6f\..+', model: L4 (fraction), default: 1}
+- {match: 'g7e\.(.+)', model: RTX PRO 6000, cards: {12xlarge: 2, 24xlarge: 4, 48xlarge: 8}, default: 1}
+- {match: 'p3dn\..+', model: V100, default: 8, memory: 32}
+- {match: 'p4d\..+', model: A100, default: 8, memory: 40}
+- {match: 'p4de\..+', model: A100, default: 8, memory: 80}
+- {match: 'p5\.(.+)', model: H100, cards: {4xlarge: 1, 48xlarge: 8}, memory: 80}
+- {match: 'p5en?\..+', model: H200, default: 8, memory: 141}
+- {match: 'p6-b200\..+', model: B200, default: 8}
+- {match: 'p6-b300\..+', model: B300, default: 8}
+- {match: 'Standard_NC(\d+)as_T4_v3', model: T4, cards: {'64': 4}, default: 1, memory: 16}
+- {match: 'Standard_NC(\d+)r?s_v3', model: V100, cards: {'6': 1, '12': 2, '24': 4}, memory: 16}
+- {match: 'Standard_NC(\d+)ads_A100_v4', model: A100, cards: {'24': 1, '48': 2, '96': 4}, memory: 80}
+- {match: 'Standard_NC(\d+)adi?s_H100_v5', model: H100 NVL, cards: {'40': 1, '80': 2}, memory: 94}
+- {match: 'Standard_ND96(?:asr|amsr_A100)_v4', model: A100, default: 8}
+- {match: 'Standard_ND96isr_H100_v5', model: H100, default: 8, memory: 80}
+- {match: 'Standard_ND96isr_H200_v5', model: H200, default: 8, memory: 141}
+- {match: 'Standard_ND128isr_NDR_GB200_v6', model: GB200, default: 4}
+- {match: 'Standard_NV(\d+)adm?s_A10_v5', model: A10, cards: {'72': 2}, default: 1}
+- {match: 'Standard_ND96isr_MI300X_v5', vendor: amd, model: MI300X, default: 8, memory: 192}
+- {match: 'Standard_NV\d+as_v4', vendor: amd, model: MI25, default: 1}
+- {match: 'Standard_NV\d+ads_V710_v5', vendor: amd, model: V710, default: 1}
+- {match: 'Standard_NG\d+adm?s_V620_v1', vendor: amd, model: V620, default: 1}
+- {match: 'g2-standard-(\d+)', model: L4, cards: {'24': 2, '48': 4, '96': 8}, default: 1, memory: 24}
+- {match: 'g4-standard-(\d+)', model: RTX PRO 6000, cards: {'96': 2, '192': 4, '384': 8}, default: 1}
+- {match: 'a2-(?:high|mega)gpu-(\d+)g', model: A100, memory: 40}
+- {match: 'a2-ultragpu-(\d+)g', model: A100, memory: 80}
+- {match: 'a3-(?:high|mega)gpu-(\d+)g', model: H100, memory: 80}
+- {match: 'a3-ultragpu-(\d+)g', model: H200, memory: 141}
+- {match: 'a4-highgpu-(\d+)g', model: B200}
+- {match: 'a4x-highgpu-(\d+)g', model: GB200}

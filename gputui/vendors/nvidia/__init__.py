@@ -1,0 +1,75 @@
+"""NVIDIA's device plugin: whole cards, time-slicing, MPS and MIG."""
+
+import re
+from collections.abc import Iterable
+
+from gputui.model.podspec import Traits, image_version
+from gputui.model.pool import Pool
+from gputui.vendors.base import Broken, Vendor, Workloads
+from gputui.vendors.nvidia import adopt, hardware, official, pod, signs
+from gputui.vendors.nvidia.options import GPU, Options, rules, setting
+
+_PLUGIN_ENV = {"FAIL_ON_INIT_ERROR", "MIG_STRATEGY", "PASS_DEVICE_SPECS", "DEVICE_LIST_STRATEGY"}
+
+
+class Nvidia(Vendor):
+    name = "nvidia"
+    title = "NVIDIA"
+    options = Options
+    image = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
+    resource = re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)")
+    label_prefixes = (GPU,)
+    pci_vendor = "10de"
+    pci_classes = {"0300": "likely", "0302": "likely", "": "likely"}
+    taint_keys = (GPU,)
+    architectures = ("amd64", "arm64")
+    modes = {
+        "none": "Each pod gets whole cards, or whole MIG instances.",
+        "time-slicing": "Pods take turns on a card. Memory is shared and not limited: one pod can use it all.",
+        "mps": "Pods run side by side, each held to an equal share of memory. Adds a privileged daemon.",
+    }
+    limits = (
+        "gputui does not partition MIG cards (nvidia-mig-parted or mig-manager does) and does not install "
+        "the driver or the Container Toolkit (the node image or the GPU Operator does)."
+    )
+    silent_cause = "the driver or the NVIDIA runtime hides the cards from it"
+    unhealthy_pattern = r"(?i)marked unhealthy|\bXid"
+    dra_driver = "gpu.nvidia.com"
+    operator_kind = "ClusterPolicy"
+    operator_off_switch = "Label the node nvidia.com/gpu.deploy.device-plugin=false to turn its plugin off."
+    test_command = ("nvidia-smi", "-L")
+    runtime_class = "nvidia"
+    helper_paths = (pod.MPS_ROOT,)
+    official = official.NvidiaChart()
+    exporters = (signs.DCGM,)
+    signs = signs.SIGNS
+
+    clues = staticmethod(hardware.clues)
+    labelled_setting = staticmethod(hardware.labelled_setting)
+    expect = staticmethod(hardware.expect)
+    obstacles = staticmethod(hardware.obstacles)
+    are_cards = staticmethod(hardware.are_cards)
+    setting = staticmethod(setting)
+    adopt = staticmethod(adopt.adopt)
+
+    def rules(self, pool: Pool) -> Iterable[Broken]:
+        return rules(pool, self.version_of(pool))
+
+    def workloads(self, pool: Pool) -> Workloads:
+        return pod.workloads(self, pool)
+
+    def version_of(self, pool: Pool) -> tuple[int, ...]:
+        # The official chart's default image has the chart's version.
+        of_chart = image_version(f":{pool.chart_version}") if not pool.image else None
+        return of_chart or super().version_of(pool)
+
+    def is_plugin(self, traits: Traits) -> bool:
+        if re.search(r"nvidia-(gpu-)?device-plugin", traits.words) or _PLUGIN_ENV & traits.env:
+            return True
+        if re.search("rdma|sriov|kubevirt|rocm|amd", traits.images):
+            return False
+        return bool(
+            re.search(r"nvidia\S*device-plugin", traits.images)
+            or ("k8s-device-plugin" in traits.images and "/sys" not in traits.host_paths)
+            or ("plugin" in traits.images and "NVIDIA_VISIBLE_DEVICES" in traits.env)
+        )

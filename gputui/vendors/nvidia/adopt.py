@@ -1,0 +1,103 @@
+"""Reading the settings of an NVIDIA plugin that someone else installed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gputui.model import yamltext
+from gputui.model.objects import Json, dig
+from gputui.model.podspec import all_containers, flags, main_container, plain_env
+from gputui.vendors.base import Adoption
+from gputui.vendors.nvidia.options import MANAGED_ENV
+from gputui.vendors.nvidia.pod import BASE_ENV
+
+# Option, its environment variable (whose flag is the same words), and its place under `flags` in the file.
+_SOURCES = (
+    ("migStrategy", "MIG_STRATEGY", "migStrategy"),
+    ("failOnInitError", "FAIL_ON_INIT_ERROR", "failOnInitError"),
+    ("driverRoot", "NVIDIA_DRIVER_ROOT", "nvidiaDriverRoot"),
+    ("gds", "GDS_ENABLED", "gdsEnabled"),
+    ("mofed", "MOFED_ENABLED", "mofedEnabled"),
+    ("passDeviceSpecs", "PASS_DEVICE_SPECS", "plugin.passDeviceSpecs"),
+    ("deviceListStrategy", "DEVICE_LIST_STRATEGY", "plugin.deviceListStrategy"),
+    ("deviceIDStrategy", "DEVICE_ID_STRATEGY", "plugin.deviceIDStrategy"),
+)
+
+
+def adopt(pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
+    container = main_container(pod_spec)
+    env, given = plain_env(container), flags(container)
+    adoption = Adoption()
+    path = given.pop("config-file", env.get("CONFIG_FILE", ""))
+    config = _config(pod_spec, configs, path, adoption) if path else {}
+    in_file = _leaves(config.pop("flags", None))
+    for option, variable, place in _SOURCES:
+        # The plugin's own order: flag, then environment, then file.
+        values = (
+            given.pop(variable.lower().replace("_", "-"), None),
+            env.pop(variable, None),
+            in_file.pop(place, None),
+        )
+        if (value := next((each for each in values if each is not None), None)) is not None:
+            split = option == "deviceListStrategy" and isinstance(value, str)
+            adoption.options[option] = value.split(",") if split else value
+    extra = {
+        name: value for name, value in env.items() if name not in MANAGED_ENV and BASE_ENV.get(name) != value
+    }
+    if extra:
+        adoption.options["env"] = extra
+    _adopt_sharing(config.pop("sharing", None), adoption)
+    config.pop("version", None)
+    adoption.lost += [f"flag --{name}" for name in given]
+    adoption.lost += [f"config key flags.{key}" for key in in_file] + [f"config key {key}" for key in config]
+    return adoption
+
+
+def _leaves(tree: Any, prefix: str = "") -> Json:
+    found = {}
+    for key, value in tree.items() if isinstance(tree, dict) else ():
+        found.update(_leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
+    return found
+
+
+def _config(pod_spec: Json, configs: Mapping[str, Mapping[str, str]], path: str, adoption: Adoption) -> Json:
+    files = {name: text for data in configs.values() for name, text in data.items()}
+    renamed = {
+        item["path"]: item["key"]
+        for volume in pod_spec.get("volumes") or ()
+        for item in dig(volume, "configMap", "items") or ()
+    }
+    name = path.rpartition("/")[2]
+    # Under config-manager the path is a link to the default config, or to the only one.
+    defaults = [plain_env(each).get("DEFAULT_CONFIG") for each in all_containers(pod_spec)]
+    choices = [renamed.get(name, name), *defaults, "default", *(files if len(files) == 1 else ())]
+    chosen = next((each for each in choices if each and each in files), None)
+    adoption.lost += [f"per-node config {other}" for other in files if other != chosen]
+    try:
+        tree = yamltext.load(files[chosen].encode()).tree if chosen else None
+    except yamltext.YamlError:
+        tree = None
+    if not isinstance(tree, dict):
+        adoption.lost.append(f"the config file {path}, which could not be read")
+        adoption.complete = False
+        return {}
+    return tree
+
+
+def _adopt_sharing(sharing: Any, adoption: Adoption) -> None:
+    mode, key = ("mps", "mps") if dig(sharing, "mps") else ("time-slicing", "timeSlicing")  # MPS wins
+    listed = dig(sharing, key, "resources")
+    resources = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    if not resources:
+        return
+    block, replicas = sharing[key], resources[0].get("replicas")
+    adoption.sharing = {"mode": mode, "replicas": replicas, "rename": block.get("renameByDefault") or False}
+    adoption.options["sharedResources"] = [
+        each.get("name") for each in resources if each.get("replicas") == replicas
+    ]
+    if "failRequestsGreaterThanOne" in block:
+        adoption.options["failRequestsGreaterThanOne"] = block["failRequestsGreaterThanOne"]
+    adoption.lost += [
+        f"sharing {each.get('name')} ×{each.get('replicas')}: a pool has one number of replicas"
+        for each in resources
+        if each.get("replicas") != replicas
+    ]

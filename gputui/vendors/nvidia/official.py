@@ -1,0 +1,55 @@
+"""A pool as values for NVIDIA's own chart."""
+
+from gputui.model.objects import Json
+from gputui.model.podspec import command_line, main_container
+from gputui.model.pool import Pool
+from gputui.model.release import ChartSource
+from gputui.vendors.base import OfficialChart
+from gputui.vendors.nvidia.options import options_of
+from gputui.vendors.nvidia.pod import MPS_DAEMON, config_text, uses_cdi
+
+_PASSED_ON = ("nodeSelector", "tolerations", "runtimeClassName", "imagePullSecrets")
+
+
+class NvidiaChart(OfficialChart):
+    source = ChartSource("nvidia-device-plugin", "https://nvidia.github.io/k8s-device-plugin", "0.20.0")
+    repo_variable = "GPUTUI_NVIDIA_CHART_REPO"
+
+    def values(self, pool: Pool, pod: Json, annotations: dict[str, str], strategy: str) -> Json:
+        options = options_of(pool)
+        plugin = main_container(pod)
+        values = {
+            **{key: pod[key] for key in _PASSED_ON if key in pod},
+            # Replaces the chart's own terms, which need Node Feature Discovery's labels.
+            "affinity": pod["affinity"],
+            "priorityClassName": pool.priority_class_name,
+            "fullnameOverride": pool.release,
+            "allowDefaultNamespace": True,
+            "updateStrategy": {"type": strategy},
+            "podAnnotations": annotations,
+            "config": {"map": {"default": config_text(pool)}},
+            # Without these two values the chart assumes the worst of a config file and adds SYS_ADMIN.
+            "migStrategy": options.mig_strategy,
+            "deviceListStrategy": ",".join(options.device_list_strategy),
+            "securityContext": plugin["securityContext"],
+            "resources": plugin.get("resources", {}),
+        }
+        if pool.image:
+            # The chart joins the two with a colon, which also rebuilds `name@sha256:…`.
+            repository, colon, tag = plugin["image"].rpartition(":")
+            untagged = not colon or "/" in tag
+            values["image"] = {
+                "repository": plugin["image"] if untagged else repository,
+                "tag": "latest" if untagged else tag,
+            }
+        if not options.fail_on_init_error:
+            values["failOnInitError"] = False
+        if uses_cdi(options) or options.driver_root != "/":
+            values["nvidiaDriverRoot"] = options.driver_root
+        return values
+
+    def node_labels(self, pool: Pool) -> dict[str, str]:
+        return {"nvidia.com/mps.capable": "true"} if pool.sharing.mode == "mps" else {}
+
+    def needs(self, pool: Pool, pod_spec: Json) -> bool:
+        return pool.sharing.mode == "mps" or MPS_DAEMON not in command_line(main_container(pod_spec))

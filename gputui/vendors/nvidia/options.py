@@ -1,0 +1,109 @@
+"""NVIDIA's options, and the combinations that its plugin rejects."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from gputui.model.pool import AnyCase, OneOrMany, Pool, Strict, shaped
+from gputui.model.setting import Setting
+from gputui.vendors.base import Broken
+
+PREFIX = "nvidia.com/"
+GPU = "nvidia.com/gpu"
+MIG = "nvidia.com/mig-"
+MOST_MPS_CLIENTS = 48
+_MPS_SINCE, _MPS_OVERRIDE_SINCE, _CDI_CRI_SINCE, _CONFIG_SINCE = (0, 15), (0, 20), (0, 15), (0, 12)
+# An environment variable beats the config file, so one of these would change what gputui forecast.
+OPTION_BY_ENV = {
+    "MIG_STRATEGY": "migStrategy",
+    "DEVICE_LIST_STRATEGY": "deviceListStrategy",
+    "PASS_DEVICE_SPECS": "passDeviceSpecs",
+    "NVIDIA_DRIVER_ROOT": "driverRoot",
+}
+MANAGED_ENV = ("CONFIG_FILE", "MPS_ROOT", "NVIDIA_MIG_MONITOR_DEVICES")
+
+ListStrategy = Annotated[Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"], AnyCase]
+SharedResource = Annotated[
+    str,
+    shaped(
+        r"(nvidia\.com/)?(gpu|mig-\d[a-z0-9.+]*gb[a-z0-9.+]*)",
+        "gpu or a MIG resource such as mig-1g.10gb",
+        56,
+    ),
+    AfterValidator(lambda name: PREFIX + name.removeprefix(PREFIX).replace("+", ".")),
+]
+EnvName = Annotated[str, shaped(r"[A-Za-z_]\w*", "an environment variable's name")]
+
+
+class Options(Strict):
+    mig_strategy: Annotated[Literal["none", "single", "mixed"], AnyCase] = "none"
+    """How MIG instances are advertised: not at all, as nvidia.com/gpu, or as nvidia.com/mig-<profile>."""
+    shared_resources: Annotated[list[SharedResource], OneOrMany, Field(min_length=1)] = [GPU]
+    """Which resources are shared. Under MIG strategy mixed, list mig-* profiles here."""
+    fail_requests_greater_than_one: bool | None = None
+    """Refuse pods that ask for more than one slot. Unset: off for time-slicing, on for MPS."""
+    fail_on_init_error: bool = True
+    """Crash when the driver is not found. Otherwise the pod stays Ready with no GPUs."""
+    device_list_strategy: Annotated[list[ListStrategy], OneOrMany, Field(min_length=1)] = ["envvar"]
+    """How the runtime learns a pod's devices: envvar, volume-mounts, cdi-annotations, cdi-cri."""
+    device_id_strategy: Annotated[Literal["uuid", "index"], AnyCase] = Field("uuid", alias="deviceIDStrategy")
+    """Whether devices are passed by UUID or by index."""
+    pass_device_specs: bool = False
+    """For the kubelet's static CPU manager. Makes the plugin privileged."""
+    driver_root: Annotated[str, shaped(r"/|(/[\w-][\w.-]*)+/?", "an absolute path")] = "/"
+    """Where the driver lives on the host: /run/nvidia/driver with a driver container."""
+    gds: bool = False
+    """Give pods GPUDirect Storage devices."""
+    mofed: bool = False
+    """Give pods Mellanox OFED (InfiniBand) devices."""
+    env: dict[EnvName, Annotated[str, Field(max_length=4096)]] = {}
+    """More environment variables for the plugin. They are stored in clear, so no secrets."""
+
+
+def options_of(pool: Pool) -> Options:
+    return Options.model_validate(pool.options)
+
+
+def setting(pool: Pool) -> Setting:
+    options, sharing = options_of(pool), pool.sharing
+    shared = tuple(options.shared_resources) if sharing.mode != "none" else ()
+    return Setting(sharing.mode, sharing.replicas, sharing.rename, shared, options.mig_strategy)
+
+
+def rules(pool: Pool, version: tuple[int, ...]) -> Iterable[Broken]:
+    options, mode = options_of(pool), pool.sharing.mode
+    if version < _CONFIG_SINCE:
+        yield Broken("image", "gputui configures the plugin through a file, which needs v0.12.0 or newer")
+    if mode == "mps":
+        if version < _MPS_SINCE:
+            yield Broken("sharing.mode", "MPS needs plugin v0.15.0 or newer")
+        if options.mig_strategy == "mixed":
+            yield Broken(
+                "options.migStrategy", "the plugin exits on MPS with MIG strategy mixed: use time-slicing"
+            )
+        if pool.sharing.replicas > MOST_MPS_CLIENTS:
+            yield Broken("sharing.replicas", f"MPS serves at most {MOST_MPS_CLIENTS} clients per card")
+        if options.fail_requests_greater_than_one is False and version < _MPS_OVERRIDE_SINCE:
+            yield Broken(
+                "options.failRequestsGreaterThanOne", "MPS can turn this off only from plugin v0.20.0"
+            )
+    if mode == "none":
+        for name in ("sharedResources", "failRequestsGreaterThanOne"):
+            if name in pool.options:
+                yield Broken(f"options.{name}", "applies only to shared cards: set sharing.mode")
+    elif options.mig_strategy != "mixed" and options.shared_resources != [GPU]:
+        yield Broken("options.sharedResources", "mig-* resources exist only under migStrategy mixed")
+    if "cdi-cri" in options.device_list_strategy and version < _CDI_CRI_SINCE:
+        yield Broken("options.deviceListStrategy", "cdi-cri needs plugin v0.15.0 or newer")
+    for name in options.env:
+        if name in OPTION_BY_ENV:
+            yield Broken(
+                "options.env", f"{name} would override the config file: set options.{OPTION_BY_ENV[name]}"
+            )
+        elif name in MANAGED_ENV:
+            yield Broken("options.env", f"gputui sets {name} itself")
+    if options.env and not pool.bundled:
+        yield Broken(
+            "options.env", "the official chart has no value for extra variables: use the bundled chart"
+        )

@@ -1,0 +1,140 @@
+"""How NVIDIA's plugin fails, and what its exporter reports."""
+
+from gputui.model.findings import Remedy
+from gputui.model.platforms import PLATFORMS
+from gputui.vendors.base import Exporter, Metric, Sign
+
+_NO_LIBRARY = "Incompatible strategy detected|ERROR_LIBRARY_NOT_FOUND|only supported on NVML-based"
+_INVISIBLE = "The driver library is invisible to the plugin. Likely causes, in order: "
+_NOT_DEFAULT = "the NVIDIA runtime is not the node's default and the pod names no runtime class"
+_NO_TOOLKIT = "the NVIDIA Container Toolkit is missing or not wired into the container runtime"
+_NO_DRIVER = "the driver is not installed"
+_CHECK_HOST = "On the node, check that `nvidia-smi` works and run `nvidia-ctk runtime configure`."
+
+SIGNS = (
+    Sign(
+        "driver-library",
+        _NO_LIBRARY,
+        f"{_INVISIBLE}{_NOT_DEFAULT}; {_NO_TOOLKIT}; {_NO_DRIVER}.",
+        "Set runtimeClassName to nvidia, for the pool and for GPU workloads.",
+        "gputui",
+        "likely",
+        Remedy("change", "nvidia", (("runtimeClassName", "nvidia"),)),
+        platforms=tuple(platform.name for platform in PLATFORMS if platform.needs_runtime_class),
+        without="runtime class",
+    ),
+    Sign(
+        "driver-library",
+        _NO_LIBRARY,
+        f"{_INVISIBLE}the node's image has no driver; {_NO_TOOLKIT}.",
+        "Use the provider's GPU node image, or turn on its driver installation for this node pool.",
+        confidence="likely",
+        platforms=("AKS", "EKS", "GKE"),
+    ),
+    Sign(
+        "driver-library",
+        _NO_LIBRARY,
+        f"{_INVISIBLE}{_NO_TOOLKIT}; {_NOT_DEFAULT}; {_NO_DRIVER}.",
+        f"{_CHECK_HOST} Then make that runtime the default, or set runtimeClassName.",
+        confidence="likely",
+        without="runtime class",
+    ),
+    Sign(
+        "driver-library",
+        _NO_LIBRARY,
+        f"{_INVISIBLE}{_NO_DRIVER}; {_NO_TOOLKIT}.",
+        _CHECK_HOST,
+        confidence="likely",
+    ),
+    Sign(
+        "mig-privileges",
+        "Insufficient Permissions",
+        "The plugin may not read MIG instances.",
+        "It needs SYS_ADMIN and NVIDIA_MIG_MONITOR_DEVICES=all, which a pool with a migStrategy sets.",
+        "gputui",
+    ),
+    Sign(
+        "driver-mismatch",
+        "Failed to initialize NVML",
+        "The driver is installed but does not work: it is not loaded, or its version differs from its library's.",
+        "Run `nvidia-smi` on the node. After a driver update, reboot.",
+        confidence="likely",
+    ),
+    Sign(
+        "mig-not-uniform",
+        "same migEnabled value|more than one MIG device type|error.*has no MIG devices configured",
+        "MIG strategy single needs every card split into one and the same profile.",
+        "Set options.migStrategy to mixed, or repartition with nvidia-mig-parted.",
+        "gputui",
+        remedy=Remedy("change", "nvidia", (("options.migStrategy", "mixed"),)),
+    ),
+    Sign(
+        "mps-with-mig",
+        "not supported with MPS|not supported for MIG devices",
+        "MPS does not work with MIG.",
+        "Use time-slicing, or turn MIG off on the node.",
+        "gputui",
+        remedy=Remedy("change", "nvidia", (("sharing.mode", "time-slicing"),)),
+    ),
+    Sign(
+        "mps-replicas",
+        "maximum allowed replicas exceeded",
+        "This card serves fewer MPS clients than the replicas ask for.",
+        "Use at most 16 replicas below compute capability 7.5, and 48 from there on.",
+        "gputui",
+        remedy=Remedy("change", "nvidia", (("sharing.replicas", 16),)),
+    ),
+    Sign(
+        "mps-daemon",
+        "error waiting for MPS daemon",
+        "The plugin waits for the MPS control daemon.",
+        "Check that the daemon's pod runs on this node; the official chart needs nvidia.com/mps.capable=true.",
+        "cluster",
+    ),
+    Sign(
+        "bad-config",
+        "no resources specified|replicas must be >= 2|unknown version|requires --mps-root|specified config",
+        "The plugin rejects its configuration.",
+        "Correct what the log names. Applying a pool writes a valid configuration.",
+        "gputui",
+    ),
+    Sign(
+        "kubelet-socket",
+        "failed to create FS watcher|Could not register device plugin",
+        "The plugin cannot use the kubelet's socket directory.",
+        "Check that the kubelet runs and serves /var/lib/kubelet/device-plugins/kubelet.sock.",
+    ),
+    Sign(
+        "no-devices",
+        "No devices found",
+        "The plugin sees no GPU. On AKS, the runtime's hook may inject none into an unprivileged pod.",
+        "Run the plugin privileged with /dev mounted (privileged: true).",
+        "gputui",
+        "likely",
+        Remedy("change", "nvidia", (("privileged", True),)),
+        platforms=("AKS",),
+        without="privileged",
+    ),
+    Sign(
+        "no-devices",
+        "No devices found",
+        "The plugin sees no GPU: the node has none, or the driver or the runtime hides it.",
+        "Run `nvidia-smi` on the node. If it lists cards, try privileged: true.",
+        confidence="likely",
+    ),
+)
+
+DCGM = Exporter(
+    "dcgm-exporter",
+    "dcgm-exporter",
+    9400,
+    ("gpu", "GPU_I_ID"),
+    (
+        Metric("DCGM_FI_DEV_GPU_UTIL", "load"),
+        Metric("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "load", 100),  # the only load of a MIG instance
+        Metric("DCGM_FI_DEV_FB_USED", "memory_used"),
+        Metric("DCGM_FI_DEV_FB_FREE", "memory_free"),
+        Metric("DCGM_FI_DEV_GPU_TEMP", "temperature"),
+        Metric("DCGM_FI_DEV_POWER_USAGE", "power"),
+    ),
+)

@@ -1,0 +1,139 @@
+"""Checking a pool against its vendor's options and rules. The pool file and the wizard both come here."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from gputui import vendors
+from gputui.errors import GputuiError
+from gputui.model.objects import Json
+from gputui.model.pool import Pool
+from gputui.model.yamltext import Path
+from gputui.text import did_you_mean
+from gputui.vendors.base import Broken, Vendor
+
+M = TypeVar("M", bound=BaseModel)
+
+_PLAIN_WORDS = {
+    "missing": "is missing",
+    "model_type": "should be a mapping of keys to values",
+    "dict_type": "should be a mapping of keys to values",
+    "list_type": "should be a list",
+    "string_type": "should be a single value",
+    "int_parsing": "should be a whole number",
+    "int_type": "should be a whole number",
+    "bool_parsing": "should be true or false",
+    "too_short": "should not be empty",
+}
+
+
+class Problem(NamedTuple):
+    path: Path
+    message: str
+
+    @property
+    def field(self) -> str:
+        return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.path).lstrip(".")
+
+
+class InvalidPool(GputuiError):
+    def __init__(self, problems: list[Problem]) -> None:
+        super().__init__("\n".join(f"{each.field}: {each.message}" for each in problems))
+        self.problems = problems
+
+
+def validate(data: Any) -> Pool:
+    """The pool with its options in their one canonical form, so that equal pools compare equal."""
+    pool = parsed(Pool, data)
+    if pool.vendor not in vendors.ALL:
+        message = f"{pool.vendor!r} is unknown. {did_you_mean(pool.vendor, vendors.ALL)}Use {', '.join(vendors.ALL)}."
+        raise InvalidPool([Problem(("vendor",), message)])
+    vendor = vendors.ALL[pool.vendor]
+    options = parsed(vendor.options, pool.options, ("options",)).to_json()
+    pool = pool.model_copy(update={"options": options, "nodes": sorted(set(pool.nodes))})
+    if broken := [*_common_rules(pool, vendor)] or [*vendor.rules(pool)]:
+        raise InvalidPool([Problem(tuple(each.field.split(".")), each.rule) for each in broken])
+    return pool
+
+
+def changed(pool: Pool, fields: Iterable[tuple[str, object]]) -> Pool:
+    data = pool.to_json()
+    for dotted, value in fields:
+        put(data, dotted, value)
+    return validate(data)
+
+
+def put(data: Json, dotted: str, value: object) -> None:
+    """Sets a field such as `options.migStrategy`. None removes it."""
+    *parents, last = dotted.split(".")
+    for parent in parents:
+        data = data.setdefault(parent, {})
+    if value is None:
+        data.pop(last, None)
+    else:
+        data[last] = value
+
+
+def parsed(model: type[M], data: Any, under: Path = ()) -> M:
+    if isinstance(data, dict):  # a key with nothing after it is as good as absent
+        data = {key: value for key, value in data.items() if value is not None}
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = [
+            Problem((*under, *(part for part in each["loc"] if part != "[key]")), _in_words(model, each))
+            for each in error.errors()
+        ]
+        raise InvalidPool(problems) from error
+
+
+def _in_words(model: type[BaseModel], error: ErrorDetails) -> str:
+    if error["type"] == "extra_forbidden":
+        keys = _keys_beside(model, error["loc"])
+        return f"is not a known key. {did_you_mean(str(error['loc'][-1]), keys) or 'The keys are ' + ', '.join(keys)}"
+    if error["type"] == "literal_error":
+        choices = re.findall(r"'([^']+)'", error["msg"])
+        return f"should be one of {', '.join(choices)}. {did_you_mean(str(error['input'])[:80], choices)}".strip()
+    if error["input"] is None:
+        return 'has no value; write "" for an empty one'
+    return _PLAIN_WORDS.get(error["type"]) or re.sub("^(Value error,|Input|String) ", "", error["msg"])
+
+
+def _keys_beside(model: type[BaseModel], path: Path) -> list[str]:
+    fields = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+    if len(path) == 1:
+        return list(fields)
+    annotation = fields[str(path[0])]
+    inner = next(each for each in (annotation, *get_args(annotation)) if hasattr(each, "model_fields"))
+    assert inner
+    return _keys_beside(inner, path[-1:])
+
+
+def _common_rules(pool: Pool, vendor: Vendor) -> Iterable[Broken]:
+    sharing = pool.sharing
+    if bool(pool.nodes) == bool(pool.selector):
+        yield Broken("nodes", "give either nodes or a selector" + (", not both" if pool.nodes else ""))
+    if any(key.startswith("gputui.io/") for key in pool.selector):
+        yield Broken("selector", "gputui.io/ labels are gputui's own: list the nodes instead")
+    if sharing.mode not in vendor.modes:
+        reason = vendor.limits if len(vendor.modes) == 1 else f"Use {' or '.join(vendor.modes)}."
+        yield Broken("sharing.mode", f"{sharing.mode} is unavailable on {vendor.title}. {reason}")
+    elif sharing.mode != "none" and sharing.replicas < 2:
+        yield Broken(
+            "sharing.replicas", f"{sharing.mode} needs at least 2 replicas; for whole cards use mode none"
+        )
+    elif sharing.mode == "none" and (sharing.replicas > 1 or sharing.rename):
+        yield Broken("sharing.mode", "replicas and rename need a mode that shares cards")
+    elif sharing.rename and not vendor.setting(pool).rename:
+        yield Broken("sharing.rename", f"{vendor.title}'s plugin cannot rename its resource")
+    if not pool.bundled and not vendor.official:
+        yield Broken("chart", f"{vendor.title} pools use the bundled chart")
+    if re.search(r"://[^/]*@|\?", pool.chart):
+        yield Broken(
+            "chart", "credentials in the address would be stored in the cluster: use `helm registry login`"
+        )
+    if pool.bundled and pool.chart_version:
+        yield Broken("chartVersion", "applies only to the official chart or a copy of it")
