@@ -1,0 +1,1 @@
+"""All I/O with a cluster: connection, list-and-watch, writes, Helm."""

@@ -1,0 +1,217 @@
+"""Requests to one API server. Every request passes through `Api.open`, which enforces read-only mode."""
+
+import json
+import logging
+import ssl
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+from kubernetes.client.rest import RESTClientObject
+
+from gputui import __version__
+from gputui.cluster.credentials import Login, log_in
+from gputui.cluster.kubeconfig import Target
+from gputui.errors import GputuiError
+
+Json = dict[str, Any]
+Query = Mapping[str, str | int]
+
+CONNECT_TIMEOUT = 5.0
+READ_TIMEOUT = 30.0
+PAGE_SIZE = 500
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+_CONNECTIONS = 20
+_TRIES_WHEN_BUSY = 6
+
+log = logging.getLogger(__name__)
+
+
+class ApiError(GputuiError):
+    """The server answered, and refused."""
+
+    def __init__(self, status: int, message: str) -> None:
+        fixes = {401: "Log in again, or check the kubeconfig's user.", 403: ""}
+        if status == 401:
+            message = "The API server rejected the credentials."
+        super().__init__(message, fixes.get(status, ""))
+        self.status = status
+
+
+class Unreachable(GputuiError):
+    """No answer."""
+
+
+class ReadOnly(GputuiError):
+    def __init__(self) -> None:
+        super().__init__("gputui is read-only, so nothing was sent.", "Start it without --read-only.")
+
+
+class Api:
+    def __init__(self, target: Target, read_only: bool = False) -> None:
+        self.target = target
+        self.read_only = read_only
+        self._lock = threading.Lock()
+        self._session: tuple[Login, urllib3.PoolManager] | None = None
+        self._server_time = ("", 0.0)
+
+    def log_in(
+        self, interactive: bool = False, rejected: Login | None = None
+    ) -> tuple[Login, urllib3.PoolManager]:
+        """Logs in at first use, when the credential has expired, and when the server has rejected it."""
+        with self._lock:
+            session = self._session
+            if not session or session[0] is rejected or (session[0].expires or float("inf")) < time.time():
+                login = log_in(self.target, interactive)
+                login.configuration.connection_pool_maxsize = _CONNECTIONS
+                try:
+                    session = self._session = (login, RESTClientObject(login.configuration).pool_manager)
+                except (ImportError, urllib3.exceptions.HTTPError) as error:
+                    raise GputuiError(
+                        f"The proxy of context {self.target.context} is not usable: {error}",
+                        "Use an http or https proxy-url, or install PySocks for a SOCKS proxy.",
+                    ) from error
+            return session
+
+    def open(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        body: object = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> urllib3.BaseHTTPResponse:
+        if self.read_only and method != "GET":
+            raise ReadOnly
+        address = f"{path}?{urlencode(query)}" if query else path
+        read_timeout = timeout or READ_TIMEOUT
+        rejected = None
+        for attempt in range(_TRIES_WHEN_BUSY):
+            login, connections = self.log_in(rejected=rejected)
+            with self.translating_failures():
+                response = connections.request(
+                    method,
+                    login.configuration.host + address,
+                    body=None if body is None else json.dumps(body),
+                    headers={
+                        "User-Agent": f"gputui/{__version__}",
+                        "Content-Type": "application/json",
+                        **login.headers,
+                        **(headers or {}),
+                    },
+                    timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, read_timeout), read=read_timeout),
+                    retries=False,
+                    preload_content=False,
+                )
+                log.debug("%s %s: %s", method, address, response.status)
+                self._server_time = (response.headers.get("Date", ""), time.monotonic())
+                if response.status < 300:
+                    return response
+                failure = ApiError(response.status, _message(response))
+            if response.status == 401 and not rejected:
+                rejected = login
+            elif response.status == 429 and attempt < _TRIES_WHEN_BUSY - 1:
+                asked = response.headers.get("Retry-After", "")
+                time.sleep(min(30, max(int(asked) if asked.isdecimal() else 0, 2**attempt / 4)))
+            else:
+                break
+        raise failure
+
+    def read(self, path: str, query: Query | None = None, **options: Any) -> bytes:
+        with self.translating_failures():
+            return self.open("GET", path, query, **options).read()
+
+    def send(
+        self, method: str, path: str, body: object = None, query: Query | None = None, **options: Any
+    ) -> Json:
+        with self.translating_failures():
+            data = self.open(method, path, query, body, **options).read()
+        try:
+            reply: Json = json.loads(data)
+        except ValueError as error:
+            problem = f"{self.target.server} does not answer like a Kubernetes API server."
+            raise Unreachable(problem, "Check the context's server and any proxy on the way.") from error
+        return reply
+
+    def get(self, path: str, query: Query | None = None, **options: Any) -> Json:
+        return self.send("GET", path, None, query, **options)
+
+    def patch(self, path: str, body: object, kind: str = MERGE_PATCH) -> Json:
+        return self.send("PATCH", path, body, headers={"Content-Type": kind})
+
+    def find(self, path: str) -> Json | None:
+        with ignoring(404):
+            return self.get(path)
+        return None
+
+    def items(self, path: str, query: Query | None = None, **options: Any) -> Iterator[Json]:
+        token = ""
+        while True:
+            page = self.get(path, {**(query or {}), "limit": PAGE_SIZE, "continue": token}, **options)
+            yield from page["items"] or ()
+            if not (token := page["metadata"].get("continue")):
+                return
+
+    def lines(self, response: urllib3.BaseHTTPResponse) -> Iterator[list[bytes]]:
+        """The whole lines of a stream, as many at a time as have arrived."""
+        rest = b""
+        try:
+            with self.translating_failures():
+                for chunk in response.stream(2**16):
+                    *whole, rest = (rest + chunk).split(b"\n")
+                    yield whole
+            if rest:
+                yield [rest]
+        finally:
+            response.close()
+
+    def now(self) -> float:
+        """The server's clock, so that two operators' clocks need not agree."""
+        date, seen = self._server_time
+        return parsedate_to_datetime(date).timestamp() + time.monotonic() - seen if date else time.time()
+
+    @contextmanager
+    def translating_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            cause, fix = _cause(error)
+            raise Unreachable(f"Cannot reach {self.target.server}: {cause}.", fix) from error
+
+
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
+def _message(response: urllib3.BaseHTTPResponse) -> str:
+    text = response.read().decode(errors="replace")
+    try:
+        return str(json.loads(text)["message"])
+    except (ValueError, LookupError, TypeError):
+        return f"HTTP {response.status}: {text.strip()[:200]}"
+
+
+def _cause(error: BaseException) -> tuple[str, str]:
+    root = error
+    while inner := root.__cause__ or next((each for each in root.args if isinstance(each, Exception)), None):
+        root = inner
+    cause = getattr(root, "verify_message", None) or getattr(root, "strerror", None) or str(root)
+    if isinstance(error, urllib3.exceptions.ProxyError):
+        return f"the proxy failed ({cause})", "Check the kubeconfig's proxy-url, or HTTPS_PROXY."
+    if isinstance(root, ssl.SSLError) or isinstance(error, urllib3.exceptions.SSLError):
+        return f"TLS failed ({cause})", "Check the kubeconfig's certificates and tls-server-name."
+    if isinstance(root, TimeoutError):
+        cause = "it did not answer in time"
+    return cause.rstrip("."), "Check that the cluster is up and that your VPN or tunnel is open."

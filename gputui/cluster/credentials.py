@@ -1,0 +1,116 @@
+"""Logging in: tokens, certificates and exec plugins."""
+
+import json
+import os
+import re
+import subprocess
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kubernetes.client.configuration import Configuration
+from kubernetes.config.config_exception import ConfigException
+from kubernetes.config.incluster_config import load_incluster_config
+from kubernetes.config.kube_config import FileOrData, KubeConfigLoader
+
+from gputui.cluster.kubeconfig import Target
+from gputui.errors import GputuiError
+from gputui.text import keep_secret
+
+EXEC_TIMEOUT = 60.0
+
+
+class Login(NamedTuple):
+    configuration: Configuration
+    headers: dict[str, str]
+    expires: float | None
+
+
+class _Loader(KubeConfigLoader):
+    """Runs exec plugins itself: the library has no timeout, swallows failures, and fights the UI for stdin."""
+
+    interactive = False
+    expires: float | None = None
+
+    def _load_from_exec_plugin(self) -> bool:
+        if "exec" not in self._user:
+            return False
+        plugin = self._user["exec"].value
+        status = self._run(plugin, Path(self._user.path).parent)
+        if "token" in status:
+            self.token = f"Bearer {status['token']}"
+        else:
+            self.cert_file, self.key_file = (
+                FileOrData(status, None, data_key_name=key, base64_file_content=False).as_file()
+                for key in ("clientCertificateData", "clientKeyData")
+            )
+        if expiry := status.get("expirationTimestamp"):
+            self.expires = datetime.fromisoformat(expiry).timestamp()
+        return True
+
+    def _run(self, plugin: dict[str, Any], folder: Path) -> dict[str, Any]:
+        command = plugin["command"]
+        interactive = self.interactive and plugin.get("interactiveMode") != "Never"
+        spec: dict[str, Any] = {"interactive": interactive}
+        if plugin.get("provideClusterInfo"):
+            cluster = self._cluster.value
+            extensions = {each["name"]: each["extension"] for each in cluster.get("extensions") or ()}
+            spec["cluster"] = {**cluster, "config": extensions.get("client.authentication.k8s.io/exec")}
+        request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
+        env = {each["name"]: each["value"] for each in plugin.get("env") or ()}
+        by_hand = "Log in from a shell, for example with `kubectl get nodes`, and try again."
+        try:
+            done = subprocess.run(
+                [folder / command if os.sep in command else command, *(plugin.get("args") or ())],
+                env={**os.environ, **env, "KUBERNETES_EXEC_INFO": json.dumps(request)},
+                stdin=None if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=None if interactive else subprocess.PIPE,
+                timeout=None if interactive else EXEC_TIMEOUT,
+                start_new_session=not interactive,
+                encoding="utf-8",
+                errors="replace",
+            )
+        except OSError as error:
+            fix = plugin.get("installHint") or "Install it, or correct the kubeconfig."
+            raise GputuiError(f"Cannot run the login plugin {command}: {error.strerror}.", fix) from None
+        except subprocess.TimeoutExpired:
+            problem = f"The login plugin {command} gave no answer in {EXEC_TIMEOUT:.0f} s."
+            raise GputuiError(problem, by_hand) from None
+        if done.returncode:
+            said = (done.stderr or "").strip()[-500:]
+            raise GputuiError(f"The login plugin {command} exited with {done.returncode}. {said}", by_hand)
+        try:
+            status: dict[str, Any] = json.loads(done.stdout)["status"]
+            if "token" not in status and "clientKeyData" not in status:
+                raise KeyError("token")
+        except (ValueError, LookupError, TypeError):
+            raise GputuiError(f"The login plugin {command} printed no credential.", by_hand) from None
+        return status
+
+
+def log_in(target: Target, interactive: bool = False) -> Login:
+    configuration = Configuration()
+    expires = None
+    try:
+        if target.paths:
+            merger = target.reread().merger
+            # The library saves only after an OIDC refresh, whose old refresh token is then spent.
+            loader = _Loader(
+                merger.config, target.context, config_base_path=None, config_persister=merger.save_changes
+            )
+            loader.interactive = interactive
+            loader.load_and_set(configuration)
+            expires = loader.expires
+        else:
+            load_incluster_config(client_configuration=configuration)
+    except (ConfigException, OSError, ValueError, LookupError, TypeError) as error:
+        # The library's messages can quote a whole kubeconfig entry, credentials included.
+        cause = re.split(r"[{'\"]", str(error))[0]
+        raise GputuiError(
+            f"The credentials of context {target.context} are not usable: {cause or type(error).__name__}",
+            "Check the context's user and cluster in the kubeconfig.",
+        ) from None
+    header = next(iter(configuration.api_key.values()), "").strip()
+    keep_secret(header.partition(" ")[2])
+    return Login(configuration, {"Authorization": header} if header else {}, expires)

@@ -1,0 +1,164 @@
+"""Helm 3 or 4, pinned to the session's context."""
+
+import asyncio
+import logging
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pyhelm3.command import Command
+
+from gputui.cluster.api import Api, ReadOnly
+from gputui.errors import GputuiError
+from gputui.model.objects import Json
+from gputui.model.release import ChartSource, Release
+
+_TIMEOUT = 120.0
+_GRACE = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class HelmMissing(GputuiError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Helm was not found, so gputui can look but not apply.",
+            "Install Helm 3 or 4 (https://helm.sh/docs/intro/install/), or name it in GPUTUI_HELM.",
+        )
+
+
+class _Command(Command):
+    """pyhelm3 builds the command lines. It would run them in a shell, out of reach of a signal."""
+
+    def __init__(self, execute: Callable[[list[str], bytes], bytes], unpack_directory: str) -> None:
+        super().__init__(unpack_directory=unpack_directory)
+        self._execute = execute
+
+    async def run(self, command: list[str], input: bytes | None = None) -> bytes:
+        return self._execute([str(part) for part in command], input or b"")
+
+
+class Helm:
+    def __init__(self, api: Api, executable: str | None = None) -> None:
+        self._api = api
+        self._executable = shutil.which(executable or os.environ.get("GPUTUI_HELM") or "helm")
+        self._folder = tempfile.TemporaryDirectory(prefix="gputui-charts-")
+        self._command = _Command(self._execute, self._folder.name)
+        self._charts: dict[ChartSource, Path] = {}
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._closed = False
+        self._lock = threading.Lock()
+
+    @cached_property
+    def major(self) -> int:
+        version = asyncio.run(self._command.version())
+        if not version.startswith(("v3.", "v4.")):
+            raise GputuiError(f"Helm {version[:20]} is not supported.", "Install Helm 3 or 4.")
+        return int(version[1])
+
+    def chart(self, source: ChartSource) -> Path:
+        """A remote chart is pulled once, so the chart that was previewed is the one that is applied."""
+        if source not in self._charts:
+            if source.remote:
+                pull = self._command.pull(source.ref, repo=source.repo, version=source.version)
+                self._charts[source] = next(asyncio.run(pull).glob("*/Chart.yaml")).parent
+            elif Path(source.ref).exists():
+                self._charts[source] = Path(source.ref).absolute()
+            else:
+                raise GputuiError(f"The chart {source.ref} does not exist.", "Check the pool's `chart`.")
+        return self._charts[source]
+
+    def render(self, release: Release) -> list[Json]:
+        chart = self.chart(release.chart)
+        template = self._command.template(
+            release.name, chart, release.values, namespace=release.namespace, no_hooks=True
+        )
+        return [manifest for manifest in asyncio.run(template) if manifest]
+
+    def values(self, name: str, namespace: str) -> Json:
+        values: Json = asyncio.run(self._command.get_values(name, namespace=namespace))
+        return values
+
+    def upgrade(self, release: Release) -> None:
+        """Does not wait: a killed Helm would leave the release pending, and its success proves nothing."""
+        self._check_writable()
+        # Helm 4 stops at fields that someone edited by hand. The preview has shown those edits.
+        conflicts: dict[str, Any] = {"server_side": "true", "force_conflicts": True} if self.major > 3 else {}
+        asyncio.run(
+            self._command.install_or_upgrade(
+                release.name,
+                self.chart(release.chart),
+                release.values,
+                namespace=release.namespace,
+                create_namespace=False,
+                reset_values=True,
+                **conflicts,
+            )
+        )
+
+    def uninstall(self, name: str, namespace: str) -> None:
+        self._check_writable()
+        asyncio.run(self._command.uninstall(name, namespace=namespace))
+
+    def close(self) -> None:
+        """Leaves no Helm process behind. One that is about to finish may do so."""
+        with self._lock:
+            self._closed = True
+            running = list(self._running)
+        for process in running:
+            for stop in (process.terminate, process.kill):
+                try:
+                    process.wait(_GRACE)
+                except subprocess.TimeoutExpired:
+                    stop()
+        self._folder.cleanup()
+
+    def _check_writable(self) -> None:
+        if self._api.read_only:
+            raise ReadOnly
+        self._api.target.reread()
+
+    def _execute(self, arguments: list[str], stdin: bytes) -> bytes:
+        if not self._executable:
+            raise HelmMissing
+        target = self._api.target
+        # These variables would send Helm to another cluster or store than the one on the screen.
+        env = {key: value for key, value in os.environ.items() if not key.startswith("HELM_KUBE")}
+        env |= {"KUBECONFIG": os.pathsep.join(target.paths), "HELM_DRIVER": "secret"}
+        if target.paths:
+            env["HELM_KUBECONTEXT"] = target.context
+        log.debug("helm %s", arguments)
+        with self._lock:
+            if self._closed:
+                raise GputuiError("gputui is closing.")
+            try:
+                # Its own session keeps Ctrl+C from cutting a write short, and login prompts off the screen.
+                process = subprocess.Popen(
+                    [self._executable, *arguments],
+                    env=env,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise GputuiError(f"Cannot run {self._executable}: {error.strerror}.") from error
+            self._running.add(process)
+        try:
+            stdout, stderr = process.communicate(stdin, _TIMEOUT)
+        except subprocess.TimeoutExpired as error:
+            raise GputuiError(f"helm {arguments[0]} did not finish in {_TIMEOUT:.0f} s.") from error
+        finally:
+            process.kill()
+            process.wait()
+            self._running.discard(process)
+        if process.returncode:
+            said = stderr.decode(errors="replace").strip()[-1500:]
+            raise GputuiError(f"helm {arguments[0]} failed: {said.removeprefix('Error: ')}")
+        return stdout

@@ -1,0 +1,103 @@
+"""Finding the cluster as kubectl does."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from kubernetes.config.config_exception import ConfigException
+from kubernetes.config.kube_config import KubeConfigMerger
+
+from gputui.errors import GputuiError
+from gputui.text import did_you_mean, some
+
+IN_CLUSTER = "in-cluster"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A context, pinned together with the server that it named at the start."""
+
+    paths: tuple[str, ...]  # empty inside a pod, where the service account is used
+    context: str
+    server: str
+
+    def reread(self) -> "Kubeconfig":
+        """The files as they are now. Credentials may have changed since; the server may not."""
+        kubeconfig = Kubeconfig(self.paths)
+        if kubeconfig.target(self.context) != self:
+            raise GputuiError(f"The context {self.context} now names another server.", "Start gputui again.")
+        return kubeconfig
+
+
+class _Merger(KubeConfigMerger):
+    """Like kubectl, and unlike the library: an empty file is fine, and the first current-context wins."""
+
+    def load_config(self, path: str) -> None:
+        current = self.config and self.config.safe_get("current-context")
+        try:
+            if yaml.load(Path(path).read_bytes(), yaml.CSafeLoader) is None:
+                self.paths.remove(path)
+                return
+            super().load_config(path)
+        except OSError as error:
+            raise GputuiError(f"Cannot read the kubeconfig {path}: {error.strerror}.") from error
+        except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
+            # The parser's own message quotes the line, which may hold a token.
+            mark = getattr(error, "problem_mark", None)
+            place = f" (line {mark.line + 1})" if mark else ""
+            raise GputuiError(f"{path} is not a valid kubeconfig{place}.", "Check it with kubectl.") from None
+        if current:
+            self.config.value["current-context"] = current
+
+
+class Kubeconfig:
+    def __init__(self, paths: tuple[str, ...]) -> None:
+        self.paths = paths
+        self.merger: Any = _Merger(os.pathsep.join(paths))
+        self.servers = self._servers()
+        self.current: str = (self.merger.config and self.merger.config.safe_get("current-context")) or ""
+        if not self.servers and (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
+            self.paths, self.current, self.servers = (), IN_CLUSTER, {IN_CLUSTER: f"https://{host}"}
+
+    @classmethod
+    def find(cls, explicit: str | None = None) -> "Kubeconfig":
+        listed = explicit or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        paths = tuple(str(Path(each).expanduser().absolute()) for each in listed.split(os.pathsep) if each)
+        if explicit and not all(Path(path).exists() for path in paths):
+            raise GputuiError(f"The kubeconfig {explicit} does not exist.", "Check the path.")
+        kubeconfig = cls(paths)
+        if not kubeconfig.servers:
+            raise GputuiError(
+                f"No cluster is configured in {', '.join(paths)}.",
+                "Pass --kubeconfig or set KUBECONFIG. Without a cluster, try `gputui demo`.",
+            )
+        return kubeconfig
+
+    def target(self, context: str | None = None) -> Target:
+        name = context or self.current
+        choices = f"The contexts are {some(self.servers, 8)}."
+        if not name:
+            raise GputuiError("The kubeconfig has no current context.", f"Pass --context. {choices}")
+        if name not in self.servers:
+            raise GputuiError(f"There is no context {name}.", did_you_mean(name, self.servers) + choices)
+        if not self.servers[name]:
+            raise GputuiError(f"The context {name} names no cluster with a server.", "Check the kubeconfig.")
+        return Target(self.paths, name, self.servers[name])
+
+    def _servers(self) -> dict[str, str]:
+        config = self.merger.config
+        if config is None:
+            return {}
+        try:
+            clusters = {each["name"]: each["cluster"].safe_get("server") for each in config["clusters"].value}
+            return {
+                str(each["name"]): str(clusters.get(each["context"].safe_get("cluster")) or "")
+                for each in config["contexts"].value
+            }
+        except (ConfigException, AttributeError) as error:
+            raise GputuiError(
+                f"A cluster or a context in {', '.join(self.merger.paths)} is incomplete.",
+                "Check it with `kubectl config view`.",
+            ) from error

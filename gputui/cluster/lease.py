@@ -1,0 +1,126 @@
+"""One operator at a time per pool. Helm's own lock covers neither labels nor verification."""
+
+import getpass
+import os
+import re
+import socket
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from gputui.cluster.api import Api, ApiError, ignoring
+from gputui.errors import GputuiError
+from gputui.model.objects import Json
+
+# One fixed namespace, so that two pools of one name meet here even when they name different namespaces.
+NAMESPACE = "kube-system"
+DURATION = 30
+_LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+
+
+class Holder(NamedTuple):
+    identity: str
+    since: str
+    alive: bool
+
+    def refusal(self, release: str) -> GputuiError:
+        if self.alive:
+            return GputuiError(
+                f"{self.identity} has been changing {release} since {self.since}.",
+                f"Wait for that run. If it has died, its Lease expires within {DURATION} s.",
+            )
+        return GputuiError(
+            f"A run by {self.identity} died and left the Lease of {release} behind.",
+            "Run again with --recover to take the Lease and finish.",
+        )
+
+
+def operator() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container may run under an id that has no name
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"
+
+
+def _ended_here(identity: str) -> bool:
+    local = re.fullmatch(rf"{re.escape(operator())} \(pid (\d{{1,9}})\)", identity)
+    try:
+        if local:
+            os.kill(int(local[1]), 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass
+    return False
+
+
+def _holder(api: Api, lease: Json) -> Holder:
+    spec = lease["spec"]
+    identity = spec.get("holderIdentity", "someone")
+    renewed = datetime.fromisoformat(spec["renewTime"]).timestamp() if spec.get("renewTime") else 0
+    alive = api.now() < renewed + spec.get("leaseDurationSeconds", DURATION) and not _ended_here(identity)
+    return Holder(identity, lease["metadata"]["creationTimestamp"], alive)
+
+
+def holder(api: Api, release: str) -> Holder | None:
+    lease = api.find(f"{_LEASES}/{release}")
+    return _holder(api, lease) if lease else None
+
+
+class Lease:
+    def __init__(self, api: Api, release: str, recover: bool = False) -> None:
+        self._api = api
+        self._release = release
+        self._path = f"{_LEASES}/{release}"
+        self._recover = recover
+        self._done = threading.Event()
+        self._renewed = 0.0
+        self._uid = ""
+
+    def __enter__(self) -> "Lease":
+        if old := self._api.find(self._path):
+            found = _holder(self._api, old)
+            if found.alive or not self._recover:
+                raise found.refusal(self._release)
+            with ignoring(404, 409):  # someone else was quicker; the create below tells who
+                version = old["metadata"]["resourceVersion"]
+                self._api.send("DELETE", self._path, {"preconditions": {"resourceVersion": version}})
+        spec = {"holderIdentity": f"{operator()} (pid {os.getpid()})", "leaseDurationSeconds": DURATION}
+        try:
+            body = {"metadata": {"name": self._release}, "spec": spec | self._renewal()}
+            self._uid = self._api.send("POST", _LEASES, body)["metadata"]["uid"]
+        except ApiError as error:
+            rival = holder(self._api, self._release) if error.status == 409 else None
+            raise (rival.refusal(self._release) if rival else error) from None
+        self._renewed = time.time()
+        threading.Thread(target=self._renew, name="lease", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        with suppress(GputuiError):  # without a connection it expires by itself
+            self._api.send("DELETE", self._path, {"preconditions": {"uid": self._uid}})
+
+    def check(self) -> None:
+        if time.time() - self._renewed > DURATION:
+            raise GputuiError(
+                f"The Lease of {self._release} could not be renewed, so another operator may have it.",
+                "Run the same command again to see what is left.",
+            )
+
+    def _renewal(self) -> Json:
+        return {"renewTime": f"{datetime.fromtimestamp(self._api.now(), UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}
+
+    def _renew(self) -> None:
+        while not self._done.wait(DURATION / 6):
+            began = time.time()
+            try:
+                self._api.patch(self._path, {"metadata": {"uid": self._uid}, "spec": self._renewal()})
+                self._renewed = began
+            except GputuiError as error:
+                if isinstance(error, ApiError) and error.status in (404, 409, 422):
+                    self._renewed = 0.0  # it is gone, or someone else's
+                    return

@@ -1,0 +1,216 @@
+"""A local copy of one kind of object, kept current by a paged list and then a watch."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Generic, Literal, TypeVar
+
+import msgspec
+import urllib3
+
+from gputui.cluster.api import PAGE_SIZE, Api, ApiError, Query, Unreachable
+from gputui.errors import GputuiError
+
+T = TypeVar("T")
+
+SILENCE = 75.0  # the server sends a bookmark about once a minute
+_WATCH_SECONDS = 900
+_FIRST_RETRY, _LAST_RETRY, _FORBIDDEN_RETRY = 0.25, 8.0, 60.0
+
+log = logging.getLogger(__name__)
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+    token: str = msgspec.field(name="continue", default="")
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class _Header(msgspec.Struct, gc=False):
+    metadata: _Metadata
+    code: int = 0  # this and the message only in an ERROR event
+    message: str = ""
+
+
+class _Page(msgspec.Struct):
+    metadata: _Metadata
+    items: list[msgspec.Raw]
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_header = msgspec.json.Decoder(_Header).decode
+_page = msgspec.json.Decoder(_Page).decode
+_event = msgspec.json.Decoder(_Event).decode
+
+
+class Mirror(Generic[T]):
+    """`decode` turns an object's JSON into the value to keep, or None. `changed` guards and signals `items`."""
+
+    def __init__(
+        self,
+        api: Api,
+        paths: tuple[str, ...],
+        decode: Callable[[msgspec.Raw], T | None],
+        changed: threading.Condition,
+        query: Query | None = None,
+        on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
+        on_listed: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.items: dict[str, T] = {}
+        self.state: Literal["loading", "listed", "forbidden"] = "loading"
+        self.error: GputuiError | None = None
+        self.broken_since: float | None = None
+        self.version = 0
+        self._api = api
+        self._paths = paths  # API versions to try, newest first
+        self._decode = decode
+        self._changed = changed
+        self._query = query or {}
+        self._on_change = on_change
+        self._on_listed = on_listed
+        self._resume_from = ""
+        self._response: urllib3.BaseHTTPResponse | None = None
+        self._stopped = False
+        self._wake = threading.Event()
+
+    def start(self, watch: bool = True) -> None:
+        threading.Thread(target=self._run, args=(watch,), name=self._paths[0], daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.reconnect()
+
+    def reconnect(self) -> None:
+        """Drop the connection, which may have died silently, and skip any back-off."""
+        self._wake.set()
+        if response := self._response:
+            with suppress(ValueError, RuntimeError, OSError):  # it has ended already
+                response.shutdown()
+
+    def _run(self, watch: bool) -> None:
+        delay = _FIRST_RETRY
+        while not self._stopped:
+            self._wake.clear()
+            began = time.monotonic()
+            try:
+                if not self._resume_from:
+                    self._list()
+                if not watch or not self._paths:
+                    return
+                self._watch()
+            except GputuiError as error:
+                self._failed(error)
+            except Exception as error:
+                log.exception("Cannot read %s", self._paths[0])
+                self._resume_from = ""
+                self._failed(GputuiError(f"Cannot read the reply for {self._paths[0]}: {error}"))
+            if not watch:
+                return
+            delay = _FIRST_RETRY if time.monotonic() - began > _LAST_RETRY else min(2 * delay, _LAST_RETRY)
+            expired = self.state == "listed" and not self._resume_from and not self.error
+            self._wake.wait(
+                _FORBIDDEN_RETRY if self.state == "forbidden" else _FIRST_RETRY if expired else delay
+            )
+
+    def _failed(self, error: GputuiError) -> None:
+        status = error.status if isinstance(error, ApiError) else None
+        log.info("%s: %s", self._paths[0], error)
+        with self._changed:
+            if status == 403 and self.state == "loading":
+                self.state = "forbidden"
+            if status == 410 or "Too large resource version" in error.message:
+                self._resume_from = ""
+            if status != 410:
+                self.error = error
+            if self.state == "listed":
+                self.broken_since = self.broken_since or time.time()
+            self._touch()
+
+    def _list(self) -> None:
+        seen: set[str] = set()
+        position = _Metadata()
+        while self._paths and not self._stopped:
+            try:
+                query = {**self._query, "limit": PAGE_SIZE, "continue": position.token}
+                page = _page(self._api.read(self._paths[0], query))
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                self._paths = self._paths[1:]
+                continue
+            decoded = ((raw, self._decode(raw)) for raw in page.items)
+            kept = {_header(raw).metadata.key: value for raw, value in decoded if value is not None}
+            self._store(list(kept.items()))
+            seen.update(kept)
+            position = page.metadata
+            if not position.token:
+                break
+        self._store([(key, None) for key in self.items.keys() - seen])
+        self._on_listed()
+        self._resume_from = position.resource_version
+        self._recovered()
+
+    def _watch(self) -> None:
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
+        self._response = self._api.open(
+            "GET",
+            self._paths[0],
+            {**self._query, **query, "resourceVersion": self._resume_from},
+            timeout=SILENCE,
+        )
+        self._recovered()
+        if self._stopped:
+            self.reconnect()
+        try:
+            for lines in self._api.lines(self._response):
+                for line in lines:
+                    self._handle(_event(line))
+        except Unreachable as error:
+            # Whether the server is gone shows at the next attempt; a quiet or cut stream alone is no outage.
+            log.info("The watch of %s ended: %s", self._paths[0], error.message)
+        finally:
+            self._response = None
+
+    def _handle(self, event: _Event) -> None:
+        header = _header(event.object)
+        if event.type == "ERROR":
+            raise ApiError(header.code, header.message)
+        if event.type != "BOOKMARK":
+            self._store(
+                [(header.metadata.key, None if event.type == "DELETED" else self._decode(event.object))]
+            )
+        self._resume_from = header.metadata.resource_version
+
+    def _store(self, updates: list[tuple[str, T | None]]) -> None:
+        with self._changed:
+            for key, new in updates:
+                old = self.items.get(key)
+                if old == new:
+                    continue
+                if new is None:
+                    del self.items[key]
+                else:
+                    self.items[key] = new
+                self._on_change(old, new)
+                self._touch()
+
+    def _recovered(self) -> None:
+        with self._changed:
+            if (self.state, self.error, self.broken_since) != ("listed", None, None):
+                self.state, self.error, self.broken_since = "listed", None, None
+                self._touch()
+
+    def _touch(self) -> None:
+        self.version += 1
+        self._changed.notify_all()

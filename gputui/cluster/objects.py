@@ -1,0 +1,156 @@
+"""Reading and writing single objects of any kind."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from gputui.cluster.api import JSON_PATCH, Api, ApiError, ignoring
+from gputui.errors import GputuiError
+from gputui.model.diff import body
+from gputui.model.objects import Json, Ref, dig
+from gputui.model.release import ReleaseState
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CONCURRENCY = 8
+REVISION_HASH = "controller-revision-hash"
+_DRY_RUN = {"dryRun": "All"}
+_ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+
+
+class Permission(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        return f"{self.verb} {resource}" + (f" in {self.namespace}" if self.namespace else "")
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """A few requests at a time. The first failure cancels what has not begun."""
+    pool = ThreadPoolExecutor(CONCURRENCY)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Objects:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._served: dict[str, dict[str, Json]] = {}
+
+    def placed(self, manifest: Json, namespace: str) -> Json:
+        """The manifest in the namespace where Helm would put it."""
+        if not self._resource(Ref.of(manifest))["namespaced"]:
+            return manifest
+        return {**manifest, "metadata": {"namespace": namespace, **manifest["metadata"]}}
+
+    def permission(self, verb: str, ref: Ref) -> Permission:
+        return Permission(
+            verb, ref.api_version.rpartition("/")[0], self._resource(ref)["name"], ref.namespace
+        )
+
+    def allowed(self, permission: Permission) -> bool:
+        review = {"spec": {"resourceAttributes": permission._asdict()}}
+        answer = self._api.send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+        return bool(answer["status"]["allowed"])
+
+    def find(self, ref: Ref) -> Json | None:
+        return self._api.find(f"{self._collection(ref)}/{ref.name}")
+
+    def create(self, manifest: Json, dry_run: bool = False) -> Json:
+        return self._api.send(
+            "POST", self._collection(Ref.of(manifest)), manifest, _DRY_RUN if dry_run else None
+        )
+
+    def overwrite(self, live: Json, wanted: Json, dry_run: bool = False) -> Json:
+        """Make the live object say exactly what `wanted` says. Others' labels and annotations stay."""
+        ref = Ref.of(wanted)
+        labels = {**(dig(live, "metadata", "labels") or {}), **(dig(wanted, "metadata", "labels") or {})}
+        metadata = {**live["metadata"], "labels": labels, "resourceVersion": None}
+        manifest = {"apiVersion": ref.api_version, "kind": ref.kind, "metadata": metadata, **body(wanted)}
+        return self._api.send(
+            "PUT", f"{self._collection(ref)}/{ref.name}", manifest, _DRY_RUN if dry_run else None
+        )
+
+    def save(self, manifest: Json) -> None:
+        live = self.find(Ref.of(manifest))
+        if live:
+            self.overwrite(live, manifest)
+        else:
+            self.create(manifest)
+
+    def delete(self, ref: Ref, uid: str | None = None, keep_pods: bool = False) -> None:
+        """With a uid, a newer object of the same name is left alone."""
+        options = {
+            "propagationPolicy": "Orphan" if keep_pods else "Background",
+            "preconditions": {"uid": uid},
+        }
+        with ignoring(404, 409):
+            self._api.send("DELETE", f"{self._collection(ref)}/{ref.name}", options)
+
+    def set_label(self, node: str, key: str, old: str | None, new: str | None) -> None:
+        """Changes a label only from the value that the preview showed."""
+        path = "/metadata/labels/" + key.replace("/", "~1")
+        change = {"op": "remove", "path": path} if new is None else {"op": "add", "path": path, "value": new}
+        try:
+            with ignoring(404):
+                self._api.patch(
+                    f"/api/v1/nodes/{node}", [{"op": "test", "path": path, "value": old}, change], JSON_PATCH
+                )
+        except ApiError as error:
+            if error.status != 422:
+                raise
+            found = dig(self._api.find(f"/api/v1/nodes/{node}"), "metadata", "labels", key)
+            if found == old:
+                raise
+            if found != new:
+                problem = f"The label {key} of {node} was changed to {found} by someone else."
+                raise GputuiError(problem, "Plan again to see what is left.") from error
+
+    def release_state(self, name: str, namespace: str) -> ReleaseState:
+        """From the labels of Helm's Secrets; their contents are not fetched."""
+        query = {"labelSelector": f"owner=helm,name={name}"}
+        secrets = self._api.items(f"/api/v1/namespaces/{namespace}/secrets", query, headers=_ONLY_METADATA)
+        metadata = (each["metadata"] for each in secrets)
+        states = (
+            ReleaseState(int(each["labels"]["version"]), each["labels"]["status"], each["name"])
+            for each in metadata
+        )
+        return max(states, default=ReleaseState())
+
+    def template_hash(self, daemon_set: Json) -> str | None:
+        """The hash on pods of the DaemonSet's present template; None until its controller has caught up."""
+        metadata = daemon_set["metadata"]
+        if daemon_set["status"].get("observedGeneration", 0) < metadata["generation"]:
+            return None
+        path = f"/apis/apps/v1/namespaces/{metadata['namespace']}/controllerrevisions"
+        labels = daemon_set["spec"]["selector"].get("matchLabels", {})
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        own = [
+            (each["revision"], each["metadata"]["labels"][REVISION_HASH])
+            for each in self._api.items(path, {"labelSelector": selector})
+            if any(owner["uid"] == metadata["uid"] for owner in each["metadata"].get("ownerReferences", ()))
+        ]
+        return str(max(own)[1]) if own else None
+
+    def _resource(self, ref: Ref) -> Json:
+        if ref.api_version not in self._served:
+            listed = (self._api.find(_root(ref)) or {}).get("resources", ())
+            self._served[ref.api_version] = {each["kind"]: each for each in listed if "/" not in each["name"]}
+        if ref.kind not in self._served[ref.api_version]:
+            raise GputuiError(f"This cluster does not serve {ref.kind} in {ref.api_version}.")
+        return self._served[ref.api_version][ref.kind]
+
+    def _collection(self, ref: Ref) -> str:
+        scope = f"/namespaces/{ref.namespace}" if ref.namespace else ""
+        return f"{_root(ref)}{scope}/{self._resource(ref)['name']}"
+
+
+def _root(ref: Ref) -> str:
+    return f"/apis/{ref.api_version}" if "/" in ref.api_version else f"/api/{ref.api_version}"

@@ -1,0 +1,81 @@
+"""What a pod has to say: events, logs and metrics."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import urllib3
+
+from gputui.cluster.api import Api, Query
+from gputui.model.objects import Event, Pod, Ref
+
+_LOG_LINES = 400
+_LOG_BYTES = 2**18
+_METRICS_BYTES = 2**22
+_QUIET_LOG = 3600.0
+
+
+def pod_ref(pod: Pod) -> Ref:
+    return Ref("v1", "Pod", pod.namespace, pod.name)
+
+
+def _path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def events(api: Api, namespace: str, name: str) -> list[Event]:
+    """The events of one object, oldest first."""
+    found = (
+        Event(
+            kind=each["involvedObject"].get("kind", ""),
+            name=name,
+            warning=each.get("type") == "Warning",
+            reason=each.get("reason", ""),
+            message=each.get("message", "").strip(),
+            at=each.get("lastTimestamp") or each.get("eventTime") or "",
+        )
+        for each in api.items(
+            f"/api/v1/namespaces/{namespace}/events", {"fieldSelector": f"involvedObject.name={name}"}
+        )
+    )
+    return sorted(found, key=lambda event: event.at)
+
+
+def log(api: Api, pod: Pod, container: str, previous: bool = False) -> list[str]:
+    query: Query = {
+        "container": container,
+        "tailLines": _LOG_LINES,
+        "limitBytes": _LOG_BYTES,
+        "previous": str(previous).lower(),
+    }
+    return api.read(f"{_path(pod)}/log", query, timeout=10).decode(errors="replace").splitlines()
+
+
+class LogFollower:
+    """Iterate in a thread for batches of lines; `stop` from any other."""
+
+    def __init__(self, api: Api, pod: Pod, container: str) -> None:
+        self._api = api
+        self._pod = pod
+        self._container = container
+        self._response: urllib3.BaseHTTPResponse | None = None
+        self.stopped = False
+
+    def __iter__(self) -> Iterator[list[str]]:
+        query: Query = {"container": self._container, "tailLines": _LOG_LINES, "follow": "true"}
+        self._response = self._api.open("GET", f"{_path(self._pod)}/log", query, timeout=_QUIET_LOG)
+        if self.stopped:
+            self.stop()
+        for lines in self._api.lines(self._response):
+            yield [line.decode(errors="replace") for line in lines]
+
+    def stop(self) -> None:
+        self.stopped = True
+        if self._response:
+            with suppress(ValueError, RuntimeError, OSError):  # it has ended already
+                self._response.shutdown()
+
+
+def metrics(api: Api, pod: Pod, port: int) -> str:
+    response = api.open("GET", f"{_path(pod)}:{port}/proxy/metrics", timeout=10)
+    with api.translating_failures(), response:
+        return response.read(_METRICS_BYTES).decode(errors="replace")

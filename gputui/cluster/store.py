@@ -1,0 +1,195 @@
+"""Everything that gputui knows about a cluster, one watch per kind."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import msgspec
+
+from gputui.cluster import decode
+from gputui.cluster.api import Api, ApiError, ignoring
+from gputui.cluster.mirror import Mirror
+from gputui.errors import GputuiError
+from gputui.model.changes import Change, node_changes
+from gputui.model.objects import DaemonSet, Json, Node, PluginConfig, Pod
+from gputui.model.podspec import config_map_names
+from gputui.model.record import RECORD_LABEL
+from gputui.model.snapshot import Snapshot
+
+T = TypeVar("T")
+
+HEARTBEAT = 2.0  # between beats, and the wait for an answer: a hung server shows within twice this
+_FEED_LENGTH = 2000
+_DAEMON_SETS = "/apis/apps/v1/daemonsets"
+_CONFIG_MAPS = "/api/v1/configmaps"
+_RECORDS = {"labelSelector": RECORD_LABEL}
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_SLICES = tuple(f"/apis/resource.k8s.io/{version}/resourceslices" for version in ("v1", "v1beta2", "v1beta1"))
+
+
+def _parsed(convert: Callable[[Json], T]) -> Callable[[msgspec.Raw], T]:
+    return lambda raw: convert(msgspec.json.decode(raw))
+
+
+class Store:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._changed = changed = threading.Condition()
+        self._stopped = threading.Event()
+        self._feed: deque[Change] = deque(maxlen=_FEED_LENGTH)
+        self._configs: dict[str, PluginConfig] = {}
+        self._configs_due = False
+        self._own_version = 0
+        self._silent_since: float | None = None
+        self._cached = (-1, Snapshot())
+        self._mirrors: dict[str, Mirror[Any]] = {
+            "nodes": Mirror(api, ("/api/v1/nodes",), decode.node, changed, on_change=self._node_changed),
+            "pods": Mirror(api, ("/api/v1/pods",), decode.pod, changed, _UNFINISHED, self._plugin_changed),
+            "daemonsets": Mirror(
+                api,
+                (_DAEMON_SETS,),
+                _parsed(decode.daemon_set),
+                changed,
+                on_change=self._plugin_changed,
+                on_listed=self._reload_configs,
+            ),
+            "configmaps": Mirror(api, (_CONFIG_MAPS,), _parsed(decode.record), changed, _RECORDS),
+            "resourceslices": Mirror(api, _SLICES, _parsed(decode.device_slice), changed),
+        }
+
+    def start(self, watch: bool = True) -> None:
+        for mirror in self._mirrors.values():
+            mirror.start(watch)
+        if watch:
+            threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        for mirror in self._mirrors.values():
+            mirror.stop()
+
+    @property
+    def version(self) -> int:
+        return self._own_version + sum(mirror.version for mirror in self._mirrors.values())
+
+    @property
+    def stale_since(self) -> float | None:
+        times = [self._silent_since, *(mirror.broken_since for mirror in self._mirrors.values())]
+        return min(filter(None, times), default=None)
+
+    @property
+    def failure(self) -> GputuiError | None:
+        """Why the first load cannot finish. Only the nodes are indispensable."""
+        for kind, mirror in self._mirrors.items():
+            if mirror.error and (mirror.state == "loading" or (kind, mirror.state) == ("nodes", "forbidden")):
+                return mirror.error
+        return None
+
+    def wait(self, seen: int, timeout: float) -> int:
+        """Blocks until the version is not `seen` any more, and returns it."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.version != seen, timeout)
+            return self.version
+
+    def loaded(self) -> Snapshot:
+        mirrors = self._mirrors.values()
+        with self._changed:
+            self._changed.wait_for(lambda: self.failure or all(each.state != "loading" for each in mirrors))
+            if failure := self.failure:
+                raise failure
+            return self.snapshot()
+
+    def snapshot(self) -> Snapshot:
+        with self._changed:
+            if self._cached[0] != self.version:
+                items = {kind: dict(mirror.items) for kind, mirror in self._mirrors.items()}
+                states = {kind: mirror.state for kind, mirror in self._mirrors.items()}
+                snapshot = Snapshot(
+                    nodes=items["nodes"],
+                    pods=items["pods"],
+                    daemon_sets=items["daemonsets"],
+                    configs=self._configs,
+                    stored=items["configmaps"],
+                    slices=items["resourceslices"],
+                    loading=frozenset(kind for kind, state in states.items() if state == "loading"),
+                    forbidden=frozenset(kind for kind, state in states.items() if state == "forbidden"),
+                )
+                self._cached = (self.version, snapshot)
+            return self._cached[1]
+
+    def fresh(self) -> Snapshot:
+        """A snapshot to plan on: the small kinds are read again, so that no watch can lag behind a write."""
+        snapshot = self.loaded()
+        if snapshot.knows("daemonsets"):
+            found = {each.key: each for each in map(decode.daemon_set, self._api.items(_DAEMON_SETS)) if each}
+            snapshot = replace(snapshot, daemon_sets=found, configs=self._read_configs(found.values()))
+        if snapshot.knows("configmaps"):
+            stored = {
+                "{namespace}/{name}".format(**each["metadata"]): decode.record(each)
+                for each in self._api.items(_CONFIG_MAPS, _RECORDS)
+            }
+            snapshot = replace(snapshot, stored=stored)
+        return snapshot
+
+    def feed(self) -> list[Change]:
+        """Changes to nodes' GPUs since the start, oldest first."""
+        with self._changed:
+            return list(self._feed)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if self._mirrors["nodes"].state == "listed":
+            self._feed.extend(node_changes(old, new, time.time()))
+
+    def _plugin_changed(self, old: Pod | DaemonSet | None, new: Pod | DaemonSet | None) -> None:
+        # A config takes effect when a plugin starts, so that is when it is worth reading again.
+        if isinstance(new, DaemonSet) or (new and new.plugin_vendor and not old):
+            self._configs_due = True
+
+    def _read_configs(self, daemon_sets: Iterable[DaemonSet]) -> dict[str, PluginConfig]:
+        configs = {}
+        wanted = {(each.namespace, name) for each in daemon_sets for name in config_map_names(each.pod_spec)}
+        for namespace, name in wanted:
+            with ignoring(403, 404):
+                found = self._api.get(f"/api/v1/namespaces/{namespace}/configmaps/{name}")
+                edits = (each.get("time", "") for each in found["metadata"].get("managedFields") or ())
+                configs[f"{namespace}/{name}"] = PluginConfig(found.get("data") or {}, max(edits, default=""))
+        return configs
+
+    def _reload_configs(self) -> None:
+        with self._changed:
+            self._configs_due = False
+            daemon_sets = list(self._mirrors["daemonsets"].items.values())
+        configs = self._read_configs(daemon_sets)
+        if configs != self._configs:
+            self._configs = configs
+            self._touch()
+
+    def _beat(self) -> None:
+        """A watch cannot tell a quiet cluster from a hung one; a tiny request can."""
+        answered = time.time()
+        while not self._stopped.wait(HEARTBEAT):
+            try:
+                self._api.read("/version", timeout=HEARTBEAT)
+                if self._configs_due:
+                    self._reload_configs()
+            except ApiError:
+                pass  # a refusal is an answer too; the watches report their own
+            except GputuiError:
+                if not self._silent_since:
+                    self._silent_since = answered
+                    self._touch()
+                continue
+            answered = time.time()
+            if self._silent_since:
+                for mirror in self._mirrors.values():
+                    mirror.reconnect()
+                self._silent_since = None
+                self._touch()
+
+    def _touch(self) -> None:
+        with self._changed:
+            self._own_version += 1
+            self._changed.notify_all()
