@@ -1,0 +1,1 @@
+"""Arguments, and plain-text or JSON output."""

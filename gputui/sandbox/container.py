@@ -1,0 +1,75 @@
+"""A container as the program inside it sees the world, and what becomes of it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gputui.cluster.api import Json
+from gputui.sandbox.machine import Machine
+
+
+@dataclass
+class Outcome:
+    log: list[str] = field(default_factory=list)
+    exit_code: int | None = None  # None: it keeps running
+    resources: dict[str, int] = field(default_factory=dict)
+    retries: bool = False  # it runs, and looks again later
+    serves_mps: bool = False
+
+
+def exits(*log: str) -> Outcome:
+    return Outcome(list(log), exit_code=1)
+
+
+@dataclass(frozen=True)
+class Container:
+    spec: Json
+    pod: Json
+    machine: Machine
+    config_maps: Mapping[str, Mapping[str, str]]
+    mps_daemon_runs: bool = False
+
+    @property
+    def words(self) -> list[str]:
+        return [*self.spec.get("command", ()), *self.spec.get("args", ())]
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {each["name"]: each.get("value", "") for each in self.spec.get("env", ())}
+
+    @property
+    def privileged(self) -> bool:
+        return bool(self.spec.get("securityContext", {}).get("privileged"))
+
+    @property
+    def administers(self) -> bool:
+        added = self.spec.get("securityContext", {}).get("capabilities", {}).get("add", ())
+        return self.privileged or "SYS_ADMIN" in added
+
+    def version(self, newest: tuple[int, ...]) -> tuple[int, ...]:
+        tag = re.search(r":v?(\d+(\.\d+)+)(@|$)", self.spec["image"])
+        return tuple(int(part) for part in tag[1].split(".")) if tag else newest
+
+    def volume_at(self, path: str) -> Json:
+        """The volume mounted at a path or above it."""
+        for mount in self.spec.get("volumeMounts", ()):
+            if f"{path}/".startswith(mount["mountPath"].rstrip("/") + "/"):
+                return next(each for each in self.pod["volumes"] if each["name"] == mount["name"])
+        return {}
+
+    def sees_host(self, path: str) -> bool:
+        return "hostPath" in self.volume_at(path)
+
+    def flags(self, known: Mapping[str, tuple[int, ...]], version: tuple[int, ...]) -> dict[str, str]:
+        """Parsed as Go does. `known` maps each flag to the version that brought it."""
+        parsed = {}
+        words = iter(self.spec.get("args", ()))
+        for word in words:
+            if not word.startswith("-"):
+                break
+            name, equals, value = word.lstrip("-").partition("=")
+            if name not in known or version < known[name]:
+                raise ValueError(f"flag provided but not defined: -{name}")
+            switch = name.startswith(("enable-", "logto", "health-"))
+            parsed[name] = value if equals else "true" if switch else next(words, "")
+        return parsed

@@ -1,0 +1,74 @@
+"""A simulated node's hidden truth. gputui sees only the Node object and what the plugin does there."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gputui.cluster.api import Json
+
+
+@dataclass(frozen=True)
+class Card:
+    vendor: str
+    model: str = ""
+    mig: tuple[str, ...] = ()  # NVIDIA: the profile of each instance; empty with MIG off
+    driver: str = "i915"  # Intel
+    partition: str = ""  # AMD: a mode such as cpx_nps4; empty where the card has none
+
+
+@dataclass
+class Machine:
+    name: str
+    cards: list[Card] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: list[Json] = field(default_factory=list)
+    addresses: list[Json] = field(default_factory=list)
+    ready: bool = True
+    cordoned: bool = False
+    kubelet_version: str = "v1.34.3"
+    os_image: str = "Ubuntu 24.04 LTS"
+    driver: bool = True
+    nvidia_runtime: Literal["default", "by class", "missing"] = "default"
+    hook_injects: bool = True  # False: only a privileged pod with /dev sees the cards, as reported on AKS
+    unhealthy: int = 0  # devices that fail while the plugin runs; a restart forgets them
+    host_plugin: dict[str, int] = field(default_factory=dict)  # advertised without any pod
+
+    def cards_of(self, vendor: str) -> list[Card]:
+        return [card for card in self.cards if card.vendor == vendor] if self.driver else []
+
+    def manifest(self, status_period: float) -> Json:
+        room = {
+            "cpu": "64",
+            "memory": "256Gi",
+            "pods": "110",
+            **{k: str(n) for k, n in self.host_plugin.items()},
+        }
+        labels = {
+            "kubernetes.io/hostname": self.name[:63],
+            "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": "amd64",
+        }
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {
+                "name": self.name,
+                "labels": labels | self.labels,
+                "annotations": {"gputui.io/status-period-seconds": str(status_period)},
+            },
+            "spec": {"taints": self.taints, "unschedulable": self.cordoned},
+            "status": {
+                "capacity": room,
+                "allocatable": room,
+                "conditions": [{"type": "Ready", "status": "True" if self.ready else "Unknown"}],
+                "addresses": self.addresses or [{"type": "Hostname", "address": self.name}],
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}},
+                "nodeInfo": {"kubeletVersion": self.kubelet_version, "osImage": self.os_image},
+            },
+        }
+
+
+def taint(text: str) -> Json:
+    """From kubectl's spelling, `key=value:Effect`."""
+    pair, _, effect = text.rpartition(":")
+    key, _, value = pair.partition("=")
+    return {"key": key, "value": value, "effect": effect}
