@@ -11,3 +11,10 @@ class GputuiError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.fix}" if self.fix else self.message
+
+
+def explained(error: Exception) -> GputuiError:
+    """Any error in a form fit for the screen. A traceback could show local variables, and so a token."""
+    if isinstance(error, GputuiError):
+        return error
+    return GputuiError(f"Unexpected {type(error).__name__}: {error}", "Please report it, with --log-file.")

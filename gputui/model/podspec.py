@@ -46,6 +46,11 @@ class Traits(NamedTuple):
         )
 
 
+def pod_spec(daemon_set: Json) -> Json:
+    spec: Json = daemon_set["spec"]["template"]["spec"]
+    return spec
+
+
 def reaches_sockets(host_path: str) -> bool:
     return host_path.rstrip("/").endswith(("/device-plugins", "/kubelet"))
 

@@ -19,6 +19,13 @@ _LARGEST = 900_000  # a ConfigMap holds 1 MiB
 State = Literal["started", "released", "verified", "failed"]
 
 
+class LabelChange(Struct, frozen=True):
+    node: str
+    key: str
+    old: str | None
+    new: str | None
+
+
 class Revision(Struct, frozen=True, omit_defaults=True, rename="camel"):
     """One change. `state` moves from started over released (Helm is done) to verified or failed."""
 
@@ -54,7 +61,7 @@ class Original(Struct, frozen=True):
 class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
     format: int
     revisions: tuple[Revision, ...]
-    borrowed: dict[str, dict[str, str | None]] = {}  # node → others' labels that gputui set → old value
+    borrowed: tuple[LabelChange, ...] = ()  # others' labels that gputui set, with their old values
     devices: dict[str, Devices] = {}  # by node, as last seen
     originals: tuple[Original, ...] = ()
     objects: tuple[Ref, ...] = ()

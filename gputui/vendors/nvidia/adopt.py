@@ -47,6 +47,7 @@ def adopt(pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
         adoption.options["env"] = extra
     _adopt_sharing(config.pop("sharing", None), adoption)
     config.pop("version", None)
+    adoption.uses_cdi = "cdi" in str(adoption.options.get("deviceListStrategy"))
     adoption.lost += [f"flag --{name}" for name in given]
     adoption.lost += [f"config key flags.{key}" for key in in_file] + [f"config key {key}" for key in config]
     return adoption
@@ -71,6 +72,7 @@ def _config(pod_spec: Json, configs: Mapping[str, Mapping[str, str]], path: str,
     defaults = [plain_env(each).get("DEFAULT_CONFIG") for each in all_containers(pod_spec)]
     choices = [renamed.get(name, name), *defaults, "default", *(files if len(files) == 1 else ())]
     chosen = next((each for each in choices if each and each in files), None)
+    adoption.per_node = len(files) > 1
     adoption.lost += [f"per-node config {other}" for other in files if other != chosen]
     try:
         tree = yamltext.load(files[chosen].encode()).tree if chosen else None

@@ -1,0 +1,276 @@
+"""Carrying out a plan, in an order that can be cut off at any point and taken up again."""
+
+import logging
+from contextlib import ExitStack
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from gputui import vendors
+from gputui.actions import takeover
+from gputui.actions.driver import DEFAULT_TIMEOUT, Driver
+from gputui.actions.labelling import chart_labels
+from gputui.actions.plan import make_plan
+from gputui.actions.progress import Progress
+from gputui.actions.rollout import Rollout, key_of
+from gputui.actions.session import Session
+from gputui.actions.verify import full_period
+from gputui.cluster.api import ignoring
+from gputui.cluster.lease import Lease, operator
+from gputui.errors import GputuiError, explained
+from gputui.model.diff import ObjectChange
+from gputui.model.objects import Json, Ref
+from gputui.model.plan import Intent, Plan, PoolPlan
+from gputui.model.record import LabelChange, Record
+from gputui.model.snapshot import Snapshot
+from gputui.text import plural
+
+
+class PlanChanged(GputuiError):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__("The cluster changed since the preview, so nothing was written.")
+        self.plan = plan
+
+
+def require_applicable(plan: Plan, recover: bool) -> None:
+    if plan.blocked:
+        raise GputuiError("The plan has errors, so nothing was written.")
+    if plan.to_recover and not recover:
+        raise GputuiError(plan.to_recover[0].message, plan.to_recover[0].fix)
+
+
+def apply(
+    session: Session, plan: Plan, progress: Progress, timeout: float = DEFAULT_TIMEOUT, recover: bool = False
+) -> None:
+    """Raises only while nothing is written. From then on, how it ended is in `progress`."""
+    require_applicable(plan, recover)
+    with ExitStack() as stack:
+        writes = plan.changed or any(each.record.current.state != "verified" for each in plan.pools)
+        names = sorted(each.pool.release for each in plan.pools) if writes else []
+        leases = [stack.enter_context(Lease(session.api, name, recover)) for name in names]
+        if writes:
+            progress.announce("Checking that the preview still holds")
+            again = make_plan(session, plan.intents, locked=True)
+            if again.blocked or again.essence != plan.essence:
+                raise PlanChanged(again)
+            plan = again
+        for pool in plan.pools:
+            for each in pool.forecasts:
+                if each.step != "hand over":
+                    progress.reached(
+                        each.pool, each.node, "skipped" if each.step == "skip" else "waiting", each.note
+                    )
+        driver = Driver(session, progress, timeout, leases)
+        try:
+            for pool in plan.pools:
+                if not progress.failures:
+                    _Change(driver, pool).run()
+        except Exception as error:
+            if plan.changed and not progress.begun:
+                raise
+            logging.getLogger(__name__).exception("The apply stopped")
+            progress.error = explained(error)
+
+
+def rollback_of(plan: Plan, progress: Progress) -> list[Intent]:
+    """What takes back a failed apply: an undo of each pool that it changed, and their old nodes for the rest."""
+    undone = [
+        Intent("undo", each.pool.name)
+        for each in plan.pools
+        if each.pool.name in progress.begun
+        and each.target.intent.pool
+        and each.record.current.state != "verified"
+    ]
+    givers = [
+        Intent.apply(each.target.before.pool)
+        for each in plan.pools
+        if each.pool.name not in progress.begun and each.target.before and each.nodes("hand over")
+    ]
+    return undone + givers if undone else []
+
+
+class _Change:
+    """One pool. The record goes first, so that a later run knows what this one may have touched."""
+
+    def __init__(self, driver: Driver, plan: PoolPlan) -> None:
+        self._driver, self._plan, self._pool = driver, plan, plan.pool
+        self._session, self._progress, self._objects = driver.session, driver.progress, driver.session.objects
+        self._rollout = Rollout(driver, plan)
+        self._record = plan.record
+
+    def run(self) -> None:
+        if self._plan.changed:
+            self._begin()
+        if self._plan.target.removing:
+            self._remove()
+            return
+        moving = {each.node for each in self._plan.nodes("move")}
+        own = [each for each in self._plan.labels if each.node not in moving or each.key != self._pool.label]
+        added = [each for each in own if self._is_wanted(each)]
+        self._take_over()
+        if self._plan.target.before:
+            self._label("Labelling", added)
+        if self._pool.selector and moving:
+            self._driver.checkpoint(f"Waiting for the previous plugin to leave {plural(len(moving), 'node')}")
+            self._rollout.move(self._plan.nodes("move"))
+        if self._plan.needs_helm:
+            self._release()
+        wanted = self._rollout.await_controller()
+        if not self._plan.target.before:
+            self._label("Labelling", added)
+        self._label("Taking labels off", [each for each in own if not self._is_wanted(each)])
+        self._await_leavers()
+        self._restore()
+        self._rollout.run(wanted)
+        self._finish()
+
+    def _is_wanted(self, change: LabelChange) -> bool:
+        needed = {self._pool.label: self._pool.name, **chart_labels(self._plan.target)}
+        return (
+            change.node in self._plan.target.members
+            and change.new is not None
+            and needed.get(change.key) == change.new
+        )
+
+    def _begin(self) -> None:
+        self._driver.checkpoint(f"Recording the pool {self._pool.name}")
+        if self._plan.observed.namespace_missing:
+            metadata = {
+                "name": self._pool.namespace,
+                "labels": {"pod-security.kubernetes.io/enforce": "privileged"},
+            }
+            with ignoring(409):
+                self._objects.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        record, before = self._record, self._plan.target.before
+        if not before or record.current.number != before.current.number:
+            stamped = replace(record.current, at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", by=operator())
+            record = replace(record, revisions=(*record.revisions[:-1], stamped))
+        self._progress.begun.append(self._pool.name)
+        self._save(record)
+
+    def _save(self, record: Record) -> None:
+        self._driver.checkpoint()
+        self._objects.save(record.config_map())
+        self._record = record
+
+    def _label(self, verb: str, changes: list[LabelChange]) -> None:
+        if changes:
+            self._driver.checkpoint(f"{verb} {plural(len({each.node for each in changes}), 'node')}")
+            self._driver.write_labels(changes)
+
+    def _take_over(self) -> None:
+        if original := self._plan.takes_over:
+            self._driver.checkpoint(f"Deleting the DaemonSet {original.key}; its pods stay until their turn")
+            ref = Ref.of(original.manifest)
+            self._objects.delete(ref, keep_pods=True)
+            self._driver.wait_until(lambda _: not self._objects.find(ref), f"{ref} to go")
+
+    def _release(self) -> None:
+        release, state = self._plan.observed.release, self._plan.observed.release_state
+        assert release
+        if state and state.stuck:
+            # Helm's own way out is a rollback or an uninstall, and either could take pods away.
+            self._driver.checkpoint(f"Discarding the stuck revision {state.revision}")
+            self._objects.delete(Ref("v1", "Secret", release.namespace, state.secret))
+        self._driver.checkpoint(f"Running Helm for the release {release.name}")
+        self._session.helm.upgrade(release)
+        for change in self._plan.observed.changes:
+            self._repair(change.ref, change.wanted if change.diff else None, doomed=not change.wanted)
+        if self._record.current.state == "started":
+            self._save(self._record.in_state("released"))
+
+    def _repair(self, ref: Ref, wanted: Json | None, doomed: bool) -> None:
+        """Helm leaves fields that someone added by hand, and objects of a revision that was discarded."""
+        live = self._objects.find(ref) if wanted or doomed else None
+        if live and doomed:
+            self._objects.delete(ref)
+        elif live and wanted and ObjectChange(ref, live, wanted).diff:
+            self._objects.overwrite(live, wanted)
+
+    def _await_leavers(self) -> None:
+        leavers = self._plan.nodes("leave")
+        if not leavers:
+            return
+        own = {key_of(change.ref) for change in self._plan.observed.changes}
+
+        def ready(snapshot: Snapshot) -> list[str]:
+            return [
+                each.node
+                for each in leavers
+                if each.node in snapshot.nodes and snapshot.nodes[each.node].ready
+            ]
+
+        self._driver.checkpoint(f"Waiting for the plugin to leave {plural(len(leavers), 'node')}")
+        self._driver.wait_until(
+            lambda now: not any(pod.daemon_set in own for name in ready(now) for pod in now.pods_on(name)),
+            "the plugin's pods to end",
+        )
+        # A count that lingers would look like another owner to the next plan.
+        nodes = self._session.store.snapshot().nodes
+        longest = max((full_period(nodes[each.node]) for each in leavers if each.node in nodes), default=0)
+        for now in self._driver.ticks(2 * longest):
+            if not any(vendors.only(self._pool.vendor, now.nodes[name].advertised) for name in ready(now)):
+                break
+        for each in leavers:
+            self._progress.reached(each.pool, each.node, "removed", each.note)
+
+    def _restore(self) -> None:
+        for original in self._plan.target.restores:
+            self._driver.checkpoint(f"Restoring the DaemonSet {original.key}")
+            with ignoring(409):
+                self._objects.create(original.manifest)
+
+    def _remove(self) -> None:
+        pool, state = self._pool, self._plan.observed.release_state
+        self._label("Taking labels off", list(self._plan.labels))
+        if not pool.selector:
+            self._await_leavers()
+        if not state or state.revision:
+            self._driver.checkpoint(f"Uninstalling the release {pool.release}")
+            self._session.helm.uninstall(pool.release, pool.namespace)
+        for change in self._plan.observed.changes:
+            self._repair(change.ref, None, doomed=True)
+        if pool.selector:
+            self._await_leavers()
+        self._restore()
+        self._driver.checkpoint()
+        self._objects.delete(Ref.of(self._record.config_map()))
+
+    def _finish(self) -> None:
+        plan, record = self._plan, self._record
+        if self._progress.failures:
+            if plan.changed:
+                self._save(record.in_state("failed"))
+            return
+        if not plan.changed and record.current.state == "verified":
+            return
+        snapshot, members = self._session.store.snapshot(), plan.target.members
+        restored = plan.target.restores
+        originals = tuple(each for each in record.originals if each not in restored)
+        self._rollout.delete(
+            [
+                pod
+                for pod in snapshot.pods.values()
+                if pod.plugin_vendor and takeover.is_orphan(pod, originals)
+            ]
+        )
+        devices = {name: each for name, each in record.devices.items() if name in members}
+        for each in plan.forecasts:
+            state = self._progress.nodes.get((each.pool, each.node))
+            if each.expected and state and state.stage == "verified" and each.node in snapshot.nodes:
+                seen = each.expected.setting.devices(
+                    vendors.only(self._pool.vendor, snapshot.nodes[each.node].advertised)
+                )
+                devices |= {each.node: seen} if seen else {}
+        needed = chart_labels(plan.target)
+        self._save(
+            replace(
+                record.in_state("verified"),
+                devices=devices,
+                borrowed=tuple(
+                    each for each in record.borrowed if each.node in members and each.key in needed
+                ),
+                originals=originals,
+                objects=tuple(change.ref for change in plan.observed.changes if change.wanted),
+            )
+        )

@@ -1,0 +1,285 @@
+"""Every node with its GPUs, their use and their owner: the numbers behind `status` and the monitor."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.actions.owners import Owner, Ownership
+from gputui.model import accounting
+from gputui.model.evidence import Evidence
+from gputui.model.findings import Confidence
+from gputui.model.objects import DeviceSlice, Json, Node, Pod
+from gputui.model.setting import Devices, Setting
+from gputui.model.snapshot import Snapshot
+from gputui.text import Tone
+from gputui.vendors.base import Hardware
+from gputui.vendors.detect import detect
+
+
+class Usage(NamedTuple):
+    resource: str
+    unit: str  # cards, slots, partitions, or devices where the sharing is unknown
+    capacity: int
+    allocatable: int
+    used: int | None
+
+    @property
+    def free(self) -> int | None:
+        return None if self.used is None else max(0, self.allocatable - self.used)
+
+    @property
+    def unhealthy(self) -> int:
+        """A name at 0 has lost its plugin, which says nothing about the devices."""
+        return self.capacity - self.allocatable if self.allocatable else 0
+
+
+class Gpus(NamedTuple):
+    """One vendor's GPUs on one node."""
+
+    evidence: Evidence
+    setting: Setting | None
+    devices: Devices | None
+    cards: int | None
+    usage: tuple[Usage, ...]  # without leftover names
+
+    @property
+    def vendor(self) -> str:
+        return self.evidence.vendor
+
+    @property
+    def model(self) -> str:
+        title = vendors.ALL[self.vendor].title
+        return f"{title} {self.evidence.model}".strip() + "?" * (self.evidence.confidence == "possible")
+
+    @property
+    def cards_text(self) -> str:
+        guessed = self.evidence.guess and not self.devices
+        return "?" if self.cards is None else f"{'~' * guessed}{self.cards}"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    node: Node
+    pods: list[Pod]
+    slices: list[DeviceSlice]
+    gpus: dict[str, Gpus]
+    owners: list[Owner]
+    used: dict[str, int] | None
+    owner: str  # as text; "?" when plugins cannot be listed
+    state: str
+    tone: Tone
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def is_gpu_node(self) -> bool:
+        """A possible GPU alone, such as a CPU's own graphics, does not make one."""
+        return bool(self.owner.strip("?")) or any(
+            each.evidence.confidence != "possible" for each in self.gpus.values()
+        )
+
+    def owners_of(self, vendor: str) -> list[Owner]:
+        return [owner for owner in self.owners if owner.vendor == vendor]
+
+    def to_json(self) -> Json:
+        node = self.node
+        resources = {}
+        for name, capacity in node.capacity.items():
+            used = None if self.used is None else self.used.get(name, 0)
+            usage = Usage(name, "", capacity, node.allocatable.get(name, 0), used)
+            resources[name] = {
+                key: getattr(usage, key) for key in ("capacity", "allocatable", "used", "free")
+            }
+        gpus = {
+            name: {
+                "model": each.evidence.model or None,
+                "cards": each.cards,
+                "memoryMiB": each.evidence.memory_mib,
+                "sharing": each.setting and {"mode": each.setting.mode, "replicas": each.setting.replicas},
+                "confidence": each.evidence.confidence,
+                "evidence": each.evidence.sources,
+            }
+            for name, each in self.gpus.items()
+        }
+        return {
+            "name": node.name,
+            "vendors": list(self.gpus),
+            "owner": "unknown" if self.owner == "?" else self.owner or None,
+            "resources": resources,
+            "ready": node.ready,
+            "state": self.state,
+            "gpus": gpus,
+        }
+
+
+class Fleet:
+    """Pass the previous fleet, and only the nodes that changed are worked out again."""
+
+    def __init__(self, snapshot: Snapshot, previous: "Fleet | None" = None) -> None:
+        self.snapshot = snapshot
+        self._basis: tuple[object, ...] = (
+            snapshot.daemon_sets,
+            snapshot.configs,
+            snapshot.stored,
+            snapshot.knows("pods"),
+            snapshot.knows("daemonsets"),
+        )
+        reusable = previous if previous and previous._basis == self._basis else None
+        self.ownership: Ownership = reusable.ownership if reusable else Ownership(snapshot)
+        known = reusable.views if reusable else {}
+        self.views: dict[str, NodeView] = {}
+        for name, node in snapshot.nodes.items():
+            pods, slices, view = (
+                snapshot.pods_on(name),
+                snapshot.slices_by_node.get(name, []),
+                known.get(name),
+            )
+            fresh = view and view.node is node and view.pods == pods and view.slices == slices
+            self.views[name] = view if view and fresh else self._view(node, pods, slices)
+
+    @cached_property
+    def gpu_nodes(self) -> list[NodeView]:
+        return [view for view in self.views.values() if view.is_gpu_node]
+
+    @cached_property
+    def totals(self) -> list[Usage]:
+        """Per resource and unit, so that slices are never added to cards. Nodes that are not Ready add nothing."""
+        groups: dict[tuple[str, str], list[Usage]] = {}
+        for view in self.gpu_nodes:
+            for gpus in view.gpus.values() if view.node.ready else ():
+                for usage in gpus.usage:
+                    if usage.allocatable:
+                        groups.setdefault(usage[:2], []).append(usage)
+        known = self.snapshot.knows("pods")
+        return [
+            Usage(
+                *key,
+                sum(each.capacity for each in group),
+                sum(each.allocatable for each in group),
+                sum(each.used or 0 for each in group) if known else None,
+            )
+            for key, group in sorted(groups.items())
+        ]
+
+    @cached_property
+    def by_namespace(self) -> list[tuple[str, Usage, int]]:
+        """Namespace, what it holds of a resource in one unit, and in how many pods."""
+        held: Counter[tuple[str, str, str]] = Counter()
+        pods: Counter[tuple[str, str, str]] = Counter()
+        for view in self.gpu_nodes:
+            units = {usage.resource: usage.unit for gpus in view.gpus.values() for usage in gpus.usage}
+            for pod in filter(accounting.holds_devices, view.pods):
+                for resource, count in pod.requests.items():
+                    key = (pod.namespace, resource, units.get(resource, "devices"))
+                    held[key] += count
+                    pods[key] += 1
+        total = {usage[:2]: usage.allocatable for usage in self.totals}
+        return [
+            (key[0], Usage(key[1], key[2], total.get(key[1:], 0), total.get(key[1:], 0), count), pods[key])
+            for key, count in sorted(held.items())
+        ]
+
+    def to_json(self) -> Json:
+        pending = [
+            {"namespace": pod.namespace, "name": pod.name, "resources": pod.requests, "reason": pod.reason}
+            for pod in self.snapshot.pending
+        ]
+        return {
+            "nodes": [self.views[name].to_json() for name in sorted(self.views)],
+            "pending": pending,
+            "totals": [{**usage._asdict(), "free": usage.free} for usage in self.totals],
+            "forbidden": sorted(self.snapshot.forbidden),
+        }
+
+    def _view(self, node: Node, pods: list[Pod], slices: list[DeviceSlice]) -> NodeView:
+        evidence = detect(node)
+        owners = self.ownership.of(node, evidence, self.snapshot)
+        for owner in owners:
+            if owner.kind in ("pool", "dra") and owner.vendor not in evidence:
+                confidence: Confidence = "certain" if owner.kind == "dra" else "possible"
+                evidence = {**evidence, owner.vendor: Evidence(owner.vendor, confidence, (str(owner),))}
+        used = accounting.used(pods) if self.snapshot.knows("pods") else None
+        gpus = {name: self._gpus(node, each, pods, used) for name, each in evidence.items()}
+        # A plugin that runs on every node does not own the ones without a GPU.
+        serving = ", ".join(dict.fromkeys(str(owner) for owner in owners if owner.vendor in gpus))
+        unknown = "?" if gpus and not self.snapshot.knows("daemonsets") else ""
+        return NodeView(
+            node, pods, slices, gpus, owners, used, serving or unknown, *_state(node, gpus, owners, slices)
+        )
+
+    def _gpus(self, node: Node, evidence: Evidence, pods: list[Pod], used: dict[str, int] | None) -> Gpus:
+        vendor = vendors.ALL[evidence.vendor]
+        capacity = vendors.only(vendor.name, node.capacity)
+        live = {name: count for name, count in capacity.items() if node.allocatable.get(name)}
+        setting, devices = self._setting(node, evidence, pods, live)
+        hardware = Hardware(node, evidence, devices)
+        whole = {name: vendor.are_cards(name.removesuffix(".shared"), hardware) for name in capacity}
+        counted = sum(devices.counts.values()) if devices and all(whole[name] for name in live) else None
+
+        def unit(name: str) -> str:
+            if name.endswith(".shared") or (setting and setting.replicas_of(name) > 1):
+                return "slots"
+            if not whole[name]:
+                return "partitions"
+            return "cards" if setting or capacity[name] == evidence.cards else "devices"
+
+        held = used or {}
+        shown = [
+            name
+            for name in sorted(capacity)
+            if name in live or held.get(name) or (capacity[name] and not live)
+        ]
+        usage = tuple(
+            Usage(
+                name,
+                unit(name),
+                capacity[name],
+                node.allocatable.get(name, 0),
+                None if used is None else held.get(name, 0),
+            )
+            for name in shown
+        )
+        return Gpus(evidence, setting, devices, counted or evidence.cards, usage)
+
+    def _setting(
+        self, node: Node, evidence: Evidence, pods: list[Pod], live: dict[str, int]
+    ) -> tuple[Setting | None, Devices | None]:
+        """The setting in effect: the pod's own mark, else the first source that explains the node's counts."""
+        vendor = vendors.ALL[evidence.vendor]
+        pod = next((pod for pod in pods if pod.plugin_vendor == vendor.name and not pod.terminating), None)
+        if pod and (marked := Setting.decode(pod.annotations)):
+            return marked, marked.devices(live) if pod.ready else None
+        plugin = self.ownership.plugins.get(pod.daemon_set) if pod else None
+        sources = [plugin and plugin.setting, vendor.labelled_setting(node.labels)]
+        if plugin and plugin.adoption.per_node:
+            sources.reverse()
+        if len(vendor.modes) == 1:  # it cannot share, so every count is devices
+            sources.append(Setting(layout="unknown"))
+        explained = [(each, devices) for each in sources if each and (devices := each.devices(live))]
+        agreeing = [each for each in explained if sum(each[1].counts.values()) == evidence.cards]
+        return next(iter(agreeing + explained), (None if live else sources[0] or None, None))
+
+
+def _state(
+    node: Node, gpus: dict[str, Gpus], owners: list[Owner], slices: list[DeviceSlice]
+) -> tuple[str, Tone]:
+    problems = [] if node.ready else ["NotReady"]
+    notes = []
+    for name, each in gpus.items():
+        if any(one.vendor == name for one in slices):
+            notes.append("DRA")
+        elif unhealthy := sum(usage.unhealthy for usage in each.usage):
+            problems.append(f"{unhealthy} unhealthy")
+        elif not any(usage.allocatable for usage in each.usage):
+            if any(owner.vendor == name for owner in owners):
+                problems.append("no GPUs")
+            elif each.evidence.confidence != "possible":
+                notes.append("no plugin")
+    notes += ["cordoned"] * node.cordoned
+    notes += ["tainted"] * any(not taint.key.startswith("node.kubernetes.io/") for taint in node.taints)
+    tone: Tone = "bad" if problems else "warn" if {"no plugin", "cordoned"} & set(notes) else "good"
+    return ", ".join(dict.fromkeys(problems + notes)) or "ok", tone

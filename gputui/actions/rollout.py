@@ -1,0 +1,208 @@
+"""Bringing a pool's nodes to its present template: a canary, growing batches, and a halt at the first failure."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gputui import vendors
+from gputui.actions import doctor, takeover
+from gputui.actions.driver import Driver
+from gputui.actions.fleet import Fleet
+from gputui.actions.progress import FINAL, Failure
+from gputui.actions.verify import PATIENCE, Check, Wanted
+from gputui.actions.witness import Witness
+from gputui.cluster import pods
+from gputui.cluster.api import ignoring
+from gputui.cluster.objects import in_parallel
+from gputui.errors import GputuiError
+from gputui.model.objects import DEFAULT_STATUS_PERIOD, Pod, Ref
+from gputui.model.plan import Forecast, PoolPlan
+from gputui.model.podspec import pod_spec
+from gputui.model.snapshot import Snapshot
+from gputui.text import plural
+
+_MOST_DIAGNOSED = 10
+_LAST_LINES = 8
+
+
+def growing(nodes: Sequence[Forecast]) -> Iterator[Sequence[Forecast]]:
+    """1, 2, 4, …"""
+    size = 1
+    while size <= len(nodes):
+        yield nodes[size - 1 : 2 * size - 1]
+        size *= 2
+
+
+def key_of(ref: Ref) -> str:
+    return f"{ref.namespace}/{ref.name}"
+
+
+class Rollout:
+    def __init__(self, driver: Driver, plan: PoolPlan) -> None:
+        self._driver, self._plan = driver, plan
+        self._session, self._progress = driver.session, driver.progress
+        self._own = {key_of(change.ref) for change in plan.observed.changes if change.ref.kind == "DaemonSet"}
+        self._deleted: set[str] = set()
+
+    def await_controller(self) -> Wanted:
+        """Until the DaemonSet controller has seen the new templates, it would make pods from the old ones."""
+        hashes = {}
+        for change in self._plan.observed.changes:
+            if change.wanted and change.ref.kind == "DaemonSet":
+                for _ in self._driver.ticks():
+                    live = self._session.objects.find(change.ref)
+                    if live and (found := self._session.objects.template_hash(live)):
+                        hashes[key_of(change.ref)] = found
+                        break
+                else:
+                    raise GputuiError(
+                        f"No controller has picked up {change.ref}.", "Check kube-controller-manager."
+                    )
+        specs = {key_of(Ref.of(each)): pod_spec(each) for each in self._plan.needed}
+        return Wanted(self._plan.pool.vendor, specs, hashes)
+
+    def run(self, wanted: Wanted) -> None:
+        # Nodes that are up to date go first, or each retry of a bad change would break one more. Nodes that
+        # advertise nothing have nothing to lose, and go with them.
+        cautious = [each for each in self._plan.nodes("restart") if each.before]
+        cautious += [] if self._plan.pool.selector else self._plan.nodes("move")
+        later = {each.node for each in cautious}
+        first = [
+            each for each in self._plan.nodes("new", "keep", "restart", "move") if each.node not in later
+        ]
+        snapshot = self._session.store.snapshot()
+        cautious.sort(key=lambda each: sum(bool(pod.requests) for pod in snapshot.pods_on(each.node)))
+        batches = list(growing(cautious))
+        if first:
+            self._driver.checkpoint(f"Verifying {plural(len(first), 'node')}")
+            self._verify(first, wanted)
+        for number, batch in enumerate(batches, 1):
+            if self._progress.failures:
+                return
+            name = f"the canary {batch[0].node}" if number == 1 else plural(len(batch), "node")
+            self._driver.checkpoint(f"Batch {number} of {len(batches)}: {name}")
+            self._progress.batches.append(len(batch))
+            self.move([each for each in batch if each.step == "move"])
+            self._verify(batch, wanted)
+
+    def move(self, nodes: Sequence[Forecast]) -> None:
+        """The old plugin must be gone before the new one starts: two would fight over one socket."""
+        names, plan = {each.node for each in nodes}, self._plan
+        changes = [each for each in plan.labels if each.node in names and each.key == plan.pool.label]
+        self._driver.write_labels(replace(each, new=None) for each in changes if each.old is not None)
+
+        def others(snapshot: Snapshot) -> list[Pod]:
+            ready = (name for name in names if name in snapshot.nodes and snapshot.nodes[name].ready)
+            found = (pod for name in ready for pod in snapshot.plugin_pods(name, plan.pool.vendor))
+            return [pod for pod in found if pod.daemon_set not in self._own]
+
+        found = others(self._session.store.snapshot())
+        self.delete([pod for pod in found if takeover.is_orphan(pod, plan.record.originals)])
+        self._driver.wait_until(lambda snapshot: not others(snapshot), "the previous plugin's pods to end")
+        self._driver.write_labels(replace(each, old=None) for each in changes if each.new is not None)
+
+    def delete(self, doomed: Sequence[Pod]) -> None:
+        def delete(pod: Pod) -> None:
+            self._driver.checkpoint()
+            self._session.objects.delete(pods.pod_ref(pod), pod.uid)
+
+        in_parallel(delete, [pod for pod in doomed if pod.uid not in self._deleted and not pod.terminating])
+        self._deleted.update(pod.uid for pod in doomed)
+
+    def _verify(self, batch: Sequence[Forecast], wanted: Wanted) -> None:
+        began = last_progress = time.monotonic()
+        checks = [Check(each.node, each.expected, wanted, began) for each in batch if each.expected]
+        going, first_failure = checks, None
+        for snapshot in self._driver.ticks():
+            now = time.monotonic()
+            if self._session.store.stale_since:
+                last_progress = now
+                for check in going:
+                    check.forget_hold()
+                continue
+            for check in going:
+                check.observe(snapshot, now)
+            present = [check for check in going if check.stage != "skipped"]
+            if self._plan.changed:
+                self.delete(
+                    [
+                        pod
+                        for each in present
+                        for pod in snapshot.pods_on(each.node)
+                        if wanted.is_outdated(pod)
+                    ]
+                )
+            periods = (snapshot.nodes[check.node].status_period for check in present)
+            patience = PATIENCE * max(periods, default=DEFAULT_STATUS_PERIOD) + 1
+            last_progress = max(last_progress, *(check.progressed for check in checks))
+            if now - last_progress > patience:
+                self._give_up_on_stalled(present)
+                last_progress = time.monotonic()
+            self._report(going)
+            if any(check.stage == "failed" for check in going):
+                first_failure = first_failure or now
+            going = [check for check in going if check.stage not in FINAL]
+            if not going or (first_failure and now - first_failure > patience):
+                break
+        if self._session.store.stale_since:
+            raise GputuiError("The connection to the cluster broke.", "Run the same change again to go on.")
+        for check in going if not first_failure else ():
+            check.stage, check.detail = "failed", f"{check.detail}, after {self._driver.timeout:.0f} s"
+        self._report(going)
+        self._explain([check for check in checks if check.stage == "failed"], batch)
+
+    def _give_up_on_stalled(self, checks: list[Check]) -> None:
+        """A pod that is still starting gets the whole timeout, unless the last word on it is a warning."""
+
+        def is_stuck(check: Check) -> bool:
+            if check.stage != "pod placed" or not check.pod:
+                return check.stage == "Ready" or check.detail == "no pod yet"
+            with ignoring(403):
+                return any(
+                    each.warning
+                    for each in pods.events(self._session.api, check.pod.namespace, check.pod.name)[-1:]
+                )
+            return False
+
+        for check, stuck in zip(checks, in_parallel(is_stuck, checks), strict=True):
+            if stuck:
+                check.stage = "failed"
+
+    def _report(self, checks: list[Check]) -> None:
+        for check in checks:
+            detail = (
+                "the DaemonSet made no pod"
+                if (check.stage, check.detail) == ("failed", "no pod yet")
+                else check.detail
+            )
+            self._progress.reached(self._plan.pool.name, check.node, check.stage, detail)
+            for name in check.advertised if check.stage == "verified" else ():
+                self._progress.resources.setdefault(name, check.node)
+
+    def _explain(self, failed: list[Check], batch: Sequence[Forecast]) -> None:
+        if not failed:
+            return
+        fleet = Fleet(self._session.store.fresh())
+        witness = Witness(self._session.api, patient=False)
+        had_gpus = {each.node for each in batch if each.before}
+        vendor = self._plan.pool.vendor
+        for index, check in enumerate(failed):
+            view = fleet.views.get(check.node)
+            reason = self._progress.nodes[self._plan.pool.name, check.node].detail
+            lost = check.node in had_gpus and not (view and vendors.only(vendor, view.node.advertised))
+            if not view or index >= _MOST_DIAGNOSED:
+                self._progress.failures.append(Failure(check.node, reason, lost))
+                continue
+            pod = check.pod and fleet.snapshot.pods.get(check.pod.key)
+            self._progress.failures.append(
+                Failure(
+                    check.node,
+                    reason,
+                    lost,
+                    f"{pod.key} is {pod.status}" if pod else "",
+                    tuple(map(str, witness.events(pod.namespace, pod.name)))[-_LAST_LINES:] if pod else (),
+                    tuple(witness.log(pod))[-_LAST_LINES:] if pod else (),
+                    tuple(doctor.examine(fleet, view, vendor, witness)),
+                )
+            )

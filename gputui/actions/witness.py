@@ -1,0 +1,65 @@
+"""Events and logs for a diagnosis, each fetched once and only when asked for."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from gputui.cluster import pods
+from gputui.cluster.api import Api
+from gputui.errors import GputuiError
+from gputui.model.objects import ContainerState, Event, Node, Pod
+
+_SETTLING_PERIODS = 2
+
+
+class Witness:
+    """Evidence is welcome but not required: what cannot be read is said, and the diagnosis goes on."""
+
+    def __init__(self, api: Api, patient: bool = True) -> None:
+        self._api = api
+        self._patient = patient
+        self._events: dict[tuple[str, str], list[Event]] = {}
+        self._logs: dict[str, list[str]] = {}
+
+    def events(self, namespace: str, name: str) -> list[Event]:
+        if (namespace, name) not in self._events:
+            try:
+                self._events[namespace, name] = pods.events(self._api, namespace, name)
+            except GputuiError as error:
+                self._events[namespace, name] = [
+                    Event("", name, False, "Events unreadable", error.message, "")
+                ]
+        return self._events[namespace, name]
+
+    def log(self, pod: Pod) -> list[str]:
+        """Of the container that is in trouble, or else the plugin's, after that of its previous run."""
+        if pod.key not in self._logs:
+            container = telling_container(pod)
+            has_run = container and (container.state != "waiting" or container.restarts)
+            self._logs[pod.key] = self._read(pod, container) if container and has_run else []
+        return self._logs[pod.key]
+
+    def _read(self, pod: Pod, container: ContainerState) -> list[str]:
+        earlier: list[str] = []
+        if container.restarts:
+            with suppress(GputuiError):
+                earlier = pods.log(self._api, pod, container.name, previous=True)
+        try:
+            latest = pods.log(self._api, pod, container.name)
+        except GputuiError as error:
+            return earlier or [f"(log unreadable: {error.message})"]
+        return latest if latest == earlier else earlier + latest
+
+    def just_started(self, pod: Pod, node: Node) -> bool:
+        """Too young for the kubelet to have reported on it."""
+        started = max((each.started for each in pod.containers if each.started), default=pod.created)
+        age = self._api.now() - datetime.fromisoformat(started).timestamp()
+        return self._patient and age < _SETTLING_PERIODS * node.status_period
+
+
+def telling_container(pod: Pod) -> ContainerState | None:
+    def rank(each: ContainerState) -> tuple[bool, bool, bool]:
+        failing = bool(each.exit_code) and each.state != "running"
+        unfinished_init = each.init and each.state == "running" and pod.phase == "Pending"
+        return not (failing or unfinished_init), each.init, "sidecar" in each.name or "config" in each.name
+
+    return min(pod.containers, key=rank, default=None)

@@ -1,0 +1,190 @@
+"""The commands that preview and make changes: plan, apply, undo, remove and take-over."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from gputui.actions import poolfile, propose, takeover
+from gputui.actions.apply import PlanChanged, apply, require_applicable, rollback_of
+from gputui.actions.fleet import Fleet
+from gputui.actions.plan import make_plan
+from gputui.actions.progress import FINAL, NodeProgress, Progress
+from gputui.actions.report import BLANK, outcome_lines, plan_lines
+from gputui.actions.session import Session
+from gputui.cli.options import Common
+from gputui.cli.output import complain, say, say_json
+from gputui.errors import GputuiError
+from gputui.model.plan import Intent, Plan
+from gputui.text import Line, Tone, clean
+
+Request = Callable[[Session], Sequence[Intent]]
+
+_MOST_REPLANS = 3
+_MOST_NODES_LISTED = 30
+_BAR_WIDTH = 30
+_TONES: dict[str, Tone] = {"verified": "good", "failed": "bad", "skipped": "warn"}
+
+
+@dataclass(frozen=True)
+class Manner:
+    yes: bool
+    timeout: int
+    recover: bool
+    rollback_on_failure: bool = False
+
+
+def read_file(name: str, recount: bool = False) -> list[Intent]:
+    try:
+        with click.open_file(name, "rb") as stream:
+            intents = poolfile.read(stream, "standard input" if name == "-" else name, Path(name).parent)
+    except OSError as error:
+        raise GputuiError(f"Cannot read {name}: {error.strerror}.", "Check the path after -f.") from error
+    return [replace(each, recount=recount) for each in intents]
+
+
+def named(kind: Literal["undo", "remove"], pools: Sequence[str]) -> Request:
+    return lambda session: [Intent(kind, name) for name in dict.fromkeys(pools)]
+
+
+def plan(common: Common, intents: list[Intent], as_json: bool) -> int:
+    with common.session() as session:
+        made = make_plan(session, intents, writing=False)
+    if as_json:
+        say_json(made.to_json())
+    else:
+        verdict = (
+            "Blocked by errors."
+            if made.blocked
+            else "Changes are pending."
+            if made.changed
+            else "Nothing to change."
+        )
+        say([*plan_lines(made), BLANK, Line(f"{verdict} Context: {session.target.context}.", "heading")])
+    return 2 if made.blocked else int(made.changed)
+
+
+def take_over(common: Common, daemon_set: str, name: str | None, only_print: bool, manner: Manner) -> int:
+    def read(session: Session) -> takeover.Takeover:
+        fleet = Fleet(session.store.loaded())
+        plugin = fleet.ownership.plugins.get(daemon_set)
+        if name in fleet.snapshot.records:
+            raise GputuiError(f"The pool {name} exists already.", "Choose another --name.")
+        return takeover.read_pool(
+            fleet, daemon_set, name or propose.pool_name(fleet, plugin.owner.vendor if plugin else "")
+        )
+
+    if not only_print:
+        return change(common, lambda session: [Intent.apply(read(session).pool)], manner)
+    with common.session() as session:
+        pool, lost = read(session)
+    say([Line(f"Not carried over: {each}", "warn") for each in lost], err=True)
+    click.echo(poolfile.write([pool]), nl=False)
+    return 0
+
+
+def confirm(session: Session, question: str) -> bool:
+    click.echo(
+        clean(f"{question} on context {session.target.context} ({session.target.server})? [y/N] "), nl=False
+    )
+    answer = sys.stdin.readline()
+    if not sys.stdin.isatty():
+        click.echo()
+    return answer.strip().lower() in ("y", "yes")
+
+
+def require_confirmation(session: Session, question: str, yes: bool) -> None:
+    if not (yes or confirm(session, question)):
+        raise GputuiError("Not confirmed, so nothing was written.", "In a script, pass --yes and --context.")
+
+
+def change(common: Common, request: Request, manner: Manner) -> int:
+    if manner.yes:
+        common.require_named_cluster()
+    with common.session(watch=True) as session:
+        made, progress = _carry_out(session, make_plan(session, request(session)), manner)
+        if progress.verified:
+            _say_how_to_return(made)
+            return 0
+        if progress.failures and (back := rollback_of(made, progress)):
+            _offer_undo(session, back, progress, manner)
+        return 1
+
+
+def _carry_out(session: Session, made: Plan, manner: Manner) -> tuple[Plan, Progress]:
+    for _ in range(_MOST_REPLANS):
+        say([*plan_lines(made), BLANK])
+        require_applicable(made, manner.recover)
+        if made.changed:
+            require_confirmation(session, "Apply this", manner.yes)
+        progress = _printing_progress(made)
+        try:
+            with stopping_on_signals(progress):
+                apply(session, made, progress, manner.timeout, manner.recover)
+        except PlanChanged as changed:
+            say([Line("The cluster changed since that preview. This is the plan now:", "warn"), BLANK])
+            made = changed.plan
+            continue
+        say(outcome_lines(progress, session.target.context))
+        return made, progress
+    raise GputuiError(
+        "The cluster keeps changing under the plan, so nothing was written.", "Try again later."
+    )
+
+
+def _offer_undo(session: Session, back: list[Intent], progress: Progress, manner: Manner) -> None:
+    lost = any(failure.lost_gpus for failure in progress.failures)
+    if manner.rollback_on_failure or (lost and not manner.yes and confirm(session, "Preview the undo")):
+        say([BLANK, Line("Undoing the change", "heading")])
+        try:
+            _carry_out(session, make_plan(session, back), replace(manner, yes=manner.rollback_on_failure))
+        except GputuiError as error:  # the first change was written, so this must not exit as a refusal
+            complain(error)
+    else:
+        names = " ".join(each.name for each in back if each.kind == "undo")
+        say([Line(f"The rollout is halted. Fix the cause and apply again, or run: gputui undo {names}")])
+
+
+def _say_how_to_return(made: Plan) -> None:
+    if removed := [each.pool for each in made.pools if each.target.removing]:
+        say(
+            [
+                BLANK,
+                Line("To bring it back, apply this pool file:", "dim"),
+                Line(poolfile.write(removed).rstrip()),
+            ]
+        )
+
+
+def _printing_progress(made: Plan) -> Progress:
+    total = sum(len(each.forecasts) - len(each.nodes("hand over")) for each in made.pools)
+    done: set[tuple[str, str]] = set()
+
+    def on_node(state: NodeProgress) -> None:
+        if state.stage == "failed" or (total <= _MOST_NODES_LISTED and state.stage != "waiting"):
+            detail = f" ({state.detail})" if state.detail else ""
+            say([Line(f"  {state.node}: {state.stage}{detail}", _TONES.get(state.stage, "dim"))])
+        if total > _MOST_NODES_LISTED and state.stage in FINAL:
+            done.add(state[:2])
+            filled = _BAR_WIDTH * len(done) // total
+            if filled > _BAR_WIDTH * (len(done) - 1) // total:
+                say([Line(f"  [{'#' * filled:<{_BAR_WIDTH}}] {len(done):,} of {total:,} nodes")])
+
+    return Progress(on_step=lambda text: say([Line(text)]), on_node=on_node)
+
+
+@contextmanager
+def stopping_on_signals(progress: Progress) -> Iterator[None]:
+    """Ctrl+C stops at the next safe point, so that Helm ends cleanly and the Lease is given back."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    previous = [signal.signal(number, lambda *_: progress.cancel.set()) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, previous, strict=True):
+            signal.signal(number, handler)

@@ -1,0 +1,92 @@
+"""`--nodes-from`: simulated machines that look like an operator's own nodes.
+
+The copies start without plugins. Their hidden cards are what the real nodes' labels and counts tell.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from gputui.actions.fleet import Fleet, Gpus, NodeView
+from gputui.cluster import decode
+from gputui.errors import GputuiError
+from gputui.model.platforms import host_plugin, platform_of
+from gputui.model.snapshot import Snapshot
+from gputui.sandbox.machine import Card, Machine
+
+MAX_BYTES = 256 * 2**20
+_MOST_CARDS = 128
+_AMD_PARTITIONS = {"dpx": 2, "qpx": 4, "cpx": 8}
+_HOW = "Save the output of `kubectl get nodes -o yaml` or `-o json`."
+
+
+class _Loader(yaml.CSafeLoader):
+    """Timestamps stay text, as in JSON."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def read_nodes(name: str) -> list[Machine]:
+    try:
+        if Path(name).stat().st_size > MAX_BYTES:
+            raise GputuiError(
+                f"{name} is larger than the limit of {MAX_BYTES // 2**20} MiB.", "Copy fewer nodes, with -l."
+            )
+        documents: list[Any] = [each for each in yaml.load_all(Path(name).read_bytes(), _Loader) if each]
+        items = [item for document in documents for item in document.get("items", [document])]
+        nodes = [
+            decode.node(msgspec.json.encode(item)) for item in items if item.get("kind", "Node") == "Node"
+        ]
+    except OSError as error:
+        raise GputuiError(f"Cannot read {name}: {error.strerror}.", _HOW) from error
+    except (yaml.YAMLError, msgspec.MsgspecError, AttributeError, TypeError, ValueError) as error:
+        raise GputuiError(f"{name} is not a list of nodes: {error}", _HOW) from error
+    if not nodes:
+        raise GputuiError(f"{name} has no nodes.", _HOW)
+    return [_machine(view) for view in Fleet(Snapshot({node.name: node for node in nodes})).views.values()]
+
+
+def _machine(view: NodeView) -> Machine:
+    node, platform = view.node, platform_of(view.node)
+    return Machine(
+        node.name,
+        [card for gpus in view.gpus.values() for card in _cards(view, gpus)],
+        {key: value for key, value in node.labels.items() if not key.startswith("gputui.io/")},
+        msgspec.to_builtins(node.taints),
+        [{"type": "InternalIP", "address": address} for address in dict.fromkeys(node.addresses)],
+        node.ready,
+        node.cordoned,
+        node.kubelet_version,
+        node.os_image,
+        nvidia_runtime="by class" if platform and platform.needs_runtime_class else "default",
+        host_plugin=node.advertised if host_plugin(node) else {},
+    )
+
+
+def _cards(view: NodeView, gpus: Gpus) -> list[Card]:
+    counts = gpus.devices.counts if gpus.devices else {each.resource: each.capacity for each in gpus.usage}
+    by_kind = {
+        name.partition("/")[2].removesuffix(".shared"): min(count, _MOST_CARDS)
+        for name, count in counts.items()
+    }
+    model, labels = gpus.evidence.model, view.node.labels
+    if gpus.vendor == "nvidia" and (
+        instances := {k[4:]: n for k, n in by_kind.items() if k.startswith("mig-")}
+    ):
+        split = [Card("nvidia", model, (profile,) * count) for profile, count in instances.items()]
+        return split + [Card("nvidia", model)] * by_kind.get("gpu", 0)
+    if gpus.vendor == "amd" and by_kind:
+        single = labels.get("amd.com/gpu.compute-memory-partition", "")
+        modes = {single if kind == "gpu" else kind: count for kind, count in by_kind.items()}
+        return [
+            Card("amd", model, partition=m)
+            for m, n in modes.items()
+            for _ in range(n // _AMD_PARTITIONS.get(m[:3], 1))
+        ]
+    count = min(gpus.cards or sum(by_kind.values()) or 1, _MOST_CARDS)
+    if profile := labels.get("nvidia.com/gpu.product", "").removesuffix("-SHARED").partition("-MIG-")[2]:
+        return [Card("nvidia", model, (profile,) * count)]
+    return [Card(gpus.vendor, model, driver="xe" if "xe" in by_kind else "i915")] * count

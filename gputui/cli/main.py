@@ -1,0 +1,252 @@
+"""The commands and their arguments. Each imports its work only when it runs."""
+
+import logging
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from gputui import __version__
+from gputui.cli import options
+from gputui.cli.options import Common
+from gputui.cli.output import complain, say_json, silence_libraries
+from gputui.errors import explained
+
+REFUSED = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        silence_libraries()
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            sys.exit(130)
+        except Exception as error:
+            logging.getLogger(__name__).exception("The command failed")
+            complain(explained(error))
+        sys.exit(REFUSED)
+
+
+@click.group(
+    cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="gputui", message="%(prog)s %(version)s")
+@options.common
+@options.theme
+def cli(common: Common, theme: str | None) -> None:
+    """Makes GPUs schedulable on Kubernetes and keeps them so.
+
+    Without a command: the wizard while no node advertises a GPU and no pool exists, else the monitor.
+    """
+    if not click.get_current_context().invoked_subcommand:
+        from gputui.cli.screens import open_app
+
+        open_app(common, "auto", theme)
+
+
+@cli.command()
+@options.common
+@options.theme
+def setup(common: Common, theme: str | None) -> None:
+    """Open the wizard."""
+    from gputui.cli.screens import open_app
+
+    open_app(common, "setup", options.inherited("theme", theme))
+
+
+@cli.command()
+@options.common
+@options.theme
+def watch(common: Common, theme: str | None) -> None:
+    """Open the monitor."""
+    from gputui.cli.screens import open_app
+
+    open_app(common, "watch", options.inherited("theme", theme))
+
+
+@cli.command()
+@options.scene
+@options.common
+@options.theme
+def demo(common: Common, theme: str | None, **scene: str | None) -> None:
+    """Try gputui on a throw-away cluster with simulated GPUs."""
+    from gputui.cli import rehearsal
+
+    rehearsal.demo(common, options.inherited("theme", theme), **scene)
+
+
+@cli.command()
+@options.scene
+@options.common
+def sandbox(common: Common, **scene: str | None) -> None:
+    """Run the demo's cluster alone, until interrupted."""
+    from gputui.cli import rehearsal
+
+    rehearsal.serve(common, **scene)
+
+
+@cli.command()
+@click.option("--all", "everything", is_flag=True, help="Show nodes without GPUs too. JSON always has them.")
+@options.output
+@options.common
+def status(common: Common, everything: bool, output: str) -> None:
+    """Print each node's GPUs, their use and their owner."""
+    from gputui.cli import looking
+
+    looking.status(common, everything, output == "json")
+
+
+@cli.command()
+@click.argument("node", required=False)
+@options.output
+@options.common
+def doctor(common: Common, node: str | None, output: str) -> NoReturn:
+    """Say why a node has no GPUs. Exits 1 on an error."""
+    from gputui.cli import looking
+
+    sys.exit(looking.doctor(common, node, output == "json"))
+
+
+@cli.command()
+@options.pool_file
+@options.output
+@options.common
+def plan(common: Common, file: str, recount: bool, output: str) -> NoReturn:
+    """Forecast a pool file, and write nothing. Exits 1 on changes."""
+    from gputui.cli import changing
+
+    sys.exit(changing.plan(common, changing.read_file(file, recount), output == "json"))
+
+
+@cli.command()
+@options.pool_file
+@options.changing
+@options.rollback
+@options.common
+def apply(common: Common, file: str, recount: bool, **how: Any) -> NoReturn:
+    """Plan, confirm, apply and verify a pool file."""
+    from gputui.cli import changing
+
+    intents = changing.read_file(file, recount)
+    sys.exit(changing.change(common, lambda session: intents, changing.Manner(**how)))
+
+
+@cli.command()
+@click.argument("pools", metavar="POOL...", nargs=-1, required=True)
+@options.changing
+@options.common
+def undo(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
+    """Take a pool back one change."""
+    from gputui.cli import changing
+
+    sys.exit(changing.change(common, changing.named("undo", pools), changing.Manner(**how)))
+
+
+@cli.command()
+@click.argument("pools", metavar="POOL...", nargs=-1, required=True)
+@options.changing
+@options.common
+def remove(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
+    """Take a pool away: its labels and its release."""
+    from gputui.cli import changing
+
+    sys.exit(changing.change(common, changing.named("remove", pools), changing.Manner(**how)))
+
+
+@cli.command("take-over")
+@click.argument("daemon_set", metavar="NAMESPACE/DAEMONSET")
+@click.option("--name", metavar="POOL", help="The new pool's name; by default, the vendor's.")
+@click.option("--print", "only_print", is_flag=True, help="Print the pool file instead of applying it.")
+@options.changing
+@options.rollback
+@options.common
+def take_over(common: Common, daemon_set: str, name: str | None, only_print: bool, **how: Any) -> NoReturn:
+    """Replace a hand-applied plugin with a pool."""
+    from gputui.cli import changing
+
+    sys.exit(changing.take_over(common, daemon_set, name, only_print, changing.Manner(**how)))
+
+
+@cli.command()
+@click.argument("pool", required=False)
+@options.common
+def history(common: Common, pool: str | None) -> None:
+    """List the pools' last changes."""
+    from gputui.cli import looking
+
+    looking.history(common, pool)
+
+
+@cli.command()
+@click.argument("pools", metavar="[POOL]...", nargs=-1)
+@click.option(
+    "-f", "--file", type=click.Path(allow_dash=True), help="Export a pool file's pools, not the cluster's."
+)
+@click.option(
+    "--dir", "folder", type=click.Path(), help="Write chart, values, manifests and label commands there."
+)
+@options.common
+def export(common: Common, pools: tuple[str, ...], file: str | None, folder: str | None) -> None:
+    """Print the pool file, or write a folder for GitOps."""
+    from gputui.cli import changing, looking
+
+    looking.export(common, pools, changing.read_file(file) if file else None, folder)
+
+
+@cli.command()
+@click.argument("node")
+@options.vendor
+@options.yes
+@options.timeout
+@options.common
+def restart(common: Common, node: str, vendor: str, yes: bool, timeout: int) -> NoReturn:
+    """Restart the plugin on one node."""
+    from gputui.cli import trying
+
+    sys.exit(trying.restart(common, node, vendor.lower(), yes, timeout))
+
+
+@cli.command()
+@click.argument("node")
+@click.option("-n", "--namespace", default="default", show_default=True, help="Where the pod runs.")
+@click.option("--image", help="Instead of Ubuntu's.")
+@options.vendor
+@options.yes
+@options.timeout
+@options.common
+def test(
+    common: Common, node: str, namespace: str, image: str | None, vendor: str, yes: bool, timeout: int
+) -> NoReturn:
+    """Run a pod that asks for one GPU of a node, then delete it."""
+    from gputui.cli import trying
+
+    sys.exit(trying.test(common, node, vendor.lower(), namespace, image, yes, timeout))
+
+
+@cli.command()
+def schema() -> None:
+    """Print the pool file's JSON Schema."""
+    from gputui.actions import poolfile
+
+    say_json(poolfile.schema())
+
+
+@cli.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script."""
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(cli, {}, "gputui", "_GPUTUI_COMPLETE").source())
+
+
+def main() -> None:
+    cli(prog_name="kubectl gputui" if sys.argv[0].endswith("kubectl-gputui") else "gputui")

@@ -1,0 +1,85 @@
+"""`demo` and `sandbox`: a scenario, or a copy of real nodes, on a local control plane."""
+
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gputui.cli.options import Common
+from gputui.cli.output import say
+from gputui.cli.screens import open_app, require_terminal
+from gputui.errors import GputuiError
+from gputui.text import Line, columns
+
+if TYPE_CHECKING:
+    from gputui.sandbox.sandbox import Sandbox
+
+
+@contextmanager
+def _running(
+    common: Common, scenario: str | None, nodes_from: str | None, programs: str | None
+) -> Iterator["Sandbox"]:
+    if sys.platform not in ("linux", "darwin"):
+        raise GputuiError(f"The sandbox does not run on {sys.platform}.", "Use Linux; on Windows, WSL.")
+    from gputui.cli.copies import read_nodes
+    from gputui.sandbox import scenarios
+    from gputui.sandbox.sandbox import Sandbox
+
+    if common.kubeconfig or common.context:
+        raise GputuiError("The sandbox is its own cluster.", "Leave out --kubeconfig and --context.")
+    if scenario and nodes_from:
+        raise GputuiError("Give --scenario or --nodes-from, not both.")
+    chosen = (
+        scenarios.Scenario(read_nodes(nodes_from)) if nodes_from else scenarios.named(scenario or "default")
+    )
+    sandbox = Sandbox(programs)
+    say([Line("Starting a local control plane. Its kubelets and GPUs are simulated.", "dim")], err=True)
+    with sandbox:
+        sandbox.load(chosen)
+        yield sandbox
+
+
+def _list_scenarios() -> None:
+    from gputui.sandbox.scenarios import SCENARIOS
+
+    say(map(Line, columns((name, build.__doc__ or "") for name, build in SCENARIOS.items())))
+
+
+def demo(
+    common: Common, theme: str | None, scenario: str | None, nodes_from: str | None, programs: str | None
+) -> None:
+    if scenario == "list":
+        _list_scenarios()
+        return
+    require_terminal()
+    with _running(common, scenario, nodes_from, programs) as sandbox:
+        inside = replace(common, kubeconfig=str(sandbox.kubeconfig))
+        open_app(inside, "auto", theme, str(sandbox.programs["helm"]), simulated=True)
+
+
+def serve(common: Common, scenario: str | None, nodes_from: str | None, programs: str | None) -> None:
+    if scenario == "list":
+        _list_scenarios()
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _running(common, scenario, nodes_from, programs) as sandbox, suppress(KeyboardInterrupt):
+        commands = (
+            f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}",
+            f'export PATH={shlex.quote(str(sandbox.programs["helm"].parent))}:"$PATH"',
+            "kubectl get nodes",
+            "gputui",
+        )
+        say(
+            [
+                Line("The sandbox is ready. In another shell:"),
+                *(Line(f"  {each}") for each in commands),
+                Line("Ctrl+C ends it."),
+            ]
+        )
+        while not (crash := sandbox.processes.crash_report()):
+            time.sleep(1)
+        raise GputuiError(f"The sandbox broke. {crash}")

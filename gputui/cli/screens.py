@@ -1,0 +1,50 @@
+"""Starting the terminal app."""
+
+import gc
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from gputui.cli.options import Common
+from gputui.errors import GputuiError
+
+if TYPE_CHECKING:
+    from gputui.ui.app import Start
+
+
+def require_terminal() -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise GputuiError(
+            "This needs a terminal.", "In a pipe or a script, use `gputui status` or `gputui doctor`."
+        )
+
+
+def open_app(
+    common: Common, start: "Start", theme: str | None, helm: str | None = None, simulated: bool = False
+) -> None:
+    require_terminal()
+    from gputui.actions.session import Session
+    from gputui.cluster.kubeconfig import Kubeconfig
+
+    kubeconfig = Kubeconfig.find(common.kubeconfig)
+    chosen = common.context or (next(iter(kubeconfig.servers)) if len(kubeconfig.servers) == 1 else None)
+    session = None
+    if chosen or (start != "setup" and kubeconfig.current in kubeconfig.servers):
+        session = Session(kubeconfig.target(chosen), common.read_only, helm)
+        # A login plugin may prompt, which it can do only before the app has the terminal.
+        with suppress(GputuiError):  # the app shows the cause, with a retry
+            session.api.log_in(interactive=True)
+        session.store.start()  # the first pages arrive while Textual is being imported
+
+    from gputui.ui.app import Gputui, Launch
+
+    app = Gputui(Launch(kubeconfig, session, start, bool(chosen), common.read_only, theme, helm, simulated))
+    # Keys must not wait for the threads that decode, nor for a collection of everything that was imported.
+    sys.setswitchinterval(0.001)
+    gc.freeze()
+    try:
+        app.run()
+    finally:
+        app.disconnect()
+    if app.return_code:
+        raise GputuiError(app.crash or "The app ended with an error.", "Please report it, with --log-file.")
