@@ -172,7 +172,7 @@ class _Chain:
             "no-plugin",
             f"The node seems to have {title} GPUs, and no plugin runs there.",
             evidence="; ".join(
-                [*evidence.sources, *(f"{pod.key} is Pending: {pod.reason}" for pod in waiting[:1])]
+                [*evidence.sources, *(f"{pod.key} is Pending: {pod.short_reason}" for pod in waiting[:1])]
             ),
             fix="Set the node up with `gputui setup`.",
             confidence=evidence.confidence,

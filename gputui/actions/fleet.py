@@ -70,6 +70,7 @@ class NodeView:
     owner: str  # as text; "?" when plugins cannot be listed
     state: str
     tone: Tone
+    words: str  # what a filter searches
 
     @property
     def name(self) -> str:
@@ -207,8 +208,19 @@ class Fleet:
         # A plugin that runs on every node does not own the ones without a GPU.
         serving = ", ".join(dict.fromkeys(str(owner) for owner in owners if owner.vendor in gpus))
         unknown = "?" if gpus and not self.snapshot.knows("daemonsets") else ""
+        state, tone = _state(node, gpus, owners, slices)
+        words = " ".join(
+            [
+                node.name,
+                *(each.model for each in gpus.values()),
+                *node.capacity,
+                serving,
+                state,
+                *node.addresses,
+            ]
+        )
         return NodeView(
-            node, pods, slices, gpus, owners, used, serving or unknown, *_state(node, gpus, owners, slices)
+            node, pods, slices, gpus, owners, used, serving or unknown, state, tone, words.lower()
         )
 
     def _gpus(self, node: Node, evidence: Evidence, pods: list[Pod], used: dict[str, int] | None) -> Gpus:

@@ -83,7 +83,7 @@ def write(pools: Iterable[Pool]) -> str:
 
 
 def schema() -> Json:
-    models = [Pool, *(vendor.options for vendor in vendors.ALL.values())]
+    models: list[type[Strict]] = [Pool, *(vendor.options for vendor in vendors.ALL.values())]
     refs, definitions = models_json_schema([(model, "validation") for model in models])
     pool = definitions["$defs"]["Pool"]
     pool["properties"]["vendor"]["enum"] = list(vendors.ALL)

@@ -15,7 +15,7 @@ from gputui.model.setting import Setting, describe
 from gputui.text import Line, Tone, columns, plural, some
 
 BLANK = Line("")
-_SEVERITIES: dict[str, tuple[str, Tone]] = {
+SEVERITIES: dict[str, tuple[str, Tone]] = {
     "error": ("✗ error", "bad"),
     "warning": ("! warning", "warn"),
     "info": ("·", ""),
@@ -45,7 +45,7 @@ def nodes_text(names: Sequence[str]) -> str:
 
 
 def finding_lines(finding: Finding, nodes: Sequence[str] = ()) -> Iterator[Line]:
-    mark, tone = _SEVERITIES[finding.severity]
+    mark, tone = SEVERITIES[finding.severity]
     doubt = "" if finding.confidence == "certain" else f" ({finding.confidence})"
     subject = f"{nodes_text(nodes)}: " if nodes else ""
     yield Line(f"{mark}{doubt}{':' * (tone != '')} {subject}{finding.message}", tone)

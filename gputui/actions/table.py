@@ -46,7 +46,7 @@ class Row(NamedTuple):
             len(each.devices) for each in self.view.slices if self.gpus and each.vendor == self.gpus.vendor
         )
 
-    def count(self, name: str) -> str:
+    def number(self, name: str) -> str:
         """allocatable, used, free or unhealthy. Forbidden is unknown, not zero."""
         if not self.usage:
             return "-" if self.gpus else ""

@@ -26,7 +26,7 @@ class _Loader(yaml.CSafeLoader):
     """Timestamps stay text, as in JSON."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def read_nodes(name: str) -> list[Machine]:

@@ -49,7 +49,7 @@ def _status_lines(fleet: Fleet, everything: bool) -> Iterator[Line]:
     views = sorted(fleet.views.values() if everything else fleet.gpu_nodes, key=lambda view: view.name)
     rows = [row for view in views for row in rows_of(view)]
     cells = [
-        (r.name, r.model, r.cards, r.sharing, r.resource, *map(r.count, _COUNTS), r.owner, r.state)
+        (r.name, r.model, r.cards, r.sharing, r.resource, *map(r.number, _COUNTS), r.owner, r.state)
         for r in rows
     ]
     header, *body = columns([_HEADER, *cells])
@@ -67,7 +67,7 @@ def _status_lines(fleet: Fleet, everything: bool) -> Iterator[Line]:
         yield Line("")
         yield Line(f"{plural(len(pending), 'GPU pod')} Pending", "heading")
         yield from map(
-            Line, columns(((pod.key, describe(pod.requests), pod.reason) for pod in pending), "  ")
+            Line, columns(((pod.key, describe(pod.requests), pod.short_reason) for pod in pending), "  ")
         )
     for kind in sorted(fleet.snapshot.forbidden - {"resourceslices"}):
         yield Line(f"You may not list {kind}; what depends on them is shown as ?.", "warn")

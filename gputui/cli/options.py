@@ -1,6 +1,7 @@
 """Options that several commands share. Only click is imported here, which keeps `--help` quick."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -29,7 +30,7 @@ class Common:
 
         session = Session(Kubeconfig.find(self.kubeconfig).target(self.context), self.read_only)
         try:
-            session.api.log_in(interactive=click.get_text_stream("stdin").isatty())
+            session.api.log_in(interactive=sys.stdin.isatty())
             session.store.start(watch)
             yield session
         finally:

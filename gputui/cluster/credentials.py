@@ -29,6 +29,8 @@ class Login(NamedTuple):
 class _Loader(KubeConfigLoader):
     """Runs exec plugins itself: the library has no timeout, swallows failures, and fights the UI for stdin."""
 
+    _user: Any
+    _cluster: Any
     interactive = False
     expires: float | None = None
 

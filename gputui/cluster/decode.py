@@ -191,7 +191,7 @@ def container_states(status: Json) -> tuple[ContainerState, ...]:
     states = []
     for key in ("initContainerStatuses", "containerStatuses"):
         for each in status.get(key) or ():
-            state, detail = next(iter((each.get("state") or {}).items()), ("waiting", {}))
+            state, detail = next(iter((each.get("state") or {"waiting": {}}).items()))
             states.append(
                 ContainerState(
                     name=each["name"],

@@ -162,7 +162,7 @@ class Mirror(Generic[T]):
         self._recovered()
 
     def _watch(self) -> None:
-        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
+        query: Query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
         self._response = self._api.open(
             "GET",
             self._paths[0],

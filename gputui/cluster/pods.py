@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import urllib3
 
-from gputui.cluster.api import Api, Query
+from gputui.cluster.api import Api, Query, Unreachable
 from gputui.model.objects import Event, Pod, Ref
 
 _LOG_LINES = 400
@@ -65,8 +65,12 @@ class LogFollower:
         self._response = self._api.open("GET", f"{_path(self._pod)}/log", query, timeout=_QUIET_LOG)
         if self.stopped:
             self.stop()
-        for lines in self._api.lines(self._response):
-            yield [line.decode(errors="replace") for line in lines]
+        try:
+            for lines in self._api.lines(self._response):
+                yield [line.decode(errors="replace") for line in lines]
+        except Unreachable:
+            if not self.stopped:
+                raise
 
     def stop(self) -> None:
         self.stopped = True

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -134,10 +135,10 @@ class Store:
             snapshot = replace(snapshot, stored=stored)
         return snapshot
 
-    def feed(self) -> list[Change]:
+    def feed(self, last: int = _FEED_LENGTH) -> list[Change]:
         """Changes to nodes' GPUs since the start, oldest first."""
         with self._changed:
-            return list(self._feed)
+            return list(islice(reversed(self._feed), last))[::-1]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if self._mirrors["nodes"].state == "listed":

@@ -91,6 +91,14 @@ def comparable(manifest: Json, like: Json) -> Json:
     return {"kind": ref.kind, **_pruned({"metadata": metadata, **content})}
 
 
+def _lines(manifest: Json) -> list[str]:
+    """Keys in one order whoever wrote them, under the kind and the name."""
+    return "".join(
+        to_yaml({key: manifest[key]}, sort_keys=True)
+        for key in dict.fromkeys(["kind", "metadata", *sorted(manifest)])
+    ).splitlines()
+
+
 @dataclass(frozen=True)
 class ObjectChange:
     ref: Ref
@@ -100,10 +108,7 @@ class ObjectChange:
     @cached_property
     def diff(self) -> str:
         like = self.wanted or self.live or {}
-        before, after = (
-            to_yaml(comparable(each, like), sort_keys=True).splitlines() if each else []
-            for each in (self.live, self.wanted)
-        )
+        before, after = (_lines(comparable(each, like)) if each else [] for each in (self.live, self.wanted))
         old = f"{self.ref} ({'live' if self.live else 'absent'})"
         new = f"{self.ref} ({'wanted' if self.wanted else 'deleted'})"
         return "\n".join(difflib.unified_diff(before, after, old, new, lineterm=""))

@@ -1,5 +1,6 @@
 """Slim copies of Kubernetes objects: only the fields that gputui reads."""
 
+import re
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -81,6 +82,11 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def daemon_set(self) -> str:
         return f"{self.namespace}/{self.owner_name}" if self.owner_kind == "DaemonSet" else ""
+
+    @property
+    def short_reason(self) -> str:
+        """Without the scheduler's afterthoughts on claims and preemption."""
+        return re.split(r" (no new claims|preemption:)", self.reason)[0]
 
     @property
     def workload(self) -> str:

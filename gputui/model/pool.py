@@ -66,7 +66,7 @@ class Strict(BaseModel):
 class Sharing(Strict):
     mode: Annotated[Mode, AnyCase] = "none"
     """How pods share a card."""
-    replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
+    replicas: int = Field(default=1, ge=1, le=MAX_REPLICAS)
     """How many pods fit on one card."""
     rename: bool = False
     """Advertise slots as <name>.shared, so that pods must opt in to sharing."""

@@ -54,7 +54,8 @@ class Container:
         """The volume mounted at a path or above it."""
         for mount in self.spec.get("volumeMounts", ()):
             if f"{path}/".startswith(mount["mountPath"].rstrip("/") + "/"):
-                return next(each for each in self.pod["volumes"] if each["name"] == mount["name"])
+                volumes: list[Json] = self.pod["volumes"]
+                return next(each for each in volumes if each["name"] == mount["name"])
         return {}
 
     def sees_host(self, path: str) -> bool:

@@ -105,7 +105,7 @@ def _metrics(exporter: Run, runs: list[Run]) -> Iterator[str]:
             values = dict(
                 zip(
                     (f"DCGM_FI_DEV_{name}" for name in names),
-                    (load, memory, 40960 - memory, heat, power),
+                    (load, memory, 81920 - memory, heat, power),
                     strict=True,
                 )
             )

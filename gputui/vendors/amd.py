@@ -58,6 +58,7 @@ class Amd(Vendor):
     name = "amd"
     title = "AMD"
     options = Options
+    main_options = ("namingStrategy",)
     image = "docker.io/rocm/k8s-device-plugin:1.31.0.10"
     resource = re.compile(rf"amd\.com/(gpu|{_PARTITION})")
     label_prefixes = ("amd.com/gpu", "beta.amd.com/gpu", "feature.node.kubernetes.io/amd-")

@@ -130,6 +130,8 @@ class Vendor(ABC):
     operator_kind: ClassVar[str]
     operator_off_switch: ClassVar[str]
     test_command: ClassVar[tuple[str, ...]]
+    main_options: ClassVar[tuple[str, ...]]  # the wizard keeps the others under "Advanced"
+    renames: ClassVar[bool] = False
     runtime_class: ClassVar[str | None] = None
     helper_paths: ClassVar[tuple[str, ...]] = ()  # host paths that mark the plugin's helper pods
     official: ClassVar[OfficialChart | None] = None

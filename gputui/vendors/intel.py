@@ -60,6 +60,7 @@ class Intel(Vendor):
     name = "intel"
     title = "Intel"
     options = Options
+    main_options = ("allocationPolicy",)
     image = "docker.io/intel/intel-gpu-plugin:0.36.0"
     resource = re.compile(r"gpu\.intel\.com/(i915|xe|dxg)")
     label_prefixes = ("gpu.intel.com/", "intel.feature.node.kubernetes.io/gpu")

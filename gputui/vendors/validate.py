@@ -107,8 +107,7 @@ def _keys_beside(model: type[BaseModel], path: Path) -> list[str]:
     if len(path) == 1:
         return list(fields)
     annotation = fields[str(path[0])]
-    inner = next(each for each in (annotation, *get_args(annotation)) if hasattr(each, "model_fields"))
-    assert inner
+    inner: Any = next(each for each in (annotation, *get_args(annotation)) if hasattr(each, "model_fields"))
     return _keys_beside(inner, path[-1:])
 
 
@@ -127,7 +126,7 @@ def _common_rules(pool: Pool, vendor: Vendor) -> Iterable[Broken]:
         )
     elif sharing.mode == "none" and (sharing.replicas > 1 or sharing.rename):
         yield Broken("sharing.mode", "replicas and rename need a mode that shares cards")
-    elif sharing.rename and not vendor.setting(pool).rename:
+    elif sharing.rename and not vendor.renames:
         yield Broken("sharing.rename", f"{vendor.title}'s plugin cannot rename its resource")
     if not pool.bundled and not vendor.official:
         yield Broken("chart", f"{vendor.title} pools use the bundled chart")

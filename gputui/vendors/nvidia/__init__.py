@@ -16,6 +16,8 @@ class Nvidia(Vendor):
     name = "nvidia"
     title = "NVIDIA"
     options = Options
+    main_options = ("migStrategy",)
+    renames = True
     image = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
     resource = re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)")
     label_prefixes = (GPU,)

@@ -54,7 +54,7 @@ def adopt(pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
 
 
 def _leaves(tree: Any, prefix: str = "") -> Json:
-    found = {}
+    found: Json = {}
     for key, value in tree.items() if isinstance(tree, dict) else ():
         found.update(_leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
     return found

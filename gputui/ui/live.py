@@ -1,0 +1,46 @@
+"""Turns the watches' changes into fleets for the screens, off the UI's thread and never faster than they draw."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from gputui.actions.fleet import Fleet
+from gputui.actions.session import Session
+
+_PAUSE = 0.1  # batches changes, and leaves time for keys
+
+
+class LiveFleet:
+    def __init__(self, session: Session, deliver: Callable[["LiveFleet", Fleet | Exception], object]) -> None:
+        self._session = session
+        self._deliver = deliver
+        self._drawn = threading.Event()
+        self._stopped = False
+        threading.Thread(target=self._run, name="fleet", daemon=True).start()
+
+    def drawn(self) -> None:
+        self._drawn.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._drawn.set()
+
+    def _run(self) -> None:
+        store, fleet, seen = self._session.store, None, -1
+        while not self._stopped:
+            version = store.wait(seen, timeout=5)
+            if version == seen:
+                continue
+            seen, began = version, time.monotonic()
+            try:
+                fleet = Fleet(store.snapshot(), fleet)
+                _ = fleet.totals  # worked out here, not on the UI's thread
+            except Exception as error:
+                logging.getLogger(__name__).exception("Cannot work out the fleet")
+                self._deliver(self, error)
+                return
+            self._drawn.clear()
+            self._deliver(self, fleet)
+            self._drawn.wait()
+            time.sleep(max(_PAUSE / 4, _PAUSE - (time.monotonic() - began)))

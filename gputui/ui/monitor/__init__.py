@@ -1,0 +1,1 @@
+"""The screens for every day: the fleet, one node, and the doctor."""

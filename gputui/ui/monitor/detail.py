@@ -1,0 +1,144 @@
+"""One node: who holds its GPUs, its cards' metrics, its plugin, and that plugin's log as it grows."""
+
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gputui.actions import metrics
+from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.witness import Witness, telling_container
+from gputui.cluster.pods import LogFollower
+from gputui.errors import GputuiError
+from gputui.model.objects import Event
+from gputui.text import Line
+from gputui.ui.monitor import sections
+from gputui.ui.monitor.doctor import Doctor
+from gputui.ui.monitor.nodepage import NodePage, yaml_page
+from gputui.ui.page import Finished
+from gputui.ui.widgets.paint import Bar, content
+from gputui.ui.widgets.textview import TextView
+
+_REFRESH_SECONDS = 10  # exporters cannot be watched, and sample no faster than this
+
+
+class NodeDetail(NodePage):
+    BINDINGS = [
+        Binding("d", "doctor", "Doctor", id="doctor"),
+        Binding("y", "yaml", "YAML", id="yaml"),
+        Binding("l", "next_log", "Other log", tooltip="Follow the node's other plugin"),
+    ]
+
+    def __init__(self, node: str) -> None:
+        super().__init__()
+        self._node = node
+        self._lead = Bar(classes="lead")
+        self._text = TextView()
+        self._plugin_log = TextView(id="log")
+        self._cards = [Line("Loading…", "dim")]
+        self._events: list[Event] = []
+        self._follower: LogFollower | None = None
+        self._following: object = None
+        self._which_plugin = 0
+
+    @property
+    def node_view(self) -> NodeView | None:
+        return self.fleet.views.get(self._node)
+
+    def body(self) -> ComposeResult:
+        yield self._lead
+        yield self._text
+        yield self._plugin_log
+
+    def on_mount(self) -> None:
+        self._fetch()
+        self.set_interval(_REFRESH_SECONDS, self._fetch)
+
+    def on_unmount(self) -> None:
+        if self._follower:
+            self._follower.stop()
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        view = self.node_view
+        if not view:
+            self._lead.show(Line(f"{self._node} has left the cluster.", "bad"))
+            return
+        self._lead.show(Line(view.name, "heading"), Line(f"  {view.state}", view.tone))
+        self._text.show(
+            sections.section("GPUs", list(sections.gpus(view)))
+            + sections.section("Held by", sections.holders(view) if view.gpus else [])
+            + sections.section("Cards", self._cards if view.gpus else [])
+            + sections.section("Plugin", list(sections.plugins(view, fleet, self._events)))
+            + sections.taints_and_labels(view)
+        )
+        self._follow_log(view)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "next_log":
+            return bool(self.node_view and sum(bool(pod.plugin_vendor) for pod in self.node_view.pods) > 1)
+        return super().check_action(action, parameters)
+
+    def action_next_log(self) -> None:
+        self._which_plugin += 1
+        self.redraw()
+
+    def action_doctor(self) -> None:
+        self.app.push_screen(Doctor(self._node))
+
+    def action_yaml(self) -> None:
+        self.app.push_screen(yaml_page(self.session, self._node))
+
+    def _fetch(self) -> None:
+        view, api = self.node_view, self.session.api
+        if not view:
+            return
+
+        def read() -> tuple[list[Line], list[Event]]:
+            witness = Witness(api)
+            events = [
+                each
+                for pod in view.pods
+                if pod.plugin_vendor
+                for each in witness.events(pod.namespace, pod.name)
+            ]
+            try:
+                return sections.cards(metrics.read_cards(api, view)), events
+            except GputuiError as error:
+                return [Line(f"The exporter's metrics are unknown: {error.message}", "warn")], events
+
+        def show(found: tuple[list[Line], list[Event]]) -> None:
+            self._cards, self._events = found
+            self.redraw()
+
+        self.background(read, show)
+
+    def _follow_log(self, view: NodeView) -> None:
+        pods = [pod for pod in view.pods if pod.plugin_vendor]
+        pod = pods[self._which_plugin % len(pods)] if pods else None
+        container = telling_container(pod) if pod else None
+        wanted = (pod.uid, container.name, container.restarts, container.state) if pod and container else None
+        self._plugin_log.display = bool(wanted)
+        if wanted == self._following:
+            return
+        self._following = wanted
+        self.refresh_bindings()
+        self.on_unmount()
+        if not (pod and container):
+            return
+        self._plugin_log.border_title = content(Line(f"Log of {pod.name}"))
+        self._plugin_log.show([])
+        follower = self._follower = LogFollower(self.session.api, pod, container.name)
+
+        def append(lines: list[Line]) -> None:
+            if not follower.stopped:
+                self._plugin_log.follow(lines)
+
+        def pump() -> None:
+            for lines in follower:
+                self.post_message(Finished(partial(append, [Line(line) for line in lines])))
+
+        self.background(
+            pump,
+            lambda _: append([Line("(end of log)", "dim")]),
+            lambda error: append([Line(f"(log unknown: {error.message})", "warn")]),
+        )

@@ -1,0 +1,110 @@
+"""The doctor's findings for one node or the whole cluster. A fix in gputui is one key away."""
+
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gputui.actions import propose
+from gputui.actions.doctor import diagnose
+from gputui.actions.fleet import NodeView
+from gputui.actions.report import SEVERITIES, finding_lines, nodes_text
+from gputui.errors import GputuiError
+from gputui.model.findings import Finding, grouped
+from gputui.model.plan import Intent
+from gputui.text import Line
+from gputui.ui.monitor.nodepage import NodePage
+from gputui.ui.page import error_lines
+from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.table import Column, Table
+from gputui.ui.widgets.textview import TextView
+from gputui.ui.wizard.draft import Draft
+from gputui.ui.wizard.nodes import NodesStep
+from gputui.ui.wizard.preview import PreviewStep
+
+Group = tuple[Finding, list[str]]
+
+_OFFERS = {
+    "restart": "restart the plugin",
+    "setup": "open the wizard on these nodes",
+    "change": "preview this fix",
+}
+
+
+class Doctor(NodePage):
+    BINDINGS = [
+        Binding("f", "fix", "Fix", id="fix"),
+        Binding("ctrl+r", "diagnose", "Check again", id="again"),
+    ]
+
+    def __init__(self, node: str | None) -> None:
+        super().__init__()
+        self._node = node
+        columns: list[Column[Group]] = [
+            Column("LEVEL", lambda row: row[0].severity, tone=lambda row: SEVERITIES[row[0].severity][1]),
+            Column("NODES", lambda row: nodes_text(row[1]), least=14),
+            Column("CAUSE", lambda row: row[0].message, least=40),
+        ]
+        self.table = Table(columns, key=lambda row: (row[0].code, row[0].message), id="findings")
+        self._text = TextView(id="finding")
+
+    @property
+    def node_view(self) -> NodeView | None:
+        row = self.table.current
+        return self.fleet.views.get(self._node or (row and row[0].node) or "")
+
+    def body(self) -> ComposeResult:
+        yield Text(Line(f"Doctor: {self._node or 'the whole cluster'}", "heading"), classes="lead")
+        yield self.table
+        yield self._text
+
+    def on_screen_resume(self) -> None:
+        self.action_diagnose()
+
+    def action_diagnose(self) -> None:
+        if not self.table.rows:
+            self.table.show([], Line("Following the chain from owner to health…"))
+        self.background(partial(diagnose, self.session, self._node), self._show, self._show_failure)
+
+    def _show(self, findings: list[Finding]) -> None:
+        self.table.show(
+            grouped(findings), Line("✓ Every link holds, from the owner to the devices' health.", "good")
+        )
+        self.on_table_moved()
+
+    def _show_failure(self, error: GputuiError) -> None:
+        self.table.show([], Line("✗ The check did not finish.", "bad"))
+        self._text.show(error_lines(error))
+
+    def on_table_moved(self) -> None:
+        row = self.table.current
+        offer = (
+            [Line(""), Line(f"Press f to {_OFFERS[row[0].remedy.kind]}.", "accent")]
+            if row and row[0].remedy and self.check_action("fix", ())
+            else []
+        )
+        self._text.show([*finding_lines(*row), *offer] if row else [])
+        self.refresh_bindings()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "fix":
+            row = self.table.current
+            return bool(row and row[0].remedy and self.node_view) and not self.gputui.launch.read_only
+        return super().check_action(action, parameters)
+
+    def action_fix(self) -> None:
+        row, view = self.table.current, self.node_view
+        assert row and view
+        finding, nodes = row
+        assert finding.remedy
+        if finding.remedy.kind == "restart":
+            self.action_restart(finding.remedy.vendor)
+        elif finding.remedy.kind == "setup":
+            self.app.push_screen(NodesStep(Draft(set(nodes), proposing=False, vendor=finding.remedy.vendor)))
+        else:
+            try:
+                self.app.push_screen(
+                    PreviewStep([Intent.apply(propose.remedied(self.fleet, view, finding.remedy))])
+                )
+            except GputuiError as error:
+                self.gputui.complain(error)

@@ -1,0 +1,140 @@
+"""What can be done to one node from any screen about it: restart its plugin, or run a test pod."""
+
+from collections.abc import Callable
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gputui.actions import probe
+from gputui.actions.driver import Driver
+from gputui.actions.fleet import NodeView
+from gputui.actions.progress import Progress
+from gputui.actions.report import trial_lines
+from gputui.actions.session import Session
+from gputui.errors import GputuiError
+from gputui.model.diff import to_yaml
+from gputui.text import Line
+from gputui.ui.dialogs import Ask, Confirm, TextPage
+from gputui.ui.page import Finished, Page, error_lines
+from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.textview import TextView
+
+
+def yaml_page(session: Session, node: str) -> TextPage:
+    def fetch() -> list[Line]:
+        manifest = session.api.get(f"/api/v1/nodes/{node}")
+        manifest["metadata"].pop("managedFields", None)
+        return [Line(text) for text in to_yaml(manifest).splitlines()]
+
+    return TextPage(f"Node {node}", fetch)
+
+
+class TrialPage(Page):
+    BINDINGS = [Binding("c", "copy", "Copy the snippet")]
+
+    def __init__(self, heading: str, action: Callable[[Driver], probe.Trial]) -> None:
+        super().__init__()
+        self.trial: probe.Trial | None = None
+        self._heading, self._action = heading, action
+        self._text = TextView()
+
+    def body(self) -> ComposeResult:
+        yield Text(Line(self._heading, "heading"), classes="lead")
+        yield self._text
+
+    def on_mount(self) -> None:
+        def on_step(text: str) -> None:
+            self.post_message(Finished(partial(self._text.follow, [Line(text, "dim")])))
+
+        progress = Progress(on_step)
+        work = partial(self._action, Driver(self.session, progress))
+        self.gputui.write(progress, work, self._show, lambda error: self._text.show(error_lines(error)))
+
+    def _show(self, trial: probe.Trial) -> None:
+        self.trial = trial
+        self.post_message(Finished(partial(self._text.show, trial_lines(trial))))  # after the last step
+        self.refresh_bindings()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "copy" or bool(self.trial and self.trial.snippet)
+
+    def action_copy(self) -> None:
+        assert self.trial
+        self.app.copy_to_clipboard(self.trial.snippet)
+        self.notify("Copied.")
+
+    def action_back(self) -> None:
+        if self.gputui.busy:
+            self.gputui.busy.cancel.set()
+        else:
+            super().action_back()
+
+
+class NodePage(Page):
+    BINDINGS = [
+        Binding("r", "restart", "Restart plugin", id="restart"),
+        Binding("t", "test", "Test pod", tooltip="Run a pod that asks for one GPU here", id="test"),
+    ]
+
+    @property
+    def node_view(self) -> NodeView | None:
+        raise NotImplementedError
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        view = None if self.gputui.launch.read_only else self.node_view
+        if action == "restart":
+            return bool(view and any(pod.plugin_vendor for pod in view.pods))
+        return action != "test" or bool(view and view.node.advertised)
+
+    def action_restart(self, vendor: str = "") -> None:
+        view, fleet = self.node_view, self.fleet
+        assert view
+
+        def confirm(chosen: str) -> None:
+            pod = probe.plugin_pod(view, chosen)
+            detail = f"{pod.key} is deleted and starts again. Running workloads keep their GPUs."
+            self._confirm(
+                f"Restart the plugin of {view.name}",
+                detail,
+                lambda driver: probe.restart(driver, fleet, view, pod),
+            )
+
+        self._with_vendor(
+            [vendor] if vendor else sorted({pod.plugin_vendor for pod in view.pods} - {""}), confirm
+        )
+
+    def action_test(self) -> None:
+        view = self.node_view
+        assert view
+
+        def confirm(chosen: str) -> None:
+            sample = probe.sample_pod(view, chosen)
+            detail = f"It runs {probe.TEST_IMAGE} in the namespace default, asks for one GPU, and is deleted afterwards."
+            self._confirm(
+                f"Run a test pod on {view.name}",
+                detail,
+                lambda driver: probe.run_test_pod(driver, view.name, sample),
+            )
+
+        self._with_vendor([name for name, gpus in view.gpus.items() if gpus.usage], confirm)
+
+    def _with_vendor(self, choices: list[str], go_on: Callable[[str], None]) -> None:
+        def chosen(name: str | None) -> None:
+            try:
+                if name:
+                    go_on(name.lower())
+            except GputuiError as error:
+                self.gputui.complain(error)
+
+        if len(choices) > 1:
+            self.app.push_screen(Ask("Which vendor?", " or ".join(choices), choices[0]), chosen)
+        else:
+            chosen(next(iter(choices), None))
+
+    def _confirm(self, deed: str, detail: str, action: Callable[[Driver], probe.Trial]) -> None:
+        def answered(confirmed: bool | None) -> None:
+            if confirmed:
+                self.app.push_screen(TrialPage(deed, action))
+
+        self.app.push_screen(Confirm(f"{deed}, on context {self.session.target.context}?", detail), answered)

@@ -1,0 +1,119 @@
+"""The monitor's node table."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from textual.binding import Binding
+
+from gputui.actions import propose
+from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.table import Row, rows_of
+from gputui.text import Line, plural
+from gputui.ui.monitor.totals import bar
+from gputui.ui.widgets.nodelist import NodeList
+from gputui.ui.widgets.table import Column, Table
+
+_URGENCY = {"bad": 0, "warn": 1}
+
+
+def _sum(name: str, view: NodeView) -> int:
+    return sum(getattr(usage, name) or 0 for gpus in view.gpus.values() for usage in gpus.usage)
+
+
+# Column → its key, and how it sorts.
+_SORTS: dict[str, tuple[str, Callable[[NodeView], Any]]] = {
+    "NODE": ("N", lambda view: view.name),
+    "MODEL": ("M", lambda view: next((each.model for each in view.gpus.values()), "~")),
+    "CARDS": ("C", lambda view: sum(each.cards or 0 for each in view.gpus.values())),
+    "ALLOC": ("A", partial(_sum, "allocatable")),
+    "USED": ("U", partial(_sum, "used")),
+    "FREE": ("F", partial(_sum, "free")),
+    "OWNER": ("O", lambda view: view.owner or "~"),
+    "STATE": ("S", lambda view: _URGENCY.get(view.tone, 2)),
+}
+_LARGEST_FIRST = ("CARDS", "ALLOC", "USED", "FREE")
+
+
+def _count(title: str, name: str, expendable: int = 0) -> Column[Row]:
+    return Column(title, lambda row: row.number(name), right=True, expendable=expendable)
+
+
+_COLUMNS: list[Column[Row]] = [
+    Column("NODE", lambda row: row.name, least=14, keep_end=True, tone=lambda row: "" if row.gpus else "dim"),
+    Column("MODEL", lambda row: row.model, least=14, expendable=2),
+    Column("CARDS", lambda row: row.cards, right=True, expendable=3),
+    Column("SHARING", lambda row: row.sharing, expendable=1),
+    Column("RESOURCE", lambda row: row.resource, least=22, expendable=6),
+    Column("KIND", lambda row: row.resource.rpartition("/")[2], least=11, instead_of="RESOURCE"),
+    _count("ALLOC", "allocatable"),
+    _count("USED", "used"),
+    _count("FREE", "free"),
+    Column(
+        " ",
+        lambda row: "".join(part.text for part in bar(row.usage, 10)) if row.usage else "",
+        expendable=8,
+        tone=lambda row: "accent",
+    ),
+    _count("UNHEALTHY", "unhealthy", expendable=7),
+    Column("OWNER", lambda row: row.owner, least=12, keep_end=True, expendable=4),
+    Column("STATE", lambda row: row.state, least=13, tone=lambda row: row.view.tone),
+]
+
+
+class Nodes(NodeList[Row]):
+    BINDINGS = [
+        Binding(
+            "c", "cpu_nodes", "CPU nodes", tooltip="Show or hide nodes without a sign of a GPU", id="cpu"
+        ),
+        *(
+            Binding(key, f"sort('{title}')", f"Sort by {title.lower()}", show=False, id=f"sort-{title}")
+            for title, (key, _) in _SORTS.items()
+        ),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__(_COLUMNS, key=lambda row: (row.view.name, row.position), id="nodes")
+        self.table.sorted_by = ("NODE", False)
+        self._everything = False
+
+    @property
+    def view(self) -> NodeView | None:
+        return self.table.current.view if self.table.current else None
+
+    def candidates(self, fleet: Fleet) -> Iterable[NodeView]:
+        return fleet.views.values() if self._everything else fleet.gpu_nodes
+
+    def rows(self, views: list[NodeView]) -> Sequence[Row]:
+        title, descending = self.table.sorted_by
+        views.sort(key=lambda view: view.node.name)
+        views.sort(key=_SORTS[title][1], reverse=descending)
+        return [row for view in views for row in rows_of(view)]
+
+    def nothing(self) -> str:
+        return "No node shows a sign of a GPU. Press c for all nodes, or a to set some up."
+
+    def notes(self) -> list[Line]:
+        assert self.fleet
+        fleet = self.fleet
+        notes = [Line(f"by {self.table.sorted_by[0].lower()}", "dim")]
+        if forbidden := sorted(fleet.snapshot.forbidden - {"resourceslices"}):
+            notes.append(Line(f"? = you may not list {', '.join(forbidden)}", "warn"))
+        elif waiting := sum(bool(propose.unserved(view)) for view in fleet.gpu_nodes if not view.owner):
+            notes.append(Line(f"{plural(waiting, 'GPU node')} without a plugin: press a", "warn"))
+        if not self._everything and (hidden := len(fleet.views) - len(fleet.gpu_nodes)):
+            notes.append(Line(f"{hidden:,} others hidden", "dim"))
+        return notes
+
+    def action_cpu_nodes(self) -> None:
+        self._everything = not self._everything
+        self.refill()
+
+    def action_sort(self, title: str) -> None:
+        current, descending = self.table.sorted_by
+        self.table.sorted_by = (title, not descending if title == current else title in _LARGEST_FIRST)
+        self.refill(to_top=True)
+
+    def on_table_header_clicked(self, event: Table.HeaderClicked) -> None:
+        if event.title in _SORTS:
+            self.action_sort(event.title)

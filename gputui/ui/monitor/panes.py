@@ -1,0 +1,158 @@
+"""The monitor's other views: Pending pods, use by namespace, pools, and the feed of changes."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, TypeVar
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+
+from gputui.actions.fleet import Fleet, Usage
+from gputui.model.changes import Change
+from gputui.model.objects import Pod
+from gputui.model.record import Record
+from gputui.model.setting import describe
+from gputui.text import Line
+from gputui.ui.monitor.totals import bar
+from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.table import Column, Table
+
+T = TypeVar("T")
+Held = tuple[str, Usage, int]
+
+
+def change_line(change: Change) -> Line:
+    return Line(
+        f"{time.strftime('%H:%M:%S', time.localtime(change.at))} {'▼' if change.loss else '▲'} {change}",
+        "bad" if change.loss else "dim",
+    )
+
+
+class Pane(Vertical, Generic[T]):
+    """A table, and below it more about the row under the cursor."""
+
+    def __init__(
+        self,
+        id: str,
+        columns: Sequence[Column[T]],
+        key: Callable[[T], Hashable],
+        rows: Callable[[Fleet], Sequence[T]],
+        needs: str,
+        empty: str,
+        detail: Callable[[T], Sequence[Line]] = lambda row: (),
+    ) -> None:
+        super().__init__(id=id)
+        self.table = Table(columns, key)
+        self._rows, self._needs, self._empty, self._detail = rows, needs, empty, detail
+        self._about = Text(classes="detail")
+
+    def compose(self) -> ComposeResult:
+        yield self.table
+        yield self._about
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        empty = Line("Loading…" if self._needs in fleet.snapshot.loading else self._empty)
+        if self._needs in fleet.snapshot.forbidden:
+            empty = Line(f"Unknown: you may not list {self._needs}.", "warn")
+        had_rows = bool(self.table.rows)
+        self.table.show(self._rows(fleet), empty)
+        if had_rows != bool(self.table.rows):
+            self.refresh_bindings()
+        self.on_table_moved()
+
+    def on_table_moved(self) -> None:
+        row = self.table.current
+        self._about.show(*(self._detail(row) if row else ()))
+
+
+def pending() -> Pane[Pod]:
+    columns: list[Column[Pod]] = [
+        Column("POD", lambda pod: pod.key, least=20, keep_end=True),
+        Column("ASKS FOR", lambda pod: describe(pod.requests), least=22),
+        Column("WHY IT WAITS", lambda pod: pod.short_reason, least=20, tone=lambda pod: "warn"),
+    ]
+    return Pane(
+        "pending",
+        columns,
+        lambda pod: pod.key,
+        lambda fleet: fleet.snapshot.pending,
+        "pods",
+        "No GPU pod is waiting.",
+        lambda pod: [Line(pod.reason, "dim")],
+    )
+
+
+def namespaces() -> Pane[Held]:
+    columns: list[Column[Held]] = [
+        Column("NAMESPACE", lambda row: row[0], least=14),
+        Column("RESOURCE", lambda row: row[1].resource, least=18, keep_end=True),
+        Column("PODS", lambda row: f"{row[2]:,}", right=True),
+        Column("HOLDS", lambda row: f"{row[1].used:,} of {row[1].allocatable:,} {row[1].unit}"),
+        Column(
+            "SHARE",
+            lambda row: "".join(part.text for part in bar(row[1], 16)),
+            expendable=1,
+            tone=lambda row: "accent",
+        ),
+    ]
+    return Pane(
+        "namespaces",
+        columns,
+        lambda row: (row[0], row[1][:2]),
+        lambda fleet: fleet.by_namespace,
+        "pods",
+        "No pod holds a GPU.",
+    )
+
+
+def pools() -> Pane[Record]:
+    def summary(record: Record) -> str:
+        from gputui.actions.report import (
+            pool_summary,
+        )  # with the planning code, which the first rows need not wait for
+
+        return pool_summary(record.pool)
+
+    def history(record: Record) -> list[Line]:
+        from gputui.actions.report import history_lines
+
+        return history_lines(record)
+
+    columns: list[Column[Record]] = [
+        Column("POOL", lambda record: record.name, least=12),
+        Column("NAMESPACE", lambda record: record.pool.namespace, expendable=1),
+        Column(
+            "STATE",
+            lambda record: f"{'✓' if record.state == 'verified' else '✗'} {record.state}",
+            tone=lambda record: "good" if record.state == "verified" else "bad",
+        ),
+        Column("WHAT", summary, least=36),
+    ]
+    return Pane(
+        "pools",
+        columns,
+        lambda record: record.name,
+        lambda fleet: [record for _, record in sorted(fleet.snapshot.records.items())],
+        "configmaps",
+        "No pools yet. Press a to add one.",
+        history,
+    )
+
+
+def changes(feed: Callable[[], list[Change]]) -> Pane[Change]:
+    columns: list[Column[Change]] = [
+        Column(
+            "CHANGE",
+            lambda change: change_line(change).text,
+            least=40,
+            tone=lambda change: "bad" if change.loss else "",
+        )
+    ]
+    return Pane(
+        "changes",
+        columns,
+        lambda change: change,
+        lambda fleet: feed()[::-1],
+        "nodes",
+        "No GPU has come or gone since gputui started.",
+    )

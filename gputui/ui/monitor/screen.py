@@ -1,0 +1,159 @@
+"""The monitor: totals on top, one of five views below, and the latest changes."""
+
+from typing import Any, Literal
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.widgets import ContentSwitcher, Tab, Tabs
+
+from gputui.actions.fleet import Fleet
+from gputui.model.plan import Intent
+from gputui.ui.monitor import panes
+from gputui.ui.monitor.nodes import Nodes
+from gputui.ui.monitor.totals import SAMPLE_SECONDS, Totals
+from gputui.ui.page import Page
+from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.table import Table
+
+_VIEWS = ("nodes", "pending", "namespaces", "pools", "changes")
+_ON_A_NODE = ("details", "doctor", "yaml")
+_ON_A_POOL = ("edit", "change_pool")
+
+
+class Monitor(Page):
+    """Its actions import their screens when first used, so that the first rows do not wait for them."""
+
+    AUTO_FOCUS = "#nodes Table"
+    BINDINGS = [
+        Binding("enter", "details", "Details", id="details"),
+        Binding("d", "doctor", "Doctor", tooltip="Diagnose this node", id="doctor"),
+        Binding("a", "setup", "Set up", tooltip="Add or edit a pool in the wizard", id="setup"),
+        Binding("e", "edit", "Edit", id="edit"),
+        Binding("u", "change_pool('undo')", "Undo", tooltip="Preview going back one change", id="undo"),
+        Binding("x", "change_pool('remove')", "Remove", tooltip="Preview taking the pool away", id="remove"),
+        Binding("D", "doctor_all", "Diagnose the cluster", show=False, id="doctor-all"),
+        Binding("y", "yaml", "Show YAML", show=False, id="yaml"),
+        *(
+            Binding(str(n), f"view('{name}')", f"View {name}", show=False, id=name)
+            for n, name in enumerate(_VIEWS, 1)
+        ),
+        Binding("tab,right", "turn(1)", "Next view", show=False),
+        Binding("shift+tab,left", "turn(-1)", "Previous view", show=False),
+        Binding("q", "app.quit", "Quit"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._totals = Totals()
+        self._fleet_nodes = Nodes()
+        self._pools = panes.pools()
+        others: list[panes.Pane[Any]] = [
+            panes.pending(),
+            panes.namespaces(),
+            self._pools,
+            panes.changes(lambda: self.session.store.feed()),
+        ]
+        self._panes: dict[str, Nodes | panes.Pane[Any]] = {"nodes": self._fleet_nodes}
+        self._panes.update(zip(_VIEWS[1:], others, strict=True))
+        self._tabs = Tabs(*(Tab(f"{n} {name.title()}", id=f"tab-{name}") for n, name in enumerate(_VIEWS, 1)))
+        self._tabs.can_focus = False
+        self._feed = Text(id="feed")
+        self._view = "nodes"
+
+    def body(self) -> ComposeResult:
+        yield self._totals
+        yield self._tabs
+        yield ContentSwitcher(self._fleet_nodes, initial="nodes")
+        yield self._feed
+
+    def on_mount(self) -> None:
+        self.set_interval(SAMPLE_SECONDS, self._sample)
+
+    def _sample(self) -> None:
+        if not self.session.store.stale_since:
+            self._totals.sample(self.fleet)
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        self._totals.show_fleet(fleet)
+        pane = self._panes[self._view]
+        if pane.is_mounted:
+            pane.show_fleet(fleet)
+        waiting = len(fleet.snapshot.pending)
+        tab, label = (
+            self._tabs.query_one("#tab-pending", Tab),
+            f"2 Pending{f' ({waiting:,})' * bool(waiting)}",
+        )
+        if tab.label_text != label:
+            tab.label = label
+        room = 0 if self._view != "nodes" else 2 if self.app.size.height < 34 else 5
+        self._feed.show(*map(panes.change_line, self.session.store.feed(last=room)))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in _ON_A_NODE:
+            return self._view == "nodes" and bool(self._fleet_nodes.view)
+        if action in _ON_A_POOL:
+            return (
+                self._view == "pools" and bool(self._pools.table.current) and not self.gputui.launch.read_only
+            )
+        return action != "back"
+
+    def action_view(self, name: str) -> None:
+        self._tabs.active = f"tab-{name}"
+
+    def action_turn(self, step: int) -> None:
+        self.action_view(_VIEWS[(_VIEWS.index(self._view) + step) % len(_VIEWS)])
+
+    async def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
+        self._view = (event.tab.id or "").removeprefix("tab-")
+        pane, switcher = self._panes[self._view], self.query_one(ContentSwitcher)
+        if not pane.is_mounted and pane is not self._fleet_nodes:
+            await switcher.add_content(pane)
+        switcher.current = self._view
+        pane.table.focus()
+        self.redraw()
+        self.refresh_bindings()
+
+    def on_table_clicked(self, event: Table.Clicked) -> None:
+        if event.twice and self.check_action("details", ()):
+            self.action_details()
+
+    def action_details(self) -> None:
+        from gputui.ui.monitor.detail import NodeDetail
+
+        assert self._fleet_nodes.view
+        self.app.push_screen(NodeDetail(self._fleet_nodes.view.name))
+
+    def action_yaml(self) -> None:
+        from gputui.ui.monitor.nodepage import yaml_page
+
+        assert self._fleet_nodes.view
+        self.app.push_screen(yaml_page(self.session, self._fleet_nodes.view.name))
+
+    def action_doctor(self) -> None:
+        from gputui.ui.monitor.doctor import Doctor
+
+        assert self._fleet_nodes.view
+        self.app.push_screen(Doctor(self._fleet_nodes.view.name))
+
+    def action_doctor_all(self) -> None:
+        from gputui.ui.monitor.doctor import Doctor
+
+        self.app.push_screen(Doctor(None))
+
+    def action_setup(self) -> None:
+        from gputui.ui.wizard.pools import first_step
+
+        self.app.push_screen(first_step(self.fleet))
+
+    def action_edit(self) -> None:
+        from gputui.ui.wizard.draft import Draft
+        from gputui.ui.wizard.nodes import NodesStep
+
+        assert self._pools.table.current
+        self.app.push_screen(NodesStep(Draft.of(self._pools.table.current.pool, self.fleet)))
+
+    def action_change_pool(self, kind: Literal["undo", "remove"]) -> None:
+        from gputui.ui.wizard.preview import PreviewStep
+
+        assert self._pools.table.current
+        self.app.push_screen(PreviewStep([Intent(kind, self._pools.table.current.name)]))

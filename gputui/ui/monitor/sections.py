@@ -1,0 +1,113 @@
+"""The text of a node's detail, section by section."""
+
+from collections.abc import Iterator
+
+from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.metrics import Card
+from gputui.actions.table import total_text
+from gputui.model import accounting
+from gputui.model.objects import Event
+from gputui.model.podspec import command_line, main_container
+from gputui.model.setting import describe
+from gputui.text import Line, columns
+
+_LAST_EVENTS = 6
+
+
+def section(title: str, lines: list[Line]) -> list[Line]:
+    return (
+        [Line(title, "heading"), *(Line(f"  {line.text}", line.tone) for line in lines), Line("")]
+        if lines
+        else []
+    )
+
+
+def gpus(view: NodeView) -> Iterator[Line]:
+    for each in view.gpus.values():
+        memory = f", {each.evidence.memory_mib / 1024:.0f} GiB each" if each.evidence.memory_mib else ""
+        owners = ", ".join(map(str, view.owners_of(each.vendor))) or (
+            "unknown" if view.owner == "?" else "nobody"
+        )
+        yield Line(
+            f"{each.cards_text} × {each.model}{memory}{f', {each.setting}' if each.setting else ''}; served by {owners}"
+        )
+        yield Line(f"  {each.evidence.confidence}: {'; '.join(each.evidence.sources)}", "dim")
+        yield from (
+            Line(f"  {usage.resource}: {total_text(usage)}", "bad" if usage.unhealthy else "")
+            for usage in each.usage
+        )
+    for each_slice in view.slices:
+        yield from (
+            Line(f"  {each_slice.driver} {name}: {description}") for name, description in each_slice.devices
+        )
+    if not view.gpus:
+        yield Line("Unknown: no label tells of a GPU, and nothing is advertised.", "dim")
+
+
+def holders(view: NodeView) -> list[Line]:
+    if view.used is None:
+        return [Line("Unknown: you may not list pods, or they are still loading.", "warn")]
+    pods = sorted(filter(accounting.holds_devices, view.pods), key=lambda pod: pod.key)
+    rows = columns(
+        (pod.key, describe(pod.requests), "Terminating" if pod.terminating else pod.phase) for pod in pods
+    )
+    return [Line(row) for row in rows] or [Line("No pod holds a GPU here.", "dim")]
+
+
+def cards(found: list[Card] | None) -> list[Line]:
+    if found is None:
+        return [Line("No metrics exporter runs on this node, so load and memory are not shown.", "dim")]
+
+    def reading(card: Card, name: str, unit: str) -> str:
+        return f"{card.readings[name]:.0f}{unit}" if name in card.readings else "-"
+
+    def memory(card: Card) -> str:
+        parts = (card.readings.get("memory_used"), card.memory_total)
+        return (
+            "/".join(f"{each / 1024:.1f}" for each in parts if each is not None) + " GiB"
+            if parts[0] is not None
+            else "-"
+        )
+
+    rows = [
+        (
+            card.name,
+            reading(card, "load", "%"),
+            memory(card),
+            reading(card, "temperature", "°C"),
+            reading(card, "power", " W"),
+            ", ".join(sorted(card.holders)) + " ! held but idle" * card.idle,
+        )
+        for card in found
+    ]
+    header, *body = columns([("CARD", "LOAD", "MEMORY", "TEMP", "POWER", "HELD BY"), *rows])
+    return [
+        Line(header, "dim"),
+        *(Line(text, "warn" if card.idle else "") for text, card in zip(body, found, strict=True)),
+    ]
+
+
+def plugins(view: NodeView, fleet: Fleet, events: list[Event]) -> Iterator[Line]:
+    for pod in (pod for pod in view.pods if pod.plugin_vendor):
+        yield Line(
+            f"{pod.key}: {pod.status}, {sum(each.restarts for each in pod.containers)} restarts",
+            "" if pod.ready else "bad",
+        )
+        if daemon_set := fleet.snapshot.daemon_sets.get(pod.daemon_set):
+            container = main_container(daemon_set.pod_spec)
+            yield Line(f"  {' '.join([container['image'], *command_line(container)])}", "dim")
+            for name, config in fleet.snapshot.configs_of(daemon_set).items():
+                yield Line(f"  ConfigMap {name}{'' if config else ' is missing or may not be read'}")
+                yield from (
+                    Line(f"    {line}", "dim")
+                    for text in (config.data.values() if config else ())
+                    for line in text.splitlines()
+                )
+    yield from (
+        Line(f"{each.at} {each}", "warn" if each.warning else "dim") for each in events[-_LAST_EVENTS:]
+    )
+
+
+def taints_and_labels(view: NodeView) -> list[Line]:
+    labels = [Line(f"{key}={value}") for key, value in sorted(view.node.labels.items())]
+    return section("Taints", [Line(str(taint)) for taint in view.node.taints]) + section("Labels", labels)

@@ -1,0 +1,150 @@
+"""What every screen has: the context on top, the keys below, and a way to do I/O without blocking."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, TypeVar, cast
+
+from textual.app import ComposeResult
+from textual.binding import ActiveBinding, Binding
+from textual.message import Message
+from textual.message_pump import MessagePump
+from textual.screen import Screen
+from textual.widgets import Footer
+
+from gputui.actions.fleet import Fleet
+from gputui.actions.session import Session
+from gputui.errors import GputuiError, explained
+from gputui.text import Line, age, clean_line
+from gputui.ui.widgets.paint import Bar, fit
+
+if TYPE_CHECKING:
+    from gputui.ui.app import Gputui
+
+T = TypeVar("T")
+
+STEPS = ("Cluster", "Nodes", "Vendor", "Sharing", "Preview", "Apply")
+_FOOTER_ORDER = {"enter": -1, "escape": 1, "q": 2, "question_mark": 3}
+
+
+@dataclass
+class Finished(Message, bubble=False):
+    then: Callable[[], object]
+
+
+def in_background(
+    receiver: MessagePump,
+    work: Callable[[], T],
+    done: Callable[[T], object],
+    failed: Callable[[GputuiError], object],
+) -> None:
+    """A daemon thread, which unlike a worker cannot hold up quitting. A closed receiver hears nothing."""
+
+    def run() -> None:
+        try:
+            receiver.post_message(Finished(partial(done, work())))
+        except Exception as error:
+            logging.getLogger(__name__).exception("Background work failed")
+            receiver.post_message(Finished(partial(failed, explained(error))))
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def error_lines(error: GputuiError) -> list[Line]:
+    return [Line(f"✗ {error.message}", "bad"), *([Line(error.fix)] if error.fix else ())]
+
+
+class Page(Screen[None]):
+    BINDINGS = [Binding("escape", "back", "Back", id="back"), Binding("q", "back", "Back", show=False)]
+    STEP: ClassVar[str] = ""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._top = Bar(id="top")
+        self.in_wizard = bool(self.STEP)
+
+    @property
+    def gputui(self) -> "Gputui":
+        return cast("Gputui", self.app)
+
+    @property
+    def session(self) -> Session:
+        assert self.gputui.session
+        return self.gputui.session
+
+    @property
+    def fleet(self) -> Fleet:
+        return self.gputui.fleet
+
+    @property
+    def active_bindings(self) -> dict[str, ActiveBinding]:
+        """In the footer's order: the way on first, the ways out last."""
+        return dict(sorted(super().active_bindings.items(), key=lambda item: _FOOTER_ORDER.get(item[0], 0)))
+
+    def body(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        """Called for each change in the cluster while this screen is in front."""
+
+    def compose(self) -> ComposeResult:
+        yield self._top
+        if self.in_wizard:
+            yield Bar(id="steps")
+        yield from self.body()
+        yield Footer(compact=True, show_command_palette=False)
+
+    def on_screen_resume(self) -> None:
+        if self.in_wizard:
+            here = STEPS.index(self.STEP)
+            spans = []
+            for number, step in enumerate(STEPS):
+                mark = Line(f"✓ {step}", "good") if number < here else Line(f"{number + 1} {step}", "dim")
+                spans += [
+                    Line(" › ", "dim"),
+                    Line(f"[{number + 1} {step}]", "heading") if number == here else mark,
+                ]
+            self.query_one("#steps", Bar).show(*spans[1:])
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.show_top()
+
+    def redraw(self) -> None:
+        self.show_top()
+        self.show_fleet(self.fleet)
+
+    def show_top(self) -> None:
+        launch, session = self.gputui.launch, self.gputui.session
+        badges = [Line("  simulated GPUs", "warn")] * launch.simulated + [
+            Line("  read-only", "accent")
+        ] * launch.read_only
+        if session and (since := session.store.stale_since):
+            badges.append(Line(f"  ✗ stale {age(time.time() - since)}", "bad"))
+        room = self.app.size.width - len(" gputui   ") - sum(len(each.text) for each in badges)
+        context, server = (
+            (clean_line(each) for each in (session.target.context, session.target.server))
+            if session
+            else ("no cluster yet", "")
+        )
+        # Both stay visible, however long: each gives up its middle.
+        context = fit(context, min(len(context), max(room // 2, room - len(server) - 2)), keep_end=True)
+        server = fit(server, max(1, room - len(context) - 2), keep_end=True)
+        self._top.show(Line("gputui  ", "heading"), Line(context), Line(f"  {server}", "dim"), *badges)
+
+    def background(
+        self,
+        work: Callable[[], T],
+        done: Callable[[T], object],
+        failed: Callable[[GputuiError], object] | None = None,
+    ) -> None:
+        in_background(self, work, done, failed or self.gputui.complain)
+
+    def on_finished(self, message: Finished) -> None:
+        message.then()
+
+    def action_back(self) -> None:
+        self.gputui.go_back()

@@ -1,0 +1,1 @@
+"""The steps from a bare cluster to schedulable GPUs."""

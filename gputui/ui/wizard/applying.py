@@ -1,0 +1,144 @@
+"""Step 6: the apply as it goes, node by node, and how it ended."""
+
+from collections.abc import Callable
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gputui.actions.apply import PlanChanged, apply, rollback_of
+from gputui.actions.progress import FINAL, NodeProgress, Progress
+from gputui.actions.report import outcome_lines
+from gputui.errors import GputuiError
+from gputui.model.plan import Plan
+from gputui.text import Line, Tone
+from gputui.ui.page import Page
+from gputui.ui.widgets.paint import Bar
+from gputui.ui.widgets.table import Column, Table
+from gputui.ui.widgets.textview import TextView
+
+_BAR_WIDTH = 24
+_LOOKS: dict[str, tuple[str, Tone, int]] = {  # a node's way so far, its colour, and its place in the table
+    "failed": ("✗", "bad", 0),
+    "labelled": ("●○○○", "accent", 1),
+    "pod placed": ("●●○○", "accent", 1),
+    "Ready": ("●●●○", "accent", 1),
+    "advertising": ("●●●●", "accent", 1),
+    "skipped": ("!", "warn", 2),
+    "waiting": ("○○○○", "dim", 3),
+    "verified": ("✓", "good", 4),
+    "removed": ("✓", "good", 4),
+}
+
+
+class ApplyStep(Page):
+    STEP = "Apply"
+    BINDINGS = [
+        Binding("enter", "monitor", "Monitor"),
+        Binding("u", "undo", "Undo", tooltip="Preview taking this change back", id="undo"),
+        Binding("d", "doctor", "Doctor", id="doctor"),
+        Binding("ctrl+x", "stop", "Stop", tooltip="Halt at the next safe point", id="stop"),
+    ]
+
+    def __init__(self, plan: Plan, in_wizard: bool, plan_again: Callable[[str], None]) -> None:
+        super().__init__()
+        self.in_wizard = in_wizard
+        self.progress = Progress()
+        self.ended = False
+        self._plan = plan
+        self._plan_again = plan_again
+        columns: list[Column[NodeProgress]] = [
+            Column("NODE", lambda row: row.node, least=16, keep_end=True),
+            Column("POOL", lambda row: row.pool, expendable=1),
+            Column(
+                "PROGRESS        ",
+                lambda row: f"{_LOOKS[row.stage][0]} {row.stage}",
+                tone=lambda row: _LOOKS[row.stage][1],
+            ),
+            Column("DETAIL", lambda row: row.detail, least=30),
+        ]
+        self._table = Table(columns, key=lambda row: row[:2])
+        self._step = Bar(classes="lead")
+        self._bar = Bar(classes="status")
+        self._outcome = TextView(id="outcome")
+
+    def body(self) -> ComposeResult:
+        yield self._step
+        yield self._bar
+        yield self._table
+        yield self._outcome
+
+    def on_mount(self) -> None:
+        self._timer = self.set_interval(0.1, self._draw)
+        work = partial(apply, self.session, self._plan, self.progress, recover=bool(self._plan.to_recover))
+        self.gputui.write(self.progress, work, lambda _: self._end(), self._refused)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "undo":
+            return self.ended and self.progress.failed and bool(rollback_of(self._plan, self.progress))
+        if action == "doctor":
+            return self.ended and bool(self.progress.failures)
+        return self.ended != (action == "stop")
+
+    def action_stop(self) -> None:
+        self.progress.cancel.set()
+
+    def action_monitor(self) -> None:
+        self.gputui.open_monitor()
+
+    def action_back(self) -> None:
+        self.app.pop_screen()
+        self._plan_again("")
+
+    def action_undo(self) -> None:
+        from gputui.ui.wizard.preview import PreviewStep  # which imports this module
+
+        self.app.push_screen(PreviewStep(rollback_of(self._plan, self.progress)))
+
+    def action_doctor(self) -> None:
+        from gputui.ui.monitor.doctor import Doctor
+
+        row = self._table.current
+        self.app.push_screen(
+            Doctor(row.node if row and row.stage == "failed" else self.progress.failures[0].node)
+        )
+
+    def _draw(self) -> None:
+        rows = sorted(self.progress.nodes.copy().values(), key=lambda row: _LOOKS[row.stage][2])
+        if rows != self._table.rows:
+            self._table.show(rows, Line(""))
+        done = sum(row.stage in FINAL for row in rows)
+        filled = _BAR_WIDTH * done // max(1, len(rows))
+        tone: Tone = "bad" if rows and rows[0].stage == "failed" else "good"
+        self._bar.show(
+            Line("■" * filled, tone),
+            Line("·" * (_BAR_WIDTH - filled), "dim"),
+            Line(f"  {done:,} of {len(rows):,} nodes"),
+        )
+        self._step.show(Line(f"{self.progress.step or 'Taking the Lease'}…", "heading"))
+
+    def _end(self) -> None:
+        self.ended = True
+        self._timer.stop()
+        self._draw()
+        progress = self.progress
+        if progress.verified:
+            self._step.show(Line("✓ Done. Enter opens the live view.", "good"))
+        elif any(failure.lost_gpus for failure in progress.failures) and self.check_action("undo", ()):
+            self._step.show(Line("✗ Halted: a node lost its GPUs. Press u to undo.", "bad"))
+        else:
+            self._step.show(Line("✗ Not verified.", "bad"))
+        self._outcome.display = True
+        self._outcome.set_class(progress.failed, "failed")
+        self._outcome.show(outcome_lines(progress, self.session.target.context))
+        if progress.failed:
+            self._outcome.focus()
+        self.refresh_bindings()
+
+    def _refused(self, error: GputuiError) -> None:
+        while self.app.screen is not self:  # the help or a question may lie on top
+            self.app.pop_screen()
+        self.app.pop_screen()
+        self._plan_again(
+            f"{error.message} This is the plan now." if isinstance(error, PlanChanged) else str(error)
+        )

@@ -1,0 +1,65 @@
+"""The wizard's choices so far. Every step reads and writes this, which is why Back loses nothing."""
+
+from dataclasses import dataclass, field
+
+from gputui.actions.fleet import Fleet, NodeView
+from gputui.model import labels
+from gputui.model.objects import Json
+from gputui.model.plan import Intent
+from gputui.model.pool import Pool
+from gputui.vendors.validate import changed
+
+
+@dataclass
+class Draft:
+    picked: set[str] = field(default_factory=set)
+    selector: dict[str, str] | None = None  # None: the nodes are chosen by name
+    proposing: bool = True  # until the operator picks something
+    vendor: str = ""
+    forms: dict[str, Json] = field(default_factory=dict)  # the pool's other fields, by vendor
+    editing: Pool | None = None
+    _as_typed: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, pool: Pool, fleet: Fleet) -> "Draft":
+        record = fleet.snapshot.records.get(pool.name)
+        aliases = record.current.aliases if record else {}
+        as_typed = {aliases.get(typed, typed): typed for typed in pool.nodes}
+        form = {key: value for key, value in pool.to_json().items() if key not in ("nodes", "selector")}
+        selector = dict(pool.selector) or None
+        return cls(
+            set(as_typed),
+            selector,
+            False,
+            pool.vendor,
+            {pool.vendor: form},
+            pool if record else None,
+            as_typed,
+        )
+
+    def views(self, fleet: Fleet) -> list[NodeView]:
+        if self.selector is None:
+            return [fleet.views[name] for name in sorted(self.picked) if name in fleet.views]
+        return [
+            view
+            for view in fleet.views.values()
+            if self.selector and labels.matches(self.selector, view.node.labels)
+        ]
+
+    def choice_of_nodes(self) -> Json:
+        if self.selector is None:
+            return {"nodes": [self._as_typed.get(name, name) for name in self.picked]}
+        return {"selector": self.selector}
+
+    def intents(self, pool: Pool, fleet: Fleet) -> list[Intent]:
+        """The pool, and each pool that gives up nodes to it."""
+        taken = {view.name for view in self.views(fleet)}
+        intents = [Intent.apply(pool)]
+        for name, other in fleet.ownership.pools.items():
+            aliases = fleet.snapshot.records[name].current.aliases
+            kept = [typed for typed in other.nodes if aliases.get(typed, typed) not in taken]
+            if name != pool.name and other.vendor == pool.vendor and len(kept) < len(other.nodes):
+                intents.append(
+                    Intent.apply(changed(other, [("nodes", kept)])) if kept else Intent("remove", name)
+                )
+        return intents

@@ -1,0 +1,254 @@
+"""Step 2: which nodes, by name or by selector."""
+
+from collections.abc import Iterable, Sequence
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.widgets import Input
+
+from gputui.actions import propose
+from gputui.actions.fleet import Fleet, NodeView
+from gputui.model.labels import format_pairs, parse_equalities
+from gputui.model.platforms import node_pool_selector
+from gputui.model.setting import describe
+from gputui.text import Line, Tone, plural
+from gputui.ui.page import Page
+from gputui.ui.widgets.nodelist import NodeList
+from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.table import Column, Table
+from gputui.ui.wizard.draft import Draft
+from gputui.ui.wizard.vendor import VendorStep
+
+_UNKNOWN_RANK = 3
+_MARKING = ("mark", "mark_all", "mark_range", "clear_marks")
+
+
+def _gpus(view: NodeView) -> str:
+    counts = (f"{each.cards_text}× " if each.cards else "" for each in view.gpus.values())
+    return (
+        " + ".join(count + each.model for count, each in zip(counts, view.gpus.values(), strict=True))
+        or "unknown"
+    )
+
+
+def _evidence(view: NodeView) -> str:
+    return "; ".join(f"{each.evidence.confidence}: {each.evidence.sources[0]}" for each in view.gpus.values())
+
+
+def _dim_without_gpus(view: NodeView) -> Tone:
+    return "" if view.gpus else "dim"
+
+
+def _order(view: NodeView) -> tuple[int, bool, str]:
+    rank = next((each.evidence.rank for each in view.gpus.values()), _UNKNOWN_RANK)
+    return max(rank, 1), bool(view.owner), view.name
+
+
+class Picking(NodeList[NodeView]):
+    BINDINGS = [
+        Binding("space", "mark", "Mark", id="mark"),
+        Binding("a", "mark_all", "All", tooltip="Mark or unmark every row that is shown", id="mark-all"),
+        Binding("ctrl+@,ctrl+space", "mark_range", "Mark a range", show=False, key_display="^space"),
+        Binding("ctrl+backslash", "clear_marks", "Clear the marks", show=False, id="clear-marks"),
+        Binding(
+            "s", "selector", "Selector", tooltip="Choose by label instead of by name, or back", id="selector"
+        ),
+    ]
+
+    def __init__(self, draft: Draft) -> None:
+        columns: list[Column[NodeView]] = [
+            Column(
+                "",
+                lambda view: "[x]" if view.name in self.marked else "[ ]",
+                tone=lambda view: "good" if view.name in self.marked else "dim",
+            ),
+            Column("NODE", lambda view: view.name, least=16, keep_end=True),
+            Column(
+                "READY",
+                lambda view: ("yes" if view.node.ready else "✗ no") + ", cordoned" * view.node.cordoned,
+                least=5,
+                tone=lambda view: "" if view.node.ready else "bad",
+            ),
+            Column("GPUS", _gpus, least=17, tone=_dim_without_gpus),
+            Column(
+                "ADVERTISES",
+                lambda view: describe(view.node.advertised),
+                least=10,
+                keep_end=True,
+                tone=lambda view: "" if view.node.advertised else "dim",
+            ),
+            Column("TAINTS", lambda view: ", ".join(map(str, view.node.taints)), least=8),
+            Column("OWNER", lambda view: view.owner, least=10, expendable=1),
+            Column("EVIDENCE", _evidence, least=28, expendable=2, tone=lambda view: "dim"),
+        ]
+        super().__init__(columns, key=lambda view: view.name)
+        self.marked: set[str] = set()
+        self.selector_problem = ""
+        self._draft = draft
+        self._anchor = 0
+        self._selector = Input(
+            format_pairs(draft.selector or {}), "key=value,key=value", compact=True, classes="selector"
+        )
+        self._about = Text(classes="about")
+
+    def compose(self) -> ComposeResult:
+        yield self._selector
+        yield from super().compose()
+        yield self._about
+
+    def candidates(self, fleet: Fleet) -> Iterable[NodeView]:
+        return fleet.views.values()
+
+    def rows(self, views: list[NodeView]) -> Sequence[NodeView]:
+        return sorted(views, key=_order)
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        draft = self._draft
+        if draft.proposing:
+            draft.picked = propose.nodes(fleet)
+            draft.selector = self._node_pool(fleet)
+            with self.prevent(Input.Changed):
+                self._selector.value = format_pairs(draft.selector or {})
+        self._read_marks(fleet)
+        super().show_fleet(fleet)
+
+    def notes(self) -> list[Line]:
+        if self.selector_problem:
+            return [Line(self.selector_problem, "bad")]
+        draft, count = self._draft, len(self.marked)
+        if draft.selector is not None:
+            proposed = " (the node pool: new nodes are covered)" * draft.proposing
+            return [Line(f"the selector matches {plural(count, 'node')}{proposed}", "accent")]
+        hidden = count - sum(view.name in self.marked for view in self.shown)
+        return [
+            Line(f"{count:,} marked" + " (proposed)" * (draft.proposing and count > 0), "accent"),
+            *[Line(f"{hidden:,} of them hidden", "warn")] * (hidden > 0),
+        ]
+
+    def show_status(self) -> None:
+        super().show_status()
+        if view := self.table.current:
+            lines = [
+                Line(
+                    f"{each.model}{f' with {each.evidence.memory_mib / 1024:.0f} GiB' if each.evidence.memory_mib else ''} is {each.evidence.confidence}: {'; '.join(each.evidence.sources)}",
+                    "dim",
+                )
+                for each in view.gpus.values()
+            ]
+            served = [Line(f"Served by {view.owner}.", "warn")] if view.owner.strip("?") else []
+            self._about.show(
+                *served,
+                *(
+                    lines
+                    or [
+                        Line(
+                            "No label tells of a GPU. That means unknown: pick the node if it has one.", "dim"
+                        )
+                    ]
+                ),
+            )
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in _MARKING:
+            return self._draft.selector is None and bool(self.table.rows)
+        return super().check_action(action, parameters)
+
+    def on_table_clicked(self, event: Table.Clicked) -> None:
+        if self._draft.selector is None:
+            self.action_mark()
+
+    def action_mark(self) -> None:
+        assert self.table.current
+        self._anchor = self.table.cursor
+        self._pick(self._draft.picked ^ {self.table.current.name})
+
+    def action_mark_all(self) -> None:
+        names, picked = {view.name for view in self.shown}, self._draft.picked
+        self._pick(picked - names if names <= picked else picked | names)
+
+    def action_mark_range(self) -> None:
+        first, last = sorted((self._anchor, self.table.cursor))
+        self._pick(self._draft.picked | {view.name for view in self.table.rows[first : last + 1]})
+
+    def action_clear_marks(self) -> None:
+        self._pick(set())
+
+    def action_selector(self) -> None:
+        draft = self._draft
+        assert self.fleet
+        draft.proposing, self.selector_problem = False, ""
+        if draft.selector is None:
+            draft.selector = {}
+            self._selector.value = self._selector.value or format_pairs(self._node_pool(self.fleet) or {})
+            self._read_selector()
+            self._selector.focus()
+        else:
+            draft.selector = None
+            self._pick(set(self.marked) or draft.picked)
+        self.refresh_bindings()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.input is self._selector and self._selector.has_focus:
+            self._draft.proposing = False
+            self._read_selector()
+
+    def _read_selector(self) -> None:
+        try:
+            self._draft.selector, self.selector_problem = parse_equalities(self._selector.value), ""
+        except ValueError as error:
+            self._draft.selector, self.selector_problem = {}, str(error)
+        self._redraw()
+
+    def _node_pool(self, fleet: Fleet) -> dict[str, str] | None:
+        nodes = fleet.snapshot.nodes
+        return node_pool_selector(
+            [nodes[name] for name in self._draft.picked if name in nodes], nodes.values()
+        )
+
+    def _pick(self, names: set[str]) -> None:
+        self._draft.picked, self._draft.proposing = names, False
+        self._redraw()
+
+    def _redraw(self) -> None:
+        assert self.fleet
+        self._read_marks(self.fleet)
+        self.table.refresh()
+        self.show_status()
+
+    def _read_marks(self, fleet: Fleet) -> None:
+        draft = self._draft
+        self._selector.display = draft.selector is not None
+        self.marked = draft.picked if draft.selector is None else {view.name for view in draft.views(fleet)}
+
+
+class NodesStep(Page):
+    STEP = "Nodes"
+    AUTO_FOCUS = "Table"
+    BINDINGS = [Binding("enter", "next", "Next")]
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__()
+        self._draft = draft
+        self._picking = Picking(draft)
+
+    def body(self) -> ComposeResult:
+        editing = self._draft.editing
+        yield Text(
+            Line(
+                f"Which nodes are in the pool {editing.name}?" if editing else "Which nodes have the GPUs?",
+                "heading",
+            ),
+            classes="lead",
+        )
+        yield self._picking
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        self._picking.show_fleet(fleet)
+
+    def action_next(self) -> None:
+        draft = self._draft
+        if not (draft.picked if draft.selector is None else draft.selector):
+            self.notify("Mark a node with Space, or type a selector after s.", severity="warning")
+            return
+        draft.proposing = False
+        self.app.push_screen(VendorStep(draft))

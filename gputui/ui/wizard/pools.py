@@ -1,0 +1,86 @@
+"""Before the nodes, where there is a choice: add a pool, edit one, or take over a hand-applied plugin."""
+
+from typing import NamedTuple
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gputui.actions import propose, takeover
+from gputui.actions.fleet import Fleet
+from gputui.actions.report import pool_summary
+from gputui.errors import GputuiError
+from gputui.text import Line, plural
+from gputui.ui.page import Page
+from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.table import Column, Table
+from gputui.ui.wizard.draft import Draft
+from gputui.ui.wizard.nodes import NodesStep
+
+
+class Start(NamedTuple):
+    action: str
+    subject: str
+    detail: str
+
+
+def first_step(fleet: Fleet) -> Page:
+    return PoolsStep() if fleet.snapshot.records or takeover.candidates(fleet) else NodesStep(Draft())
+
+
+class PoolsStep(Page):
+    STEP = "Nodes"
+    BINDINGS = [Binding("enter", "next", "Next")]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._drafts: dict[tuple[str, str], Draft] = {}
+        columns: list[Column[Start]] = [
+            Column("ACTION", lambda row: row.action),
+            Column("WHAT", lambda row: row.subject, least=20),
+            Column("NOW", lambda row: row.detail, least=20, tone=lambda row: "dim"),
+        ]
+        self._table = Table(columns, key=lambda row: row[:2])
+
+    def body(self) -> ComposeResult:
+        yield Text(Line("What do you want to do?", "heading"), classes="lead")
+        yield self._table
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        waiting = sum(bool(propose.unserved(view)) for view in fleet.gpu_nodes)
+        add = [Start("Add", "a new pool", f"{plural(waiting, 'GPU node')} without a plugin")]
+        existing = [
+            Start("Edit", name, pool_summary(pool)) for name, pool in sorted(fleet.ownership.pools.items())
+        ]
+        adopt = [
+            Start(
+                "Take over",
+                key,
+                f"{plugin.owner.vendor}, {plugin.setting or 'sharing unknown'}",
+            )
+            for key, plugin in sorted(takeover.candidates(fleet).items())
+        ]
+        self._table.show((add + edit if waiting else edit + add) + adopt, Line(""))
+
+    def on_table_clicked(self, event: Table.Clicked) -> None:
+        if event.twice:
+            self.action_next()
+
+    def action_next(self) -> None:
+        row = self._table.current
+        assert row
+        try:
+            if row[:2] not in self._drafts:
+                self._drafts[row.action, row.subject] = self._draft(row)
+        except GputuiError as error:
+            self.gputui.complain(error)
+            return
+        self.app.push_screen(NodesStep(self._drafts[row.action, row.subject]))
+
+    def _draft(self, row: Start) -> Draft:
+        fleet = self.fleet
+        if row.action == "Add":
+            return Draft()
+        if row.action == "Edit":
+            return Draft.of(fleet.ownership.pools[row.subject], fleet)
+        name = propose.pool_name(fleet, fleet.ownership.plugins[row.subject].owner.vendor)
+        return Draft.of(takeover.read_pool(fleet, row.subject, name).pool, fleet)

@@ -1,0 +1,124 @@
+"""Step 5: the plan. Undo, remove and the doctor's fixes come here too. Nothing is written before `y`."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gputui.actions import export
+from gputui.actions.plan import make_plan
+from gputui.actions.report import BLANK, plan_lines
+from gputui.errors import GputuiError
+from gputui.model.plan import Intent, Plan
+from gputui.text import Line, clean, plural
+from gputui.ui.dialogs import Ask, Confirm
+from gputui.ui.page import Page, error_lines
+from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.textview import TextView
+from gputui.ui.wizard.applying import ApplyStep
+
+
+class PreviewStep(Page):
+    STEP = "Preview"
+    BINDINGS = [
+        Binding("y", "apply", "Apply"),
+        Binding("e", "export", "Export", tooltip="Write the pool file, or a folder for GitOps", id="export"),
+        Binding("r", "plan", "Plan again", id="replan"),
+    ]
+
+    def __init__(self, intents: Sequence[Intent], in_wizard: bool = False) -> None:
+        super().__init__()
+        self.in_wizard = in_wizard
+        self.plan: Plan | None = None
+        self._intents = intents
+        self._planning = False
+        self._notice: list[Line] = []
+        self._text = TextView()
+        self._verdict = Text(id="verdict")
+
+    def body(self) -> ComposeResult:
+        yield self._text
+        yield self._verdict
+
+    def on_mount(self) -> None:
+        self.action_plan()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "apply":
+            return bool(self.plan and not self.plan.blocked)
+        if action == "export":
+            return bool(self.plan and any(not each.target.removing for each in self.plan.pools))
+        return action != "plan" or not self._planning
+
+    def action_plan(self, notice: str = "") -> None:
+        self.plan, self._planning = None, True
+        self._notice = [Line(f"! {notice}", "warn"), BLANK] if notice else []
+        self._text.show([Line("Rendering the chart and asking the cluster…", "dim")])
+        self._verdict.show(Line("Planning. Nothing is written.", "dim"))
+        self.refresh_bindings()
+        self.background(partial(make_plan, self.session, self._intents), self._show, self._show_failure)
+
+    def _show(self, plan: Plan) -> None:
+        self.plan, self._planning = plan, False
+        self._text.show([*self._notice, *plan_lines(plan)])
+        errors, warnings = (
+            len({each.message for each in plan.findings if each.severity == level})
+            for level in ("error", "warning")
+        )
+        if errors:
+            self._verdict.show(
+                Line(f"✗ {plural(errors, 'error')}: this cannot be applied. Esc goes back.", "bad")
+            )
+        else:
+            caution = f"{plural(warnings, 'warning')}. " * bool(warnings)
+            deed = "apply this to" if plan.changed else "verify the nodes (nothing to change) on"
+            self._verdict.show(
+                Line(
+                    f"{caution}Press y to {deed} context {self.session.target.context}.",
+                    "warn" if warnings else "heading",
+                )
+            )
+        self.refresh_bindings()
+
+    def _show_failure(self, error: GputuiError) -> None:
+        self._planning = False
+        self._text.show(error_lines(error))
+        self._verdict.show(Line("✗ There is no plan. Press r to try again.", "bad"))
+        self.refresh_bindings()
+
+    def action_apply(self) -> None:
+        plan = self.plan
+        assert plan
+
+        def go(confirmed: bool | None = True) -> None:
+            if confirmed:
+                self.app.push_screen(ApplyStep(plan, self.in_wizard, self.action_plan))
+
+        if plan.to_recover:
+            question = f"Repair what an earlier run left on context {self.session.target.context}?"
+            self.app.push_screen(Confirm(question, *(each.message for each in plan.to_recover)), go)
+        else:
+            go()
+
+    def action_export(self) -> None:
+        assert self.plan
+        targets = [each.target for each in self.plan.pools if not each.target.removing]
+
+        def write(path: Path) -> Path:
+            if path.suffix in (".yaml", ".yml"):
+                export.write_file(path, [target.pool for target in targets])
+            else:
+                export.write_folder(self.session, path, targets)
+            return path.absolute()
+
+        def answered(name: str | None) -> None:
+            if name:
+                self.background(
+                    lambda: write(Path(name).expanduser()),
+                    lambda path: self.notify(clean(f"Wrote {path}"), markup=False),
+                )
+
+        hint = "A name ending in .yaml gets the pool file. Any other gets a folder with chart, values, manifests and label commands."
+        self.app.push_screen(Ask("Export to", hint, "pools.yaml"), answered)

@@ -1,0 +1,87 @@
+"""Step 3: whose GPUs, proposed from the evidence."""
+
+from contextlib import suppress
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gputui import vendors
+from gputui.actions import propose
+from gputui.actions.fleet import NodeView
+from gputui.errors import GputuiError
+from gputui.text import Line, plural, some
+from gputui.ui.page import Page
+from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.picker import Option, Picker
+from gputui.ui.wizard.draft import Draft
+from gputui.ui.wizard.sharing import SharingStep
+
+
+def _evidence(vendor: str, views: list[NodeView]) -> str:
+    found = [view.gpus[vendor].evidence for view in views if vendor in view.gpus]
+    if not found:
+        return "No evidence on these nodes."
+    models = some(sorted({each.model for each in found if each.model})) or found[0].sources[0]
+    return f"Evidence on {len(found):,} of {plural(len(views), 'node')}: {models}."
+
+
+class VendorStep(Page):
+    STEP = "Vendor"
+    BINDINGS = [Binding("enter", "next", "Next")]
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__()
+        self._draft = draft
+        self._note = Text(classes="note")
+        self._asking = False
+
+    def body(self) -> ComposeResult:
+        draft = self._draft
+        self._views = draft.views(self.fleet)
+        names = [draft.editing.vendor] if draft.editing else list(vendors.ALL)
+        options = [Option(name, vendors.ALL[name].title, _evidence(name, self._views)) for name in names]
+        self._picker = Picker(options, draft.vendor or propose.vendor(self._views))
+        yield Text(Line("Whose GPUs are they?", "heading"), classes="lead")
+        yield self._picker
+        yield self._note
+
+    def on_mount(self) -> None:
+        self._explain()
+
+    def on_picker_changed(self) -> None:
+        self._draft.vendor = self._picker.value
+        self._explain()
+
+    def _explain(self) -> None:
+        vendor = vendors.ALL[self._picker.value]
+        lines = [Line(vendor.limits, "dim")]
+        if self._draft.editing:
+            lines.insert(0, Line("A pool's vendor does not change."))
+        if others := [view.name for view in self._views if view.is_gpu_node and vendor.name not in view.gpus]:
+            lines.insert(
+                0, Line(f"! {some(others)}: the evidence is of another vendor. A pool has one.", "warn")
+            )
+        self._note.show(*lines)
+
+    def action_next(self) -> None:
+        if not self._asking:
+            self._asking = True
+            self.background(self._runtime_classes, self._go_on)
+
+    def _runtime_classes(self) -> list[str] | None:
+        with suppress(GputuiError):
+            return [
+                each["metadata"]["name"]
+                for each in self.session.api.items("/apis/node.k8s.io/v1/runtimeclasses")
+            ]
+        return None
+
+    def _go_on(self, runtime_classes: list[str] | None) -> None:
+        self._asking = False
+        draft, name = self._draft, self._picker.value
+        defaults = propose.platform_defaults(self._views, name, runtime_classes)
+        draft.forms.setdefault(
+            name, {"name": propose.pool_name(self.fleet, name), "vendor": name, **defaults.fields}
+        )
+        if self.is_active:
+            self.app.push_screen(SharingStep(draft, name, [] if draft.editing else defaults.reasons))

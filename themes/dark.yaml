@@ -1,0 +1,10 @@
+name: dark
+dark: true
+primary: "#7aa2f7"
+accent: "#5fd7d0"
+foreground: "#d5dae6"
+background: "#14161f"
+surface: "#1f2330"
+success: "#8fd16a"
+warning: "#e8b85a"
+error: "#ff7a8a"

@@ -1,0 +1,10 @@
+name: high-contrast
+dark: true
+primary: "#ffff00"
+accent: "#00ffff"
+foreground: "#ffffff"
+background: "#000000"
+surface: "#1c1c1c"
+success: "#00ff5f"
+warning: "#ffd700"
+error: "#ff8787"

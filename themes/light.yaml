@@ -1,0 +1,10 @@
+name: light
+dark: false
+primary: "#2456c4"
+accent: "#0b6e72"
+foreground: "#1f2430"
+background: "#fbfbf8"
+surface: "#e9ebee"
+success: "#1c6f2b"
+warning: "#875500"
+error: "#b81f32"
