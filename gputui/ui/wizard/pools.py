@@ -48,7 +48,7 @@ class PoolsStep(Page):
     def show_fleet(self, fleet: Fleet) -> None:
         waiting = sum(bool(propose.unserved(view)) for view in fleet.gpu_nodes)
         add = [Start("Add", "a new pool", f"{plural(waiting, 'GPU node')} without a plugin")]
-        existing = [
+        edit = [
             Start("Edit", name, pool_summary(pool)) for name, pool in sorted(fleet.ownership.pools.items())
         ]
         adopt = [

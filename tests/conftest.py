@@ -1,0 +1,76 @@
+import functools
+import http.server
+import os
+import subprocess
+import threading
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gputui.sandbox import programs
+from gputui.sandbox.sandbox import Sandbox
+from tests.support.cluster import PERIOD, ROOT, Cluster, closed_port
+from tests.support.writes import watch_writes
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test reads the user's kubeconfig or settings, or reaches a chart repository."""
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name.startswith(("KUBERNETES_", "HELM_", "NO_COLOR")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("GPUTUI_NVIDIA_CHART_REPO", f"http://127.0.0.1:{closed_port()}")
+    for name in ("XDG_CONFIG_HOME", "HELM_CACHE_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    with Sandbox(status_period=PERIOD) as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(sandbox, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUTUI_HELM", str(sandbox.programs["helm"]))
+    handle = Cluster(sandbox, tmp_path)
+    yield handle
+    handle.clear()
+
+
+@pytest.fixture(scope="session")
+def helms(sandbox):
+    return {"helm3": programs.install(["kubernetes-helm=3.19"]) / "helm", "helm4": sandbox.programs["helm"]}
+
+
+@pytest.fixture(params=["helm3", "helm4"])
+def each_helm(request, cluster, helms, monkeypatch):
+    monkeypatch.setenv("GPUTUI_HELM", str(helms[request.param]))
+    assert cluster.session().helm.major == int(request.param[-1])
+
+
+@pytest.fixture
+def writes(cluster, monkeypatch):
+    seen = []
+    watch_writes(monkeypatch.setattr, seen.append, unless=cluster.api)
+    return seen
+
+
+@pytest.fixture
+def official_chart(cluster, tmp_path, monkeypatch):
+    """The stand-in for NVIDIA's chart, in a repository on loopback."""
+    served, helm = tmp_path / "repository", cluster.sandbox.programs["helm"]
+    subprocess.run([helm, "package", ROOT / "tests/support/official-chart", "-d", served], check=True)
+    subprocess.run([helm, "repo", "index", served], check=True)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        monkeypatch.setenv("GPUTUI_NVIDIA_CHART_REPO", f"http://127.0.0.1:{server.server_port}")
+        yield served
+        server.shutdown()

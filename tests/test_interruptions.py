@@ -1,0 +1,196 @@
+"""Killed runs, second operators, stuck releases, and a cluster that changes after the preview."""
+
+import itertools
+import signal
+import threading
+
+import pytest
+
+from gputui.actions.apply import PlanChanged, apply
+from gputui.actions.plan import make_plan
+from gputui.actions.progress import Progress
+from gputui.cluster import lease
+from gputui.model.plan import Intent
+from gputui.sandbox import manifests
+from gputui.vendors.validate import validate
+from tests.support.cluster import GPU, LABEL, LEASES, SYSTEM, codes, eventually, finding, pool
+
+SLOW_TO_FAIL = {"options": {"env": {"NVIDIA_VISIBLE_DEVICES": "void"}}}
+
+
+def killed_at(cluster, write, *arguments):
+    """False when the run had fewer writes than that, and so finished."""
+    process = cluster.spawn(*arguments, "--yes", module=("tests.support.dying", str(write)))
+    output = process.communicate()[0]
+    assert process.returncode in (0, -signal.SIGKILL), output
+    return process.returncode != 0
+
+
+def test_a_create_killed_at_each_write_is_finished_or_undone(cluster):
+    cluster.add_gpu_nodes("a")
+    for write in itertools.count(2):
+        if not killed_at(cluster, write, "apply", "-f", cluster.file(pool("a"))):
+            break
+        assert "dead-lease" in codes(cluster.plan(pool("a")))
+        if write % 2 or write == 2:
+            cluster.apply(pool("a"), flags=["--recover"])
+            assert cluster.advertised("a") == {GPU: 2}
+        cluster.run("undo", "dev", "--yes", "--recover")
+        assert cluster.leftovers() == []
+    assert write == 8
+
+
+def test_a_change_killed_at_each_write_is_finished_with_no_stray_label(cluster):
+    cluster.add_gpu_nodes("stays", "b", "c")
+    states = itertools.cycle([("b", 2), ("c", 3)])
+    cluster.apply(pool("stays", "c"))
+    for write, (other, replicas) in enumerate(states, 2):
+        wanted = pool("stays", other, replicas=replicas)
+        if not killed_at(cluster, write, "apply", "-f", cluster.file(wanted)):
+            break
+        assert cluster.labelled()["stays"] == "dev"
+        assert "--recover" in cluster.apply(wanted, code=2)
+        cluster.apply(wanted, flags=["--recover"])
+        assert cluster.labelled() == {"stays": "dev", other: "dev"} and sorted(cluster.pods()) == sorted(
+            ["stays", other]
+        )
+        assert cluster.advertised("stays") == cluster.advertised(other) == {GPU: 2 * replicas}
+    assert write >= 10
+    cluster.plan(wanted, code=0)
+
+
+def test_a_remove_killed_at_each_write_is_finished(cluster):
+    cluster.add_gpu_nodes("a")
+    for write in range(2, 6):
+        cluster.apply(pool("a"))
+        assert killed_at(cluster, write, "remove", "dev")
+        cluster.run("remove", "dev", "--yes", "--recover")
+        assert cluster.leftovers() == []
+
+
+def test_a_take_over_killed_halfway_is_finished_or_undone(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.add(objects=[manifests.nvidia_plugin("old")])
+    wanted = pool("a", "b", takeOver="kube-system/old")
+    for write in (4, 7):
+        assert killed_at(cluster, write, "apply", "-f", cluster.file(wanted))
+        if write == 7:
+            cluster.apply(wanted, flags=["--recover"])
+        cluster.run("undo", "dev", "--yes", "--recover")
+        eventually(
+            lambda: sorted(filter(None, cluster.pods("old"))) == ["a", "b"] and cluster.advertised("a")
+        )
+        assert cluster.leftovers() == []
+
+
+def test_a_second_operator_is_told_who_holds_the_lease_and_ctrl_c_gives_it_back(cluster):
+    cluster.sandbox.kubelets.status_period = 30  # keeps the first run waiting
+    cluster.add_gpu_nodes("a")
+    cluster.sandbox.kubelets.status_period = 0.4
+    first = cluster.spawn("apply", "-f", cluster.file(pool("a", **SLOW_TO_FAIL)), "--yes")
+    eventually(cluster.pods)
+    for flags in ((), ("--recover",)):
+        assert f"{lease.operator()} (pid {first.pid}) has been changing" in cluster.apply(
+            pool("a"), code=2, flags=flags
+        )
+    first.send_signal(signal.SIGINT)
+    assert "Stopped before the end" in first.communicate()[0] and first.returncode == 1
+    assert cluster.api.find(f"{LEASES}/gputui-dev") is None
+    assert "unfinished" in codes(cluster.plan(pool("a", **SLOW_TO_FAIL)))
+
+
+def test_a_lease_from_another_machine_is_dead_once_it_has_expired(cluster):
+    cluster.add_gpu_nodes("a")
+    spec = {
+        "holderIdentity": "ci@runner (pid 7)",
+        "leaseDurationSeconds": 30,
+        "renewTime": "2020-01-01T00:00:00.000000Z",
+    }
+    cluster.api.send("POST", LEASES, {"metadata": {"name": "gputui-dev"}, "spec": spec})
+    assert "A run by ci@runner (pid 7) died" in cluster.apply(pool("a"), code=2)
+    cluster.apply(pool("a"), flags=["--recover"])
+
+
+def test_a_run_that_loses_its_lease_stops(cluster, monkeypatch):
+    monkeypatch.setattr(lease, "DURATION", 3)
+    with lease.Lease(cluster.session().api, "gputui-dev") as held:
+        held.check()
+        cluster.api.send("DELETE", f"{LEASES}/gputui-dev")
+        with pytest.raises(Exception, match="could not be renewed"):
+            eventually(held.check)
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["pending-install", "pending-upgrade"])
+def test_a_release_that_a_killed_helm_left_pending_is_repaired_only_on_request(
+    cluster, each_helm, tmp_path, first
+):
+    import os
+    import subprocess
+
+    cluster.add_gpu_nodes("a")
+    if not first:
+        cluster.apply(pool("a"))
+    # A hook that never ends holds the real Helm at the point where a kill leaves the release pending.
+    (tmp_path / "held/templates").mkdir(parents=True)
+    (tmp_path / "held/Chart.yaml").write_text("{apiVersion: v2, name: held, version: 1.0.0}")
+    hook = "{name: hold, annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}}"
+    (tmp_path / "held/templates/hook.yaml").write_text(
+        f"apiVersion: v1\nkind: Pod\nmetadata: {hook}\nspec: {{containers: [{{name: a, image: a}}]}}"
+    )
+    command = [
+        "upgrade",
+        "--install",
+        "gputui-dev",
+        tmp_path / "held",
+        "-n",
+        "kube-system",
+        "--kubeconfig",
+        cluster.kubeconfig,
+    ]
+    helm = subprocess.Popen([os.environ["GPUTUI_HELM"], *command])
+    eventually(lambda: cluster.api.find(f"{SYSTEM}/pods/hold"))
+    helm.kill()
+    helm.wait()
+
+    before = cluster.pods()
+    assert "pending" in finding(cluster.plan(pool("a")), "stuck-release")["message"]
+    assert "--recover" in cluster.apply(pool("a"), code=2)
+    cluster.apply(pool("a"), flags=["--recover"])
+    assert cluster.releases()["gputui-dev"][1] == "deployed" and (first or cluster.pods() == before)
+
+
+@pytest.mark.parametrize("change", ["label", "release"])
+def test_what_changed_since_the_preview_is_planned_again(cluster, writes, change):
+    cluster.add_gpu_nodes("a")
+    session = cluster.session()
+    plan = make_plan(session, [Intent.apply(validate(pool("a")))])
+    if change == "label":
+        cluster.api.patch("/api/v1/nodes/a", {"metadata": {"labels": {LABEL: "stray"}}})
+        eventually(lambda: LABEL in session.store.snapshot().nodes["a"].labels)
+    else:
+        cluster.apply(pool("a", replicas=2))
+        eventually(lambda: session.store.snapshot().nodes["a"].advertised)
+    writes.clear()
+    with pytest.raises(PlanChanged) as changed:
+        apply(session, plan, Progress())
+    assert all("leases" in each for each in writes)
+    apply(session, changed.value.plan, progress := Progress())
+    assert progress.verified and cluster.advertised("a") == {GPU: 2}
+
+
+def test_a_lost_connection_ends_the_apply_and_the_next_run_finishes_it(cluster):
+    cluster.add_gpu_nodes("a")
+    session, sandbox = cluster.session(), cluster.sandbox
+    plan = make_plan(session, [Intent.apply(validate(pool("a")))])
+    progress = Progress(
+        on_step=lambda text: text.startswith("Labelling") and sandbox.processes.stop("kube-apiserver")
+    )
+    runner = threading.Thread(target=apply, args=(session, plan, progress))
+    runner.start()
+    runner.join()
+    sandbox.control_plane.start_api_server()
+    assert "Cannot reach" in progress.error.message and not progress.verified
+    cluster.api.patch(f"{LEASES}/gputui-dev", {"spec": {"leaseDurationSeconds": 1}})
+    eventually(lambda: {"unfinished", "dead-lease"} <= codes(cluster.plan(pool("a"))))
+    cluster.apply(pool("a"), flags=["--recover"])
+    assert cluster.advertised("a") == {GPU: 2}

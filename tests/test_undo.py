@@ -1,0 +1,102 @@
+"""Undo, remove, history and export."""
+
+import os
+import subprocess
+
+import pytest
+import yaml
+
+from gputui.model.diff import ObjectChange
+from gputui.model.objects import Ref
+from gputui.sandbox.machine import taint
+from tests.support.cluster import GPU, SYSTEM, eventually, pool
+
+BROKEN = {"options": {"env": {"NVIDIA_VISIBLE_DEVICES": "void"}}}
+
+
+def test_undo_goes_back_one_change_at_a_time_with_release_and_labels(cluster, each_helm):
+    cluster.add_gpu_nodes("a", "b")
+    foreign = cluster.labels("b")
+    cluster.apply(pool("a"))
+    cluster.apply(pool("b", replicas=2))
+    assert "time-slicing ×2, on b" in cluster.run("history", "dev").output
+
+    assert "back to revision 1" in cluster.run("undo", "dev", code=2, input="n\n").output
+    assert cluster.labelled() == {"b": "dev"}
+    cluster.run("undo", "dev", "--yes")
+    assert (cluster.advertised("a"), cluster.advertised("b"), cluster.labelled()) == (
+        {GPU: 2},
+        {},
+        {"a": "dev"},
+    )
+    assert "undo to 1" in cluster.run("history").output
+    cluster.run("undo", "dev", "--yes")
+    assert cluster.leftovers() == [] and cluster.labels("b") == foreign
+    assert "no pools" in cluster.run("undo", "dev", "--yes", code=2).stderr
+
+
+def test_rollback_on_failure_restarts_only_the_canary(cluster):
+    cluster.add_gpu_nodes("a", "b", "c")
+    cluster.apply(pool("a", "b", "c"))
+    before = cluster.pods()
+    output = cluster.apply(pool("a", "b", "c", **BROKEN), code=1, flags=["--rollback-on-failure"])
+    assert "a lost its GPUs" in output and "Done: 3 verified" in output
+    assert cluster.advertised("a") == {GPU: 2} and [
+        cluster.pods()[name] == before[name] for name in "abc"
+    ] == [False, True, True]
+    cluster.plan(pool("a", "b", "c"), code=0)
+
+
+def test_a_halted_rollout_offers_the_undo(cluster):
+    cluster.add_gpu_nodes("a")
+    cluster.apply(pool("a"))
+    output = cluster.run("apply", "-f", cluster.file(pool("a", **BROKEN)), code=1, input="y\ny\ny\n").output
+    assert "Preview the undo" in output and cluster.advertised("a") == {GPU: 2}
+
+
+def test_undo_skips_a_change_that_never_worked(cluster):
+    cluster.add_gpu_nodes("a")
+    cluster.apply(pool("a"))
+    cluster.apply(pool("a", image="mirror.invalid/k8s-device-plugin:v0.20.0"), code=1)
+    cluster.apply(pool("a", replicas=2))
+    assert "back to revision 1" in cluster.run("undo", "dev", "--yes").output
+
+
+def test_a_record_from_a_newer_release_is_left_alone(cluster):
+    cluster.add_gpu_nodes("a")
+    cluster.apply(pool("a"))
+    cluster.api.patch(f"{SYSTEM}/configmaps/gputui-dev.record", {"data": {"record.json": '{"format": 2}'}})
+    assert "Upgrade gputui" in cluster.apply(pool("a"), code=2)
+    assert cluster.status()["nodes"]["a"]["owner"] == "pool dev"
+
+
+@pytest.mark.parametrize("way", ["helm", "kubectl"])
+def test_an_export_gives_the_same_result_with_helm_and_kubectl_alone(cluster, tmp_path, way):
+    cluster.add_gpu_nodes("a", taints=[taint("team=ml:NoSchedule")])
+    wanted, folder = pool("a", replicas=3), tmp_path / "git ops"
+    cluster.apply(wanted)
+    assert yaml.safe_load(cluster.run("export").stdout) == {"version": 1, "pools": [wanted]}
+    cluster.run("export", "--dir", folder)
+    assert "not empty" in cluster.run("export", "--dir", folder, code=2).stderr
+    by_gputui = cluster.daemon_set()
+    cluster.run("remove", "dev", "--yes")
+
+    tools = f"{cluster.sandbox.programs['helm'].parent}:{os.defpath}"
+    script = {"helm": "sh install.sh", "kubectl": "kubectl apply -f manifests.yaml && sh labels.sh"}[way]
+    subprocess.run(
+        script,
+        shell=True,
+        check=True,
+        cwd=folder / "dev",
+        env=os.environ | {"PATH": tools, "KUBECONFIG": str(cluster.kubeconfig)},
+    )
+    eventually(lambda: cluster.advertised("a") == {GPU: 6})
+    exported = cluster.daemon_set()
+    assert exported["spec"].pop("updateStrategy")["type"] == "RollingUpdate"
+    del by_gputui["spec"]["updateStrategy"], by_gputui["metadata"]["labels"]
+    assert ObjectChange(Ref.of(exported), exported, by_gputui).diff == ""
+    assert cluster.labelled() == {"a": "dev"}
+    if way == "helm":
+        before = cluster.pods()
+        cluster.apply(folder / "pools.yaml")
+        assert cluster.pods() == before
