@@ -1,16 +1,15 @@
 """Helm 3 or 4, pinned to the session's context."""
 
-import asyncio
 import logging
 import os
 import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pyhelm3.command import Command
 
@@ -18,6 +17,8 @@ from gputui.cluster.api import Api, ReadOnly
 from gputui.errors import GputuiError
 from gputui.model.objects import Json
 from gputui.model.release import ChartSource, Release
+
+T = TypeVar("T")
 
 _TIMEOUT = 120.0
 _GRACE = 5.0
@@ -44,6 +45,16 @@ class _Command(Command):
         return self._execute([str(part) for part in command], input or b"")
 
 
+def _finish(command: Coroutine[Any, Any, T]) -> T:
+    """`_Command.run` blocks instead of waiting, so pyhelm3's coroutines need no event loop."""
+    try:
+        command.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    raise RuntimeError("pyhelm3 waited for something other than Helm")
+
+
 class Helm:
     def __init__(self, api: Api, executable: str | None = None) -> None:
         self._api = api
@@ -57,7 +68,7 @@ class Helm:
 
     @cached_property
     def major(self) -> int:
-        version = asyncio.run(self._command.version())
+        version = _finish(self._command.version())
         if not version.startswith(("v3.", "v4.")):
             raise GputuiError(f"Helm {version[:20]} is not supported.", "Install Helm 3 or 4.")
         return int(version[1])
@@ -67,7 +78,7 @@ class Helm:
         if source not in self._charts:
             if source.remote:
                 pull = self._command.pull(source.ref, repo=source.repo, version=source.version)
-                self._charts[source] = next(asyncio.run(pull).glob("*/Chart.yaml")).parent
+                self._charts[source] = next(_finish(pull).glob("*/Chart.yaml")).parent
             elif Path(source.ref).exists():
                 self._charts[source] = Path(source.ref).absolute()
             else:
@@ -79,10 +90,10 @@ class Helm:
         template = self._command.template(
             release.name, chart, release.values, namespace=release.namespace, no_hooks=True
         )
-        return [manifest for manifest in asyncio.run(template) if manifest]
+        return [manifest for manifest in _finish(template) if manifest]
 
     def values(self, name: str, namespace: str) -> Json:
-        values: Json = asyncio.run(self._command.get_values(name, namespace=namespace))
+        values: Json = _finish(self._command.get_values(name, namespace=namespace))
         return values
 
     def upgrade(self, release: Release) -> None:
@@ -90,7 +101,7 @@ class Helm:
         self._check_writable()
         # Helm 4 stops at fields that someone edited by hand. The preview has shown those edits.
         conflicts: dict[str, Any] = {"server_side": "true", "force_conflicts": True} if self.major > 3 else {}
-        asyncio.run(
+        _finish(
             self._command.install_or_upgrade(
                 release.name,
                 self.chart(release.chart),
@@ -104,7 +115,7 @@ class Helm:
 
     def uninstall(self, name: str, namespace: str) -> None:
         self._check_writable()
-        asyncio.run(self._command.uninstall(name, namespace=namespace))
+        _finish(self._command.uninstall(name, namespace=namespace))
 
     def close(self) -> None:
         """Leaves no Helm process behind. One that is about to finish may do so."""

@@ -71,7 +71,7 @@ class Intel(Vendor):
     architectures = ("amd64",)
     modes = {
         "none": "Each pod gets whole cards.",
-        "time-slicing": "Several pods use one card (shared-dev-num). Memory is shared and not limited.",
+        "time-slicing": "Pods take turns on a card. Memory is shared and not limited. Intel calls this shared-dev-num.",
     }
     limits = "gputui does not install the i915 or xe driver. Whichever is loaded names the resource."
     silent_cause = "neither the i915 nor the xe kernel driver is loaded, or the node has no Intel GPU"

@@ -17,13 +17,18 @@ class Operator:
     def screen(self):
         return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips())
 
-    async def sees(self, *texts, absent=None, seconds=40):
-        deadline = time.monotonic() + seconds
-        while not (all(text in self.screen for text in texts) and not (absent and absent in self.screen)):
-            assert self.app.is_running and time.monotonic() < deadline, (
-                f"{texts} never showed:\n{self.screen}"
+    async def until(self, check, wanted="the condition"):
+        deadline = time.monotonic() + 30
+        while not check():
+            assert not self.app._exception and time.monotonic() < deadline, (
+                f"{wanted} never came:\n{self.screen}"
             )
             await asyncio.sleep(0.05)
+
+    async def sees(self, *texts, absent="\0"):
+        await self.until(
+            lambda: all(text in self.screen for text in texts) and absent not in self.screen, texts
+        )
         await self.pilot.pause()
 
     async def press(self, *keys, then=None):

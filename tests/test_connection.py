@@ -1,0 +1,196 @@
+"""Kubeconfigs as they really come. Each works for both the API and Helm, or names the cause."""
+
+import json
+import os
+import select
+import socket
+import socketserver
+import sys
+import threading
+
+import pytest
+import yaml
+
+from gputui.cluster import api, credentials
+from gputui.cluster.kubeconfig import Kubeconfig
+from gputui.errors import GputuiError
+from tests.support.cluster import GPU, closed_port, eventually, gputui, pool
+
+
+def login_plugin(cluster, body):
+    """A user whose exec plugin, beside the kubeconfig, runs this Python."""
+    script = cluster.folder / "log in.py"
+    preamble = "import json, pathlib, sys, time\nhere = pathlib.Path(__file__).parent\n"
+    reply = "def reply(**status): print(json.dumps({'apiVersion': 'client.authentication.k8s.io/v1', 'kind': 'ExecCredential', 'status': status}))\n"
+    script.write_text(f"#!{sys.executable}\n{preamble}{reply}{body}\n")
+    script.chmod(0o700)
+    return {
+        "exec": {
+            "apiVersion": "client.authentication.k8s.io/v1",
+            "command": "./log in.py",
+            "interactiveMode": "Never",
+        }
+    }
+
+
+def works(cluster):
+    cluster.add_gpu_nodes("a")
+    cluster.apply(pool("a"))
+    return cluster.advertised("a") == {GPU: 2}
+
+
+def test_several_files_in_kubeconfig_and_a_pinned_context(cluster, monkeypatch, each_helm):
+    config = cluster.use_kubeconfig()
+    dead = {
+        "clusters": [{"name": "dead", "cluster": {"server": f"https://127.0.0.1:{closed_port()}"}}],
+        "contexts": [{"name": "dead", "context": {"cluster": "dead"}}],
+        "current-context": "dead",
+    }
+    parts = {
+        "first": dead,
+        "empty": None,
+        "the rest": {key: config[key] for key in ("clusters", "contexts", "current-context")},
+        "users": {"users": config["users"]},
+    }
+    for name, part in parts.items():
+        (cluster.folder / name).write_text(yaml.safe_dump(part) if part else "")
+    before = {name: (cluster.folder / name).read_text() for name in parts}
+    monkeypatch.setenv(
+        "KUBECONFIG", os.pathsep.join(str(cluster.folder / name) for name in [*parts, "missing"])
+    )
+    monkeypatch.setenv("HELM_KUBEAPISERVER", dead["clusters"][0]["cluster"]["server"])
+    assert "Connection refused" in gputui("status").stderr, "the first current-context wins"
+    cluster.add_gpu_nodes("a")
+    result = gputui("--context", "gputui-sandbox", "apply", "-f", cluster.file(pool("a")), "--yes")
+    assert result.exit_code == 0, result.output
+    assert {name: (cluster.folder / name).read_text() for name in parts} == before
+
+
+def test_a_slow_exec_plugin(cluster):
+    cluster.use_kubeconfig(
+        login_plugin(cluster, f"time.sleep(0.5); reply(token={cluster.sandbox.control_plane.token!r})")
+    )
+    assert works(cluster)
+
+
+def test_an_exec_plugin_that_gives_a_certificate(cluster):
+    cluster.user("plugin", ["cluster-admin"])
+    body = "pem = (here / 'plugin.pem').read_text(); reply(clientCertificateData=pem, clientKeyData=pem)"
+    cluster.use_kubeconfig(login_plugin(cluster, body))
+    assert works(cluster)
+
+
+@pytest.mark.parametrize(
+    "expiry", ["expirationTimestamp='2020-01-01T00:00:00Z'", ""], ids=["announced", "unannounced"]
+)
+def test_a_watch_outlives_its_token(cluster, expiry):
+    cluster.add_gpu_nodes("a")
+    (cluster.folder / "token").write_text("no-longer-valid")
+    cluster.use_kubeconfig(login_plugin(cluster, f"reply(token=(here / 'token').read_text(), {expiry})"))
+    session = cluster.session()
+    assert "rejected the credentials" in eventually(lambda: session.store.failure).message
+    (cluster.folder / "token").write_text(cluster.sandbox.control_plane.token)
+    eventually(lambda: "a" in session.store.snapshot().nodes and not session.store.failure)
+    (cluster.folder / "token").write_text("expired-as-well")
+    login, _ = session.api.log_in()
+    login.headers["Authorization"] = "Bearer expired"  # as if the server's clock had run out on it
+    for mirror in session.store._mirrors.values():
+        mirror.reconnect()
+    eventually(lambda: session.store.stale_since)
+    cluster.add_gpu_nodes("b")
+    (cluster.folder / "token").write_text(cluster.sandbox.control_plane.token)
+    eventually(lambda: "b" in session.store.snapshot().nodes and not session.store.stale_since)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("sys.exit('SSO session has expired')", "exited with 1. SSO session has expired"),
+        ("print('hello')", "printed no credential"),
+        ("time.sleep(30)", "gave no answer"),
+        (None, "Cannot run the login plugin"),
+    ],
+)
+def test_a_broken_exec_plugin_names_the_cause(cluster, monkeypatch, body, cause):
+    monkeypatch.setattr(credentials, "EXEC_TIMEOUT", 2)
+    cluster.use_kubeconfig(login_plugin(cluster, body))
+    if body is None:
+        (cluster.folder / "log in.py").unlink()
+    assert cause in cluster.run("status", code=2).stderr
+
+
+def test_tls_server_name_and_a_proxy(cluster):
+    port, tunnels = cluster.sandbox.control_plane.port, []
+
+    class Proxy(socketserver.BaseRequestHandler):
+        def handle(self):
+            tunnels.append(self.request.recv(4096))
+            with socket.create_connection(("127.0.0.1", port)) as server:
+                self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                other = {self.request: server, server: self.request}
+                while data := (source := select.select(list(other), [], [])[0][0]).recv(65536):
+                    other[source].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, args=(0.05,)).start()
+        try:
+            # Only the proxy leads to the server, whose certificate does not have this address.
+            route = {
+                "server": f"https://127.0.0.2:{closed_port()}",
+                "proxy_url": f"http://127.0.0.1:{proxy.server_address[1]}",
+            }
+            cluster.use_kubeconfig(**route)
+            assert "TLS failed" in cluster.run("status", code=2).stderr
+            cluster.use_kubeconfig(**route, tls_server_name="kubernetes.default")
+            assert works(cluster) and any(b"Go-http-client" in each for each in tunnels)
+        finally:
+            proxy.shutdown()
+    assert "the proxy failed" in cluster.run("status", code=2).stderr
+
+
+def test_a_hung_server_times_out(cluster, monkeypatch):
+    monkeypatch.setattr(api, "CONNECT_TIMEOUT", 0.3)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        cluster.use_kubeconfig(server=f"https://127.0.0.1:{silent.getsockname()[1]}")
+        assert "did not answer in time" in cluster.run("status", code=2).stderr
+
+
+def test_missing_pieces_name_the_next_step(cluster):
+    assert "gputui demo" in gputui("status").stderr
+    assert "does not exist" in gputui("status", "--kubeconfig", "nowhere").stderr
+    assert "Did you mean gputui-sandbox?" in cluster.run("status", "--context", "sandbox", code=2).stderr
+    assert "gputui status" in cluster.run(code=2).stderr, "without a terminal"
+    config = cluster.use_kubeconfig()
+    cluster.kubeconfig.write_text(yaml.safe_dump(config | {"current-context": ""}))
+    assert "no current context" in cluster.run("status", code=2).stderr
+    cluster.run("status", "--context", "gputui-sandbox")
+    cluster.use_kubeconfig({"client-certificate": "gone.pem", "client-key": "gone.pem"})
+    assert "gone.pem" in cluster.run("status", code=2).stderr
+
+
+def test_helm_is_not_sent_to_a_context_that_now_names_another_server(cluster):
+    cluster.use_kubeconfig()
+    target = Kubeconfig.find(str(cluster.kubeconfig)).target()
+    cluster.use_kubeconfig(server=f"https://127.0.0.1:{closed_port()}")
+    with pytest.raises(GputuiError, match="now names another server"):
+        target.reread()
+
+
+def test_credentials_reach_no_screen_log_or_export(cluster, tmp_path):
+    token, log = cluster.sandbox.control_plane.token, tmp_path / "debug.log"
+    cluster.add_gpu_nodes("a")
+    run = cluster.spawn("apply", "-f", cluster.file(pool("a")), "--yes", "--log-file", log)
+    seen = run.communicate()[0] + cluster.run("export", "--dir", tmp_path / "out").output
+    seen += "".join(each.read_text() for each in (tmp_path / "out").rglob("*") if each.is_file())
+    assert run.returncode == 0 and "PATCH /api/v1/nodes/a: 200" in log.read_text()
+    cluster.use_kubeconfig(server=f"https://me:hunter2hunter2@127.0.0.1:{closed_port()}")
+    seen += cluster.run("status", code=2).output
+    cluster.kubeconfig.write_text(f"users:\n- user: {{token: {token}\n  broken: [")
+    seen += cluster.run("status", code=2).output
+    assert (
+        token not in seen + log.read_text()
+        and "hunter2" not in seen
+        and "not a valid kubeconfig (line" in seen
+    )
+    assert json.dumps(seen).count("***") == 1

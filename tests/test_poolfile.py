@@ -1,0 +1,183 @@
+"""Pool files as people really write them."""
+
+import io
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from gputui import vendors
+from gputui.actions import poolfile
+from gputui.errors import GputuiError
+from gputui.model.pool import Pool
+from tests.support.cluster import EXAMPLES, ROOT, gputui
+
+CLEAN = """version: 1
+pools:
+  - name: dev
+    vendor: nvidia
+    selector: {gpu: "true"}
+    sharing: {mode: time-slicing, replicas: 4}
+"""
+AS_JSON = {
+    "version": 1,
+    "pools": [
+        {
+            "name": "dev",
+            "vendor": "nvidia",
+            "selector": {"gpu": True},
+            "sharing": {"mode": "time-slicing", "replicas": 4},
+        }
+    ],
+}
+
+
+def read(data):
+    return [
+        each.pool
+        for each in poolfile.read(
+            io.BytesIO(data.encode() if isinstance(data, str) else data), "p.yaml", Path()
+        )
+    ]
+
+
+def one(fields, vendor="nvidia"):
+    return f"version: 1\npools:\n  - name: dev\n    vendor: {vendor}\n    nodes: [a]\n    {fields}\n"
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        f"# pools\n---\n{CLEAN}...\n",
+        f"{CLEAN}---\n",
+        CLEAN.replace("dev", "dev  # ours"),
+        CLEAN.replace("nvidia", "NVIDIA").replace("time-slicing", "Time-Slicing"),
+        CLEAN.replace("4", '"4"').replace("1", "'1'"),
+        CLEAN.replace('"true"', "true"),
+        CLEAN + "    options:\n    tolerations: []\n    privileged: no\n",
+        CLEAN + "    options: {migStrategy: none}\n",
+        "x-common: &common {vendor: nvidia, name: other}\n" + CLEAN.replace("vendor: nvidia", "<<: *common"),
+        json.dumps(AS_JSON),
+        json.dumps(AS_JSON, indent="\t"),
+    ],
+    ids=range(14),
+)
+def test_a_variant_reads_like_the_clean_file(variant):
+    assert read(variant) == read(CLEAN)
+
+
+def test_values_stay_as_they_were_typed_also_when_written_out():
+    pools = read(CLEAN.replace('gpu: "true"', "a: 1.10, b: on, c: 010, d: 1e3, 7: no") + "    image: 0.20\n")
+    assert (
+        pools[0].selector == {"a": "1.10", "b": "on", "c": "010", "d": "1e3", "7": "no"}
+        and pools[0].image == "0.20"
+    )
+    assert read(poolfile.write(pools)) == pools
+
+
+BOMB = "version: 1\nx-0: &a0 [x, x]\n" + "".join(
+    f"x-{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            CLEAN.replace("replicas", "replica"),
+            "p.yaml:6: pools[0].sharing.replica: is not a known key. Did you mean replicas?",
+        ),
+        (one("options: {migstrategy: mixed}"), "Did you mean migStrategy?"),
+        (one("tolerations: [{key: a, efect: NoSchedule}]"), "Did you mean effect?"),
+        (CLEAN + "    name: again\n", "p.yaml:7: name is repeated (first on line 3)"),
+        (CLEAN + CLEAN.partition("pools:\n")[2], "dev names two pools"),
+        (CLEAN + "---\n" + CLEAN, "a second YAML document"),
+        (CLEAN.replace("nvidia", "nvida"), "Did you mean nvidia?"),
+        (CLEAN.replace("time-slicing", "timeslicing"), "Did you mean time-slicing?"),
+        (CLEAN.replace("version: 1", "version: 2"), "upgrade"),
+        (CLEAN.replace("    vendor", "\tvendor"), "not tabs"),
+        (CLEAN.replace("dev", "Dev Pool"), "is not a pool name"),
+        (CLEAN.replace('"true"', ""), 'write "" for an empty one'),
+        (CLEAN.replace("4", "4.5"), "should be a whole number"),
+        (CLEAN + "    nodes: [a]\n", "not both"),
+        (("# café\n" + CLEAN).encode("cp1252"), "save the file as UTF-8"),
+        ("", "is not a pool file"),
+        (BOMB, "limit of 200,000 values"),
+        ("[" * 50 + "]" * 50, "limit of 20 levels"),
+        ("#" * 3 * 2**20, "limit of 2 MiB"),
+        ("a: &a [*a]", "has no anchor"),
+        (
+            one("sharing: {mode: time-slicing, replicas: 1}"),
+            "sharing.replicas: time-slicing needs at least 2",
+        ),
+        (one("sharing: {replicas: 4}"), "need a mode"),
+        (
+            one("sharing: {mode: mps, replicas: 2}\n    options: {migStrategy: mixed}"),
+            "p.yaml:7: pools[0].options.migStrategy: the plugin exits on MPS",
+        ),
+        (one("sharing: {mode: mps, replicas: 49}"), "at most 48"),
+        (
+            one(
+                "sharing: {mode: mps, replicas: 2}\n    image: v0.17.0\n    options: {failRequestsGreaterThanOne: false}"
+            ),
+            "only from plugin v0.20.0",
+        ),
+        (
+            one("sharing: {mode: time-slicing, replicas: 2}\n    options: {sharedResources: mig-1g.5gb}"),
+            "only under migStrategy mixed",
+        ),
+        (one("options: {env: {MIG_STRATEGY: mixed}}"), "set options.migStrategy"),
+        (
+            one("sharing: {mode: time-slicing, replicas: 2}", "amd"),
+            "unavailable on AMD. AMD's plugin cannot share a card",
+        ),
+        (one("image: 1.31.0.6\n    options: {namingStrategy: mixed}", "amd"), "1.31.0.7 or newer"),
+        (one("sharing: {mode: mps, replicas: 2}", "intel"), "unavailable on Intel"),
+        (one("sharing: {mode: time-slicing, replicas: 2, rename: true}", "intel"), "cannot rename"),
+        (one("image: 0.22.0\n    options: {allocationPolicy: packed}", "intel"), "needs plugin 0.23.0"),
+        (one("chart: official", "intel"), "use the bundled chart"),
+        (one("chart: --post-renderer=sh"), "is not a chart's path"),
+        (one("chart: oci://me:hunter2@example.com/chart"), "credentials in the address"),
+        (one("tolerations: [{operator: Exists}]"), "key: is missing"),
+    ],
+    ids=range(36),
+)
+def test_bad_input_names_its_place_and_cause(text, message):
+    with pytest.raises(GputuiError) as error:
+        read(text)
+    assert message in error.value.message
+
+
+def test_standard_input_is_read_and_a_bad_file_never_reaches_a_cluster(cluster):
+    cluster.add_gpu_nodes("a", labels={"gpu": "true"})
+    assert json.loads(cluster.run("plan", "-f", "-", "-o", "json", input=CLEAN, code=1).stdout)["changed"]
+    for arguments, message in (
+        (["-"], "standard input is not a pool file"),
+        (["missing.yaml"], "Cannot read"),
+        (["."], "Cannot read"),
+    ):
+        result = gputui("apply", "-f", *arguments, input="nonsense")
+        assert result.exit_code == 2 and message in result.stderr
+
+
+def test_the_published_schema_is_current():
+    assert json.loads((ROOT / "docs/pool-file.schema.json").read_text()) == json.loads(
+        gputui("schema").stdout
+    )
+
+
+def test_the_manual_has_every_field_and_its_examples_are_valid():
+    manual = (ROOT / "docs/pool-file.md").read_text()
+    models = [Pool, *(vendor.options for vendor in vendors.ALL.values())]
+    assert [
+        key for model in models for key in model.model_json_schema()["properties"] if f"`{key}`" not in manual
+    ] == []
+    pages = "".join(page.read_text() for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    examples = re.findall(r"```yaml\n(version: .*?)```", pages, re.DOTALL) + [
+        each.read_text() for each in EXAMPLES.glob("?-*.yaml")
+    ]
+    assert len(examples) > 5 and all(map(read, examples))

@@ -1,0 +1,100 @@
+"""The sandbox as a program: private, on loopback, and gone when its parent is."""
+
+import os
+import re
+import signal
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gputui.cli.copies import read_nodes
+from gputui.sandbox import programs
+from tests.support.cluster import GPU, eventually, gputui, pool
+
+
+def _running_in(folder):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if str((process / "cwd").readlink()).startswith(str(folder)):
+                found.append(process)
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_it_is_private_and_no_process_outlives_it(sandbox, ending):
+    command = [
+        sys.executable,
+        "-m",
+        "gputui",
+        "sandbox",
+        "--scenario",
+        "k3s",
+        "--programs",
+        sandbox.programs["etcd"].parent,
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            kubeconfig = Path(
+                next(line for line in process.stdout if "KUBECONFIG" in line).strip().partition("=")[2]
+            )
+            folder = kubeconfig.parent
+            assert "gpu-1" in gputui("status", "--kubeconfig", kubeconfig).stdout
+            assert (
+                stat.S_IMODE(folder.stat().st_mode) == 0o700
+                and stat.S_IMODE(kubeconfig.stat().st_mode) == 0o600
+            )
+            assert sandbox.control_plane.token not in kubeconfig.read_text()
+            children = _running_in(folder)
+            sockets = {
+                os.readlink(each) for child in children for each in (child / "fd").iterdir() if each.exists()
+            }  # noqa: PTH115
+            table = (Path("/proc/net/tcp").read_text() + Path("/proc/net/tcp6").read_text()).splitlines()
+            listening = [
+                row[1] for row in map(str.split, table) if row[3] == "0A" and f"socket:[{row[9]}]" in sockets
+            ]
+            assert len(children) == 4 and [address.partition(":")[0] for address in listening] == ["0100007F"]
+        finally:
+            process.send_signal(ending)
+    eventually(lambda: not _running_in(folder) and not folder.exists())
+    assert not Path(os.environ["KUBECONFIG"]).exists()
+
+
+@pytest.mark.parametrize("form", ["yaml", "json"])
+def test_a_copy_of_real_nodes_can_be_rehearsed_on(cluster, tmp_path, form):
+    cluster.load("running")
+    saved = tmp_path / f"nodes.{form}"
+    saved.write_text(cluster.tool("kubectl", "get", "nodes", "-o", form))
+    real = {name: cluster.advertised(name) for name in ("train-1", "mig-1", "instinct-1")}
+    cluster.clear()
+    cluster.add(*read_nodes(str(saved)))
+    assert cluster.advertised("train-1") == {} and cluster.node("dev-1")["spec"]["taints"][0]["key"] == "team"
+    cluster.apply(
+        pool("train-1", "dev-1", "mig-1", options={"migStrategy": "mixed"}),
+        pool("instinct-1", name="amd", vendor="amd"),
+    )
+    assert {name: cluster.advertised(name) for name in real} == real and cluster.advertised("dev-1") == {
+        GPU: 2
+    }
+
+
+def test_bad_requests_are_refused_before_anything_starts(tmp_path, monkeypatch):
+    (tmp_path / "pods.yaml").write_text("kind: List\nitems: [{kind: Pod}]")
+    (tmp_path / "table.txt").write_text("NAME STATUS\ngpu-1 Ready")
+    for arguments, message in (
+        (["--scenario", "ask"], "Did you mean aks?"),
+        (["--nodes-from", tmp_path / "pods.yaml"], "has no nodes"),
+        (["--nodes-from", tmp_path / "table.txt"], "kubectl get nodes -o yaml"),
+        (["--programs", tmp_path], ", ".join(programs.NEEDED)),
+    ):
+        result = gputui("sandbox", *arguments)
+        assert result.exit_code == 2 and message in result.stderr
+    assert re.search(r"^no-runtime +The plugin", gputui("demo", "--scenario", "list").stdout, re.MULTILINE)
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert "does not run on win32" in gputui("sandbox").stderr

@@ -1,0 +1,230 @@
+"""The monitor, the doctor's keys, themes, hostile text, and snapshots of the main screens."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gputui.errors import GputuiError
+from gputui.paths import config_dir
+from gputui.sandbox import manifests, scenarios
+from gputui.ui.themes import Themes
+from tests.support.cluster import GPU, ROOT, SYSTEM, pool
+from tests.support.ui import operating
+
+HOSTILE = "[/] [@click=app.quit]x[/] \x1b[2J\x1b]0;title\x07 \x9b \u202e $(id)"
+AS_SHOWN = "[/] [@click=app.quit]x[/] \ufffd[2J"
+_VARYING = (
+    (r"127\.0\.0\.1:\d+", "127.0.0.1:PORT"),
+    (r"(?<=plugin-)[a-z0-9]{5}\b", "xxxxx"),
+    (r"\d{4}-\S+Z", "TIME"),
+    (r"\d\d:\d\d:\d\d", "TIME"),
+    ("[▁▂▃▄▅▆▇█]", ""),
+    (r"(?m) +$", ""),
+)
+
+
+def matches_snapshot(user, name):
+    """Run with UPDATE_SNAPSHOTS=1 after a deliberate change, and read the diff."""
+    text = user.screen
+    for pattern, stand_in in _VARYING:
+        text = re.sub(pattern, stand_in, text)
+    path = Path(__file__).parent / "snapshots" / f"{name}-{user.app.size.width}.txt"
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        path.write_text(text + "\n", encoding="utf-8")
+    assert text + "\n" == path.read_text(encoding="utf-8")
+
+
+SIZES = pytest.mark.parametrize("size", [(80, 24), (160, 45)], ids=["80", "160"])
+
+
+@SIZES
+async def test_snapshots_of_the_wizard(cluster, size):
+    cluster.load("default")
+    async with operating(cluster, size=size) as user:
+        for keys, text, name in (
+            ([], "2 marked", "nodes"),
+            (["enter"], "Whose", "vendor"),
+            (["enter"], "Whole cards", ""),
+            (["down"], "8 slots", "sharing"),
+            (["enter"], "Press y", "preview"),
+        ):
+            await user.press(*keys)
+            await user.sees(text, "? Help", absent="loading")
+            if name:
+                await user.pilot.pause(0.3)
+                matches_snapshot(user, name)
+
+
+@SIZES
+async def test_snapshots_of_the_monitor_and_the_doctor(cluster, size):
+    cluster.load("running")
+    cluster.add(scenarios.nvidia("x-new", taints=[]))
+    async with operating(cluster, size=size) as user:
+        for keys, text, name in (
+            ([], "13 of 16", "monitor"),
+            (["3"], "NAMESPACE", "namespaces"),
+            (["1"], "MODEL", ""),
+            (["G", "d"], "Press f", "doctor"),
+        ):
+            await user.press(*keys)
+            await user.sees(text, "? Help", absent="so far")
+            await user.pilot.pause(0.5)
+            if name:
+                matches_snapshot(user, name)
+
+
+async def test_sort_filter_cpu_nodes_mouse_and_detail(cluster):
+    cluster.load("running")
+    cluster.add(objects=[manifests.gpu_pod("huge", GPU, 64)])
+    async with operating(cluster, size=(160, 60)) as user:
+        await user.sees(
+            "13 of 16 cards used",
+            "mig-1g.10gb",
+            "mig-3g.40gb",
+            "! cordoned",
+            "tainted",
+            "Pending (1)",
+            absent="cpu-1",
+        )
+        await user.press("c", then="cpu-1")
+        await user.press("U", then="▌train-2")
+        await user.press("slash", *"-l tier=train", "enter", then="row 1 of 2")
+        await user.pilot.click("#nodes Table", offset=(2, 0))
+        await user.sees("▌train-1")
+        await user.press("enter")
+        await user.sees(
+            "ml/notebook ! held but idle",
+            "ml/train-0   nvidia.com/gpu: 4",
+            "tier=train",
+            "Registered device plugin",
+        )
+        cluster.machine("train-1").unhealthy = 1
+        await user.sees("Xid=79", "1 unhealthy")
+        await user.press("y", then="kind: Node")
+        await user.press("q", "q", then="▼ train-1: nvidia.com/gpu 8 → 7")
+        await user.press("escape", "slash", *"dev-1", "enter", "enter")
+        await user.sees("No metrics exporter runs", "replicas: 4", "team=dev:NoSchedule")
+        await user.press("escape", "2")
+        await user.sees("default/huge", "Insufficient nvidia.com/gpu")
+        await user.press("question_mark", then="Keys on this screen")
+        await user.press("escape", "colon")
+        await user.press(*"view chan", then="View changes")
+        await user.press("enter", then="CHANGE")
+
+
+async def test_a_dra_node_shows_its_devices(cluster):
+    cluster.load("dra")
+    async with operating(cluster) as user:
+        await user.sees("DRA devices", "✓ DRA")
+        await user.press("enter", then="gpu.nvidia.com gpu-1: NVIDIA H100 80Gi")
+
+
+@pytest.mark.parametrize(
+    ("scenario", "steps", "advertised"),
+    [
+        ("no-devices", [("f", "gains privileges: privileged"), ("y", "✓ Done")], 1),
+        ("driver-library", [("f", "Press y"), ("y", "✓ Done")], 2),
+        ("stale-config", [("f", "Restart the plugin of gpu-1, on context"), ("y", "The plugin is back")], 8),
+        (
+            "no-plugin",
+            [
+                ("f", "1 marked"),
+                ("enter", "Whose"),
+                ("enter", "How do"),
+                ("enter", "Press y"),
+                ("y", "✓ Done"),
+            ],
+            4,
+        ),
+    ],
+)
+async def test_a_fix_in_gputui_is_one_key_to_its_preview(cluster, scenario, steps, advertised):
+    cluster.load(scenario)
+    async with operating(cluster, "watch", size=(160, 45)) as user:
+        await user.sees("gpu-1", absent="loading")
+        await user.press("d", then="Press f to")
+        for key, then in steps:
+            await user.press(key, then=then)
+        assert cluster.advertised("gpu-1") == {GPU: advertised}
+
+
+async def test_hostile_text_stays_text(cluster, tmp_path, monkeypatch):
+    cluster.load("image-pull")
+    run = next(each for each in cluster.sandbox.kubelets.runs.values() if not each.stopped)
+    run.logs["main"] = [HOSTILE]
+    event = {
+        "involvedObject": {"kind": "Pod", "namespace": "kube-system", "name": run.pod.metadata.name},
+        "type": "Warning",
+        "reason": "Failed",
+    }
+    cluster.api.send(
+        "POST",
+        f"{SYSTEM}/events",
+        event
+        | {"metadata": {"name": "e"}, "message": f"pull {HOSTILE}", "lastTimestamp": "2999-01-01T00:00:00Z"},
+    )
+    cluster.api.patch(
+        "/apis/apps/v1/namespaces/kube-system/daemonsets/nvidia-device-plugin",
+        {"metadata": {"annotations": {"meta.helm.sh/release-name": HOSTILE}}},
+    )
+    helm = tmp_path / "helm"
+    (tmp_path / "said").write_text(HOSTILE)
+    helm.write_text(f"#!/bin/sh\ncat {tmp_path}/said >&2; exit 1\n")
+    helm.chmod(0o700)
+    monkeypatch.setenv("GPUTUI_HELM", str(helm))
+
+    outputs = [
+        cluster.run(*each, code=None).output
+        for each in (["status"], ["doctor"], ["plan", "-f", cluster.file(pool("gpu-1"))])
+    ]
+    assert all(AS_SHOWN in each for each in outputs)
+    outputs.append(cluster.run("status", "-o", "json").output)
+    async with operating(cluster, "watch", size=(220, 60)) as user:
+        for keys, marker in (
+            ([], "OWNER"),
+            (["enter"], "Log of"),
+            (["d"], "evidence"),
+            (["q", "q", "a"], "Which nodes"),
+        ):
+            await user.press(*keys)
+            await user.sees(marker, AS_SHOWN)
+            outputs.append(user.screen)
+        user.app.complain(GputuiError(HOSTILE))
+        await user.pilot.pause(0.2)
+        outputs.append(user.screen)
+    assert not re.search("[\x1b\x07\x9b\u202e]", "".join(outputs))
+
+
+async def test_a_users_theme_is_offered_and_remembered_and_a_broken_one_is_skipped(cluster):
+    folder = config_dir() / "themes"
+    folder.mkdir(parents=True)
+    mine = yaml.safe_load((ROOT / "themes/light.yaml").read_text()) | {"name": "paper"}
+    (folder / "paper.yaml").write_text(yaml.safe_dump(mine))
+    (folder / "bad.yaml").write_text(yaml.safe_dump(mine | {"name": "bad", "primary": "[/]"}))
+    async with operating(cluster, "watch", size=(160, 45)) as user:
+        await user.sees("Skipped the theme", "No node")
+        assert sorted(user.app.available_themes) == [
+            "colour-blind",
+            "dark",
+            "high-contrast",
+            "light",
+            "paper",
+        ]
+        await user.press("ctrl+p", *"theme", then="Change the colours")
+        await user.press("enter", then="high-contrast")
+        await user.press(*"paper")
+        await user.sees("paper", absent="high-contrast")
+        await user.press("enter")
+        await user.until(lambda: Themes(None).chosen == "paper")
+    with pytest.raises(GputuiError, match="Did you mean light"):
+        Themes("ligth")
+
+
+async def test_without_colour_the_state_and_the_cursor_still_show(cluster, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    cluster.load("unhealthy")
+    async with operating(cluster) as user:
+        await user.sees("▌gpu-1", "✗ 1 unhealthy")

@@ -1,0 +1,239 @@
+"""The wizard, by keyboard, against the sandbox."""
+
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gputui.sandbox import manifests
+from tests.support.cluster import GPU, LEASES, closed_port, eventually, pool
+from tests.support.ui import operating
+
+ON_TO_SHARING = (("enter", "Whose GPUs"), ("enter", "How do pods share"))
+
+
+async def walk(user, *steps):
+    for key, then in steps:
+        await user.press(key, then=then)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "picking", "sharing", "result", "advertised", "waiting"),
+    [
+        (
+            "nvidia",
+            [],
+            ["down"],
+            "2 cards → 8 slots",
+            {"gpu-a": {GPU: 8}, "gpu-b": {GPU: 16}},
+            "ml/pods/train",
+        ),
+        (
+            "amd",
+            ["ctrl+backslash", "j", "j", "space"],
+            [],
+            "8 cards → 8 GPUs",
+            {"instinct-1": {"amd.com/gpu": 8}},
+            "ml/pods/serve-llm",
+        ),
+        (
+            "intel",
+            ["ctrl+backslash", "slash", *"flex", "enter", "a"],
+            ["down"],
+            "2 cards → 8 slots",
+            {"media-1": {"gpu.intel.com/i915": 8}},
+            "media/pods/transcode",
+        ),
+    ],
+    ids=["nvidia", "amd", "intel"],
+)
+async def test_from_a_bare_cluster_to_a_scheduled_pod(
+    cluster, writes, vendor, picking, sharing, result, advertised, waiting
+):
+    cluster.load("default")
+    async with operating(cluster) as user:
+        await user.sees("[2 Nodes]", "2 marked (proposed)", "gputui-sandbox  https://127.0.0.1")
+        await user.press(*picking)
+        await walk(user, *ON_TO_SHARING)
+        await user.press(*sharing, then=result)
+        assert ("Memory is shared" in user.screen) == (vendor != "amd") and (
+            "unavailable" in user.screen
+        ) == (vendor == "amd")
+        await user.press("enter", then="Press y to apply this to context gputui-sandbox")
+        await user.press("enter", "space")
+        assert writes == []
+        await user.press("y", then="✓ Done")
+        await user.press("enter", then="1 Nodes")
+        await user.sees(*(f"{name}: {next(iter(counts))} 0 →" for name, counts in advertised.items()))
+        assert vendor != "nvidia" or user.keys <= 10
+    assert cluster.labelled(f"gputui.io/{vendor}-pool") == dict.fromkeys(advertised, vendor)
+    assert cluster.releases() == {f"gputui-{vendor}": (1, "deployed")}
+    assert {name: cluster.advertised(name) for name in advertised} == advertised
+    assert (
+        eventually(lambda: cluster.api.get(f"/api/v1/namespaces/{waiting}")["spec"].get("nodeName"))
+        in advertised
+    )
+
+
+async def test_back_keeps_every_choice_and_a_bad_combination_is_refused_at_its_field(cluster, tmp_path):
+    cluster.load("default")
+    async with operating(cluster, size=(160, 45)) as user:
+        await user.sees("2 marked")
+        await user.press("G", "space", then="That means unknown")
+        await walk(user, *ON_TO_SHARING)
+        await user.press("down", then="homelab: each card → 4 slots")
+        await user.fill("sharing.replicas", "1")
+        await user.press("enter", then="✗ time-slicing needs at least 2 replicas")
+        await user.fill("sharing.replicas", "6")
+        await user.press("ctrl+o", then="deviceListStrategy")
+        await user.fill("options.env", "A: 1.10")
+        await user.fill("tolerations", "{key: x, operator: Exists}")
+        await walk(
+            user,
+            ("enter", "nvidia.com/gpu: 12"),
+            ("escape", "How do"),
+            ("escape", "Whose"),
+            ("escape", "3 marked"),
+            *ON_TO_SHARING,
+        )
+        await user.sees("(•) Time-slicing", "2 cards → 12 slots")
+        await walk(user, ("enter", "Press y"), ("e", "Export to"))
+        user.app.screen.query_one("Input").value = str(tmp_path / "saved.yaml")
+        await user.press("enter", then="Wrote")
+    expected = pool(
+        "gpu-a",
+        "gpu-b",
+        "homelab",
+        name="nvidia",
+        replicas=6,
+        options={"env": {"A": "1.10"}},
+        tolerations=[{"key": "x", "operator": "Exists"}],
+    )
+    assert yaml.safe_load((tmp_path / "saved.yaml").read_text())["pools"] == [expected]
+
+
+async def test_choosing_by_selector_shows_what_it_matches(cluster):
+    cluster.load("default")
+    async with operating(cluster) as user:
+        await user.sees("2 marked")
+        await user.press("slash", *"!nvidia", "enter", then="2 of them hidden")
+        await user.press("escape", "s", *"nvidia.com/gpu.count", then="key=value")
+        await user.press(*"=4", then="the selector matches 1 node")
+        await user.press("enter")
+        await walk(user, *ON_TO_SHARING, ("enter", "gpu-b: gets the plugin"))
+        assert "Labels" not in user.screen
+
+
+async def test_an_autoscaled_pool_is_proposed_by_its_selector(cluster):
+    cluster.load("no-plugin")
+    async with operating(cluster) as user:
+        await user.sees("eks.amazonaws.com/nodegroup=gpu", "the node pool")
+        await walk(user, *ON_TO_SHARING)
+        await user.sees("4 cards → 4 GPUs of nvidia.com/gpu (a guess)")
+
+
+async def test_k3s_gets_its_runtime_class_proposed_visibly(cluster):
+    cluster.load("k3s")
+    async with operating(cluster) as user:
+        await user.sees("1 marked")
+        await walk(user, *ON_TO_SHARING)
+        await user.sees("Proposed: runtimeClassName nvidia")
+        await walk(user, ("enter", "Press y"), ("y", "✓ Done"))
+    assert cluster.pod_spec("gputui-nvidia-plugin")["runtimeClassName"] == "nvidia"
+
+
+async def test_a_failed_edit_shows_the_evidence_and_offers_the_undo(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a", "b"))
+    async with operating(cluster, "setup", size=(160, 45)) as user:
+        await user.sees("Edit", "nvidia, whole, on a, b")
+        await walk(user, ("enter", "in the pool dev"), *ON_TO_SHARING, ("ctrl+o", "driverRoot"))
+        await user.fill("options.env", "NVIDIA_VISIBLE_DEVICES: void")
+        await walk(user, ("enter", "Press y"), ("y", "Halted: a node lost its GPUs"))
+        await user.sees(
+            "pod: kube-system/gputui-dev-plugin", "event: Scheduled", "No devices found", "waiting"
+        )
+        await walk(
+            user, ("u", "back to revision 1"), ("y", "✓ Done"), ("enter", "1 Nodes"), ("4", "undo to 1")
+        )
+        await walk(user, ("x", "loses its plugin"), ("y", "2 removed"))
+    assert cluster.leftovers() == []
+
+
+async def test_picking_another_pools_node_moves_it(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a", "b"))
+    async with operating(cluster, "setup") as user:
+        await user.sees("Add")
+        await user.press("down", "enter", then="Served by pool dev")
+        await user.press("space")
+        await walk(user, *ON_TO_SHARING, ("enter", "dev → nvidia on a"), ("y", "✓ Done"))
+    assert cluster.labelled() == {"a": "nvidia", "b": "dev"}
+
+
+async def test_a_change_since_the_preview_asks_again_and_a_dead_lease_needs_its_own_yes(cluster):
+    cluster.add_gpu_nodes("a")
+    async with operating(cluster) as user:
+        await user.sees("1 marked")
+        await walk(user, *ON_TO_SHARING, ("enter", "Press y"))
+        cluster.api.patch("/api/v1/nodes/a", {"metadata": {"labels": {"gputui.io/nvidia-pool": "stray"}}})
+        await user.press("y")
+        await user.sees("changed since the preview", "stray → nvidia", "Press y")
+        assert cluster.releases() == {}
+        cluster.api.send(
+            "POST", LEASES, {"metadata": {"name": "gputui-nvidia"}, "spec": {"holderIdentity": "ci@runner"}}
+        )
+        await walk(user, ("r", "ci@runner died"), ("y", "Repair what an earlier run left"), ("y", "✓ Done"))
+
+
+async def test_quitting_during_an_apply_asks_and_leaves_no_helm_behind(cluster, tmp_path, monkeypatch):
+    slow, started = tmp_path / "helm", tmp_path / "pid"
+    slow.write_text(
+        f'#!/bin/sh\n[ "$1" = upgrade ] && echo $$ > {started} && exec sleep 60\nexec {os.environ["GPUTUI_HELM"]} "$@"\n'
+    )
+    slow.chmod(0o700)
+    monkeypatch.setenv("GPUTUI_HELM", str(slow))
+    monkeypatch.setattr("gputui.cluster.helm._GRACE", 0.2)
+    cluster.add_gpu_nodes("a")
+    async with operating(cluster) as user:
+        await user.sees("1 marked")
+        await walk(
+            user,
+            *ON_TO_SHARING,
+            ("enter", "Press y"),
+            ("y", "Running Helm"),
+            ("ctrl+c", "Quit in the middle"),
+            ("n", "Running Helm"),
+        )
+        await user.press("ctrl+q", then="Quit in the middle")
+        await user.press("y")
+        await user.until(lambda: not user.app.busy)
+    assert not Path(f"/proc/{started.read_text().strip()}").exists()
+    assert cluster.api.find(f"{LEASES}/gputui-nvidia") is None
+
+
+async def test_the_cluster_step_retries_and_contexts_switch_without_a_restart(cluster):
+    cluster.add(objects=[manifests.runtime_class()])
+    cluster.add_gpu_nodes("a")
+    config = cluster.use_kubeconfig()
+    config["clusters"].append({"name": "dead", "cluster": {"server": f"https://127.0.0.1:{closed_port()}"}})
+    config["contexts"].append({"name": "dead [red]", "context": {"cluster": "dead"}})
+    cluster.kubeconfig.write_text(yaml.safe_dump(config))
+    async with operating(cluster) as user:
+        await user.sees("[1 Cluster]", "▌gputui-sandbox", "current")
+        await user.press("up", "enter", then="Connection refused")
+        await user.press("r", then="Press r to retry")
+        await user.press("down", "enter", then="1 marked")
+        await user.press("escape", then="Which cluster?")
+        await user.press("enter", then="1 marked")
+        await user.press("ctrl+k", then="Which cluster?")
+        await user.press("up", "enter", then="gputui  dead [red]")
+
+
+async def test_read_only_previews_and_cannot_apply(cluster, writes):
+    cluster.add_gpu_nodes("a")
+    async with operating(cluster, read_only=True) as user:
+        await user.sees("1 marked", "read-only")
+        await walk(user, *ON_TO_SHARING, ("enter", "this cannot be applied"), ("y", "this cannot be applied"))
+    assert writes == []
