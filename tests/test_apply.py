@@ -27,27 +27,20 @@ def test_plan_apply_status_and_a_second_apply_that_writes_nothing(cluster, each_
     assert "+kind: DaemonSet" in plan["diff"]
 
     output = cluster.apply(wanted)
-    assert [cluster.advertised(name) for name in ("gpu-a", "gpu-b", "homelab")] == [
-        {GPU: 8},
-        {GPU: 16},
-        {GPU: 4},
-    ]
+    assert [cluster.advertised(name) for name in ("gpu-a", "gpu-b", "homelab")] == [{GPU: 8}, {GPU: 16}, {GPU: 4}]
     check = shlex.split(next(line for line in output.splitlines() if "jsonpath" in line))
     assert cluster.tool(*check) == str(cluster.advertised(check[5])[GPU])
     assert (
-        json.loads(cluster.tool("helm", "get", "values", "gputui-dev", "-n", "kube-system", "-o", "json"))[
-            "gputui"
-        ]["pool"]["name"]
+        json.loads(cluster.tool("helm", "get", "values", "gputui-dev", "-n", "kube-system", "-o", "json"))["gputui"][
+            "pool"
+        ]["name"]
         == "dev"
     )
 
     status = eventually(lambda: len((now := cluster.status())["pending"]) == 2 and now)
     assert status["context"] == "gputui-sandbox" and len(status["nodes"]) == 7
     assert sum(status["nodes"][name]["resources"][GPU]["used"] for name in ("gpu-a", "gpu-b", "homelab")) == 3
-    assert (status["nodes"]["gpu-a"]["owner"], status["nodes"]["gpu-a"]["vendors"]) == (
-        "pool dev",
-        ["nvidia"],
-    )
+    assert (status["nodes"]["gpu-a"]["owner"], status["nodes"]["gpu-a"]["vendors"]) == ("pool dev", ["nvidia"])
     assert (status["nodes"]["cpu-1"]["owner"], status["nodes"]["cpu-1"]["vendors"]) == (None, [])
     assert "Insufficient gpu.intel.com/i915" in status["pending"][0]["reason"]
 
@@ -66,9 +59,7 @@ def test_a_daemon_set_with_0_of_0_pods_fails_and_fails_again(cluster, writes, mo
 
     def with_label_reverted(self, wanted):
         cluster.api.patch("/api/v1/nodes/a", {"metadata": {"labels": {LABEL: None}}})
-        eventually(
-            lambda: cluster.daemon_set()["status"]["desiredNumberScheduled"] == 0 and not cluster.pods()
-        )
+        eventually(lambda: cluster.daemon_set()["status"]["desiredNumberScheduled"] == 0 and not cluster.pods())
         run(self, wanted)
 
     monkeypatch.setattr(Rollout, "run", with_label_reverted)
@@ -85,9 +76,7 @@ def test_a_ready_plugin_without_gpus_fails_and_fails_again(cluster):
         output = cluster.apply(wanted, code=1)
         assert "bad failed: advertises nothing; expected nvidia.com/gpu: 2" in output
         assert (
-            "is Ready" in output
-            and "log: I main.go:279] No devices found" in output
-            and "event: Scheduled" in output
+            "is Ready" in output and "log: I main.go:279] No devices found" in output and "event: Scheduled" in output
         )
         assert "1 verified, 1 failed" in output
     assert cluster.plan(wanted, code=0)["changed"] is False
@@ -131,9 +120,7 @@ def test_a_config_change_rolls_out_in_growing_batches(cluster):
         "Batch 4 of 4: 1 node",
     ]
     assert cluster.daemon_set()["spec"]["updateStrategy"]["type"] == "OnDelete"
-    assert all(
-        cluster.advertised(name) == {GPU: 6} and cluster.pods()[name] != before[name] for name in names
-    )
+    assert all(cluster.advertised(name) == {GPU: 6} and cluster.pods()[name] != before[name] for name in names)
 
 
 def test_a_missing_card_fails_until_it_is_recounted(cluster):
@@ -169,10 +156,7 @@ def test_the_order_of_writes(cluster, writes):
 def test_switching_between_names_and_a_selector_strips_no_node_that_stays(cluster):
     cluster.add_gpu_nodes("a", "b", labels={"tier": "gpu"})
     cluster.apply(pool("a", "b"))
-    for wanted, labelled in (
-        (pool(selector={"tier": "gpu"}), {}),
-        (pool("a", "b"), {"a": "dev", "b": "dev"}),
-    ):
+    for wanted, labelled in ((pool(selector={"tier": "gpu"}), {}), (pool("a", "b"), {"a": "dev", "b": "dev"})):
         before = cluster.pods()
         for machine in ("a", "b"):
             cluster.machine(machine).driver = False  # so the canary fails, and shows who else was touched
@@ -215,10 +199,7 @@ def test_a_name_that_was_never_in_the_cluster_is_an_error_with_its_place(cluster
 
 
 def test_passing_taints_give_no_tolerations_and_derived_ones_do_not_flap(cluster):
-    passing = [
-        "node.kubernetes.io/unschedulable:NoSchedule",
-        "DeletionCandidateOfClusterAutoscaler=1:PreferNoSchedule",
-    ]
+    passing = ["node.kubernetes.io/unschedulable:NoSchedule", "DeletionCandidateOfClusterAutoscaler=1:PreferNoSchedule"]
     cluster.add_gpu_nodes("a", taints=[taint(each) for each in ("team=ml:NoSchedule", *passing)])
     cluster.add_gpu_nodes("b", taints=[taint("ToBeDeletedByClusterAutoscaler=1:NoSchedule")])
     assert "1 verified, 1 skipped" in cluster.apply(pool("a", "b"))
@@ -248,16 +229,12 @@ def test_drift_is_shown_and_repaired(cluster, each_helm, edit):
     wanted = pool("a", replicas=2)
     cluster.apply(wanted)
     if edit == "config":
-        cluster.api.patch(
-            f"{SYSTEM}/configmaps/gputui-dev.config", {"data": manifests.nvidia_config("", 5)["data"]}
-        )
+        cluster.api.patch(f"{SYSTEM}/configmaps/gputui-dev.config", {"data": manifests.nvidia_config("", 5)["data"]})
     else:
         change = {"image": "plugin=nvcr.io/nvidia/k8s-device-plugin:v0.17.4", "env": "STRAY=1"}[edit]
         cluster.tool("kubectl", "-n", "kube-system", "set", edit, "daemonset/gputui-dev-plugin", change)
     before = cluster.pods()
-    eventually(
-        lambda: (now := cluster.daemon_set())["status"]["observedGeneration"] == now["metadata"]["generation"]
-    )
+    eventually(lambda: (now := cluster.daemon_set())["status"]["observedGeneration"] == now["metadata"]["generation"])
     cluster.api.send("DELETE", f"{SYSTEM}/pods")
     eventually(
         lambda: (
@@ -344,6 +321,4 @@ def test_a_node_has_one_pool_for_each_of_two_vendors(cluster):
     assert cluster.status()["nodes"]["a"]["owner"] == "pool dev, pool media"
     untouched = cluster.pods("gputui-media-plugin")
     cluster.apply(pool("a", replicas=2))
-    assert cluster.pods("gputui-media-plugin") == untouched and cluster.api.find(
-        f"{DAEMON_SETS}/gputui-media-plugin"
-    )
+    assert cluster.pods("gputui-media-plugin") == untouched and cluster.api.find(f"{DAEMON_SETS}/gputui-media-plugin")

@@ -21,15 +21,12 @@ def login_plugin(cluster, body):
     """A user whose exec plugin, beside the kubeconfig, runs this Python."""
     script = cluster.folder / "log in.py"
     preamble = "import json, pathlib, sys, time\nhere = pathlib.Path(__file__).parent\n"
-    reply = "def reply(**status): print(json.dumps({'apiVersion': 'client.authentication.k8s.io/v1', 'kind': 'ExecCredential', 'status': status}))\n"
+    envelope = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    reply = f"def reply(**status): print(json.dumps({envelope} | dict(status=status)))\n"
     script.write_text(f"#!{sys.executable}\n{preamble}{reply}{body}\n")
     script.chmod(0o700)
     return {
-        "exec": {
-            "apiVersion": "client.authentication.k8s.io/v1",
-            "command": "./log in.py",
-            "interactiveMode": "Never",
-        }
+        "exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "./log in.py", "interactiveMode": "Never"}
     }
 
 
@@ -55,9 +52,7 @@ def test_several_files_in_kubeconfig_and_a_pinned_context(cluster, monkeypatch, 
     for name, part in parts.items():
         (cluster.folder / name).write_text(yaml.safe_dump(part) if part else "")
     before = {name: (cluster.folder / name).read_text() for name in parts}
-    monkeypatch.setenv(
-        "KUBECONFIG", os.pathsep.join(str(cluster.folder / name) for name in [*parts, "missing"])
-    )
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(str(cluster.folder / name) for name in [*parts, "missing"]))
     monkeypatch.setenv("HELM_KUBEAPISERVER", dead["clusters"][0]["cluster"]["server"])
     assert "Connection refused" in gputui("status").stderr, "the first current-context wins"
     cluster.add_gpu_nodes("a")
@@ -80,9 +75,7 @@ def test_an_exec_plugin_that_gives_a_certificate(cluster):
     assert works(cluster)
 
 
-@pytest.mark.parametrize(
-    "expiry", ["expirationTimestamp='2020-01-01T00:00:00Z'", ""], ids=["announced", "unannounced"]
-)
+@pytest.mark.parametrize("expiry", ["expirationTimestamp='2020-01-01T00:00:00Z'", ""], ids=["announced", "unannounced"])
 def test_a_watch_outlives_its_token(cluster, expiry):
     cluster.add_gpu_nodes("a")
     (cluster.folder / "token").write_text("no-longer-valid")
@@ -188,9 +181,5 @@ def test_credentials_reach_no_screen_log_or_export(cluster, tmp_path):
     seen += cluster.run("status", code=2).output
     cluster.kubeconfig.write_text(f"users:\n- user: {{token: {token}\n  broken: [")
     seen += cluster.run("status", code=2).output
-    assert (
-        token not in seen + log.read_text()
-        and "hunter2" not in seen
-        and "not a valid kubeconfig (line" in seen
-    )
+    assert token not in seen + log.read_text() and "hunter2" not in seen and "not a valid kubeconfig (line" in seen
     assert json.dumps(seen).count("***") == 1

@@ -41,8 +41,7 @@ def test_vendors_and_how_sure(labels, expected):
 
 def _karpenter(**facts):
     return {
-        f"karpenter.k8s.aws/instance-gpu-{key}": value
-        for key, value in {"manufacturer": "nvidia", **facts}.items()
+        f"karpenter.k8s.aws/instance-gpu-{key}": value for key, value in {"manufacturer": "nvidia", **facts}.items()
     }
 
 
@@ -53,27 +52,17 @@ def _karpenter(**facts):
             {f"{GPU}.product": "Tesla-T4-SHARED", f"{GPU}.count": "2", f"{GPU}.memory": "15360"},
             ("nvidia", "T4", 2, 15360, False),
         ),
-        (
-            {f"{GPU}.product": "NVIDIA-A100-MIG-1g.5gb", f"{GPU}.count": "14"},
-            ("nvidia", "A100", None, None, False),
-        ),
+        ({f"{GPU}.product": "NVIDIA-A100-MIG-1g.5gb", f"{GPU}.count": "14"}, ("nvidia", "A100", None, None, False)),
         ({f"{GPU}.product": "NVIDIA-L4", f"{GPU}.count": "many"}, ("nvidia", "L4", None, None, False)),
         (instance("g5.12xlarge"), ("nvidia", "A10G", 4, 24576, True)),
         (instance("g4ad.8xlarge"), ("amd", "V520", 2, None, True)),
         (instance("standard_nc48ads_a100_v4"), ("nvidia", "A100", 2, 81920, True)),
         (instance("a3-highgpu-8g"), ("nvidia", "H100", 8, 81920, True)),
-        (
-            instance("g5.12xlarge") | _karpenter(name="a10g", count="3", memory="1"),
-            ("nvidia", "A10G", 3, 1, False),
-        ),
+        (instance("g5.12xlarge") | _karpenter(name="a10g", count="3", memory="1"), ("nvidia", "A10G", 3, 1, False)),
         (instance("g6f.large") | _karpenter(name="l4", count="0"), ("nvidia", "L4", 1, None, True)),
         ({"cloud.google.com/gke-accelerator": "nvidia-tesla-t4"}, ("nvidia", "T4", None, None, False)),
         (
-            {
-                "amd.com/gpu.device-id": "74a1",
-                "beta.amd.com/gpu.device-id.74a1": "8",
-                "amd.com/gpu.vram": "192G",
-            },
+            {"amd.com/gpu.device-id": "74a1", "beta.amd.com/gpu.device-id.74a1": "8", "amd.com/gpu.vram": "192G"},
             ("amd", "MI300X", 8, 196608, False),
         ),
         (
@@ -90,16 +79,9 @@ def test_model_count_and_memory(labels, expected):
 @pytest.mark.parametrize(
     ("labels", "cards", "unit"),
     [
+        ({f"{GPU}.product": "NVIDIA-L4-SHARED", f"{GPU}.replicas": "4"} | instance("g6.48xlarge"), 2, "slots"),
         (
-            {f"{GPU}.product": "NVIDIA-L4-SHARED", f"{GPU}.replicas": "4"} | instance("g6.48xlarge"),
-            2,
-            "slots",
-        ),
-        (
-            {
-                "cloud.google.com/gke-max-shared-clients-per-gpu": "8",
-                "cloud.google.com/gke-accelerator": "nvidia-l4",
-            },
+            {"cloud.google.com/gke-max-shared-clients-per-gpu": "8", "cloud.google.com/gke-accelerator": "nvidia-l4"},
             1,
             "slots",
         ),

@@ -58,15 +58,7 @@ def diagnosed(cluster, code, *arguments):
         ),
         ("unhealthy", "unhealthy", "error", "host", "1 of 8", "Xid=79", "does not test the card"),
         ("renamed", "leftover-name", "info", None, "nvidia.com/gpu at 0", "", ""),
-        (
-            "no-plugin",
-            "no-plugin",
-            "error",
-            "gputui",
-            "no plugin",
-            "Insufficient nvidia.com/gpu",
-            "gputui setup",
-        ),
+        ("no-plugin", "no-plugin", "error", "gputui", "no plugin", "Insufficient nvidia.com/gpu", "gputui setup"),
         (
             "pod-without-class",
             "pod-runtime-class",
@@ -76,15 +68,7 @@ def diagnosed(cluster, code, *arguments):
             "",
             "runtimeClassName: nvidia",
         ),
-        (
-            "image-pull",
-            "image-pull",
-            "error",
-            "gputui",
-            "mirror.invalid/nvidia",
-            "Failed to pull",
-            "imagePullSecrets",
-        ),
+        ("image-pull", "image-pull", "error", "gputui", "mirror.invalid/nvidia", "Failed to pull", "imagePullSecrets"),
         ("dra", "dra", "info", None, "not a fault", "2 devices", ""),
     ],
 )
@@ -102,18 +86,14 @@ def test_the_first_broken_link_is_named_with_evidence_and_fix(
 
 def test_a_healthy_cluster_gives_no_errors_or_warnings(cluster):
     cluster.load("running")
-    cluster.add(
-        Machine("igpu", [Card("intel")], {"feature.node.kubernetes.io/pci-0300_8086.present": "true"})
-    )
+    cluster.add(Machine("igpu", [Card("intel")], {"feature.node.kubernetes.io/pci-0300_8086.present": "true"}))
     assert codes(cluster.doctor(code=0), "error", "warning") == set()
     assert "No errors or warnings" in cluster.run("doctor").output
 
 
 def test_a_plugin_that_idles_on_cpu_nodes_is_no_fault(cluster):
     cluster.add(
-        scenarios.nvidia("a"),
-        Machine("cpu"),
-        objects=[manifests.nvidia_plugin(env={"FAIL_ON_INIT_ERROR": "false"})],
+        scenarios.nvidia("a"), Machine("cpu"), objects=[manifests.nvidia_plugin(env={"FAIL_ON_INIT_ERROR": "false"})]
     )
     assert cluster.doctor(code=0)["findings"] == []
 
@@ -121,14 +101,11 @@ def test_a_plugin_that_idles_on_cpu_nodes_is_no_fault(cluster):
 def test_causes_are_ranked_by_platform_and_old_versions_say_it_differently(cluster):
     old = manifests.nvidia_plugin(image="nvcr.io/nvidia/k8s-device-plugin:v0.16.2")
     cluster.add(
-        scenarios.aks_machine("aks", driver=False),
-        scenarios.nvidia("metal", nvidia_runtime="missing"),
-        objects=[old],
+        scenarios.aks_machine("aks", driver=False), scenarios.nvidia("metal", nvidia_runtime="missing"), objects=[old]
     )
     aks, metal = (diagnosed(cluster, "driver-library", node)[0] for node in ("aks", "metal"))
     assert (
-        "in order: the node's image" in aks["message"]
-        and "in order: the NVIDIA Container Toolkit" in metal["message"]
+        "in order: the node's image" in aks["message"] and "in order: the NVIDIA Container Toolkit" in metal["message"]
     )
     assert "Incompatible strategy detected" in aks["evidence"]
 
@@ -183,9 +160,7 @@ def test_the_test_pod_shows_its_output_and_a_snippet_and_is_deleted(cluster):
     assert "GPU 0: NVIDIA L4" in output
     eventually(lambda: not list(cluster.api.items("/api/v1/namespaces/default/pods")))
     cluster.api.send("POST", "/api/v1/namespaces/default/pods", yaml.safe_load(snippet))
-    eventually(
-        lambda: cluster.api.get("/api/v1/namespaces/default/pods/gpu-test")["status"]["phase"] == "Succeeded"
-    )
+    eventually(lambda: cluster.api.get("/api/v1/namespaces/default/pods/gpu-test")["status"]["phase"] == "Succeeded")
 
 
 def test_metrics_come_through_the_pod_proxy_and_mark_idle_cards(cluster):
@@ -197,20 +172,15 @@ def test_metrics_come_through_the_pod_proxy_and_mark_idle_cards(cluster):
 
     nvidia = eventually(lambda: any((found := cards("train-1"))[index].idle for index in range(8)) and found)
     assert [card.holders for card in nvidia if card.idle] == [{"ml/notebook"}]
-    assert nvidia[7].readings == {
-        "load": 0,
-        "memory_used": 500,
-        "memory_free": 81420,
-        "temperature": 32,
-        "power": 45,
-    }
+    assert nvidia[7].readings == {"load": 0, "memory_used": 500, "memory_free": 81420, "temperature": 32, "power": 45}
     assert (cards("instinct-1")[0].readings["load"], cards("instinct-1")[0].memory_total) == (70, 196608)
     assert cards("media-1")[0].readings.items() >= {"load": 70, "memory_used": 21500}.items()
     assert cards("dev-1") is None
 
 
 def test_mig_instances_are_cards_of_their_own_in_the_metrics():
-    text = 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0",GPU_I_ID="3"} 0.5\nDCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0",GPU_I_ID="4"} NaN\n'
+    text = 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0",GPU_I_ID="3"} 0.5\n'
+    text += 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0",GPU_I_ID="4"} NaN\n'
     assert [(card.name, card.readings) for card in metrics.parse(text, ALL["nvidia"].exporters[0])] == [
         ("0/3", {"load": 50})
     ]

@@ -21,7 +21,8 @@ def test_a_selector_that_matches_nothing_blocks_unless_that_is_accepted(cluster)
 def test_a_chart_whose_affinity_matches_no_node_blocks_and_names_the_label(cluster, tmp_path):
     chart = shutil.copytree(ROOT / "tests/support/official-chart", tmp_path / "fork")
     template = chart / "templates/all.yaml"
-    fixed = "{nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: fork/gpu, operator: Exists}]}]}}}"
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "fork/gpu", "operator": "Exists"}]}]}
+    fixed = str({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}})
     template.write_text(template.read_text().replace("{{ toJson $v.affinity }}", fixed))
     cluster.add_gpu_nodes("a")
     plan = cluster.plan(pool("a", chart="./fork"), code=2)
@@ -32,10 +33,7 @@ def test_a_chart_whose_affinity_matches_no_node_blocks_and_names_the_label(clust
 @pytest.mark.parametrize("label", [{"kubernetes.io/arch": "arm64"}, {"kubernetes.io/os": "windows"}])
 def test_the_wrong_os_or_architecture_blocks(cluster, label):
     cluster.add(Machine("a", labels=label))
-    assert (
-        next(iter(label))
-        in finding(cluster.plan(pool("a", vendor="intel"), code=2), "no-placement")["message"]
-    )
+    assert next(iter(label)) in finding(cluster.plan(pool("a", vendor="intel"), code=2), "no-placement")["message"]
 
 
 def test_every_daemon_set_tolerates_the_nodes_taints_and_never_everything(cluster):
@@ -60,10 +58,7 @@ def test_pod_security_blocks_with_the_servers_reason(cluster):
 
 def test_a_runtime_class_that_does_not_exist_blocks(cluster):
     cluster.add_gpu_nodes("a")
-    assert (
-        "not found"
-        in finding(cluster.plan(pool("a", runtimeClassName="nvidia"), code=2), "admission")["evidence"]
-    )
+    assert "not found" in finding(cluster.plan(pool("a", runtimeClassName="nvidia"), code=2), "admission")["evidence"]
 
 
 def test_k3s_needs_the_runtime_class_and_so_do_workloads(cluster):
@@ -89,16 +84,11 @@ def test_mig_single_on_a_node_with_two_profiles_blocks(cluster):
 def test_a_rename_lists_the_workloads_that_it_strands_and_warns_of_karpenter(cluster):
     cluster.add_gpu_nodes("a", labels={"karpenter.sh/nodepool": "gpu"})
     cluster.apply(pool("a", replicas=2))
-    cluster.add(
-        objects=[manifests.gpu_pod("running", GPU, nodeName="a"), manifests.gpu_pod("waiting", GPU, 9)]
-    )
+    cluster.add(objects=[manifests.gpu_pod("running", GPU, nodeName="a"), manifests.gpu_pod("waiting", GPU, 9)])
     plan = cluster.plan(pool("a", sharing={"mode": "time-slicing", "replicas": 2, "rename": True}))
     assert finding(plan, "stranded")["evidence"] == "Pod default/running, Pod default/waiting"
     assert "karpenter-rename" in codes(plan, "warning")
-    assert (plan["forecast"][0]["before"], plan["forecast"][0]["resources"]) == (
-        {GPU: 4},
-        {f"{GPU}.shared": 4},
-    )
+    assert (plan["forecast"][0]["before"], plan["forecast"][0]["resources"]) == ({GPU: 4}, {f"{GPU}.shared": 4})
 
 
 def test_fewer_slots_than_are_in_use_warns(cluster):
@@ -170,8 +160,7 @@ def _forecast_comes_true(cluster, wanted):
     forecast = {each["node"]: each["resources"] for each in cluster.plan(wanted)["forecast"]}
     cluster.apply(wanted)
     advertised = {
-        name: {k: n for k, n in cluster.advertised(name).items() if "monitoring" not in k}
-        for name in forecast
+        name: {k: n for k, n in cluster.advertised(name).items() if "monitoring" not in k} for name in forecast
     }
     assert forecast and advertised == forecast
 
@@ -193,8 +182,7 @@ def test_nvidia_forecast_equals_what_is_then_advertised(cluster, strategy):
         {"mode": "time-slicing", "replicas": 2, "rename": True},
     ):
         _forecast_comes_true(
-            cluster,
-            pool(*fitting, sharing=sharing, options={"migStrategy": strategy, **(shared if sharing else {})}),
+            cluster, pool(*fitting, sharing=sharing, options={"migStrategy": strategy, **(shared if sharing else {})})
         )
     for rename in (False, True) if strategy != "mixed" else ():
         mps = {"sharing": MPS | {"rename": rename}, "options": {"migStrategy": strategy}}
@@ -231,9 +219,7 @@ def test_intel_forecast_equals_what_is_then_advertised(cluster):
         )
     assert cluster.advertised("arc") == {"gpu.intel.com/xe": 5, "gpu.intel.com/monitoring": 1}
     assert list(cluster.status()["nodes"]["arc"]["resources"]) == ["gpu.intel.com/xe"]
-    assert "xe-needs-newer-plugin" in codes(
-        cluster.plan(pool("flex", "arc", vendor="intel", image="0.29.0"), code=2)
-    )
+    assert "xe-needs-newer-plugin" in codes(cluster.plan(pool("flex", "arc", vendor="intel", image="0.29.0"), code=2))
 
 
 def test_the_official_charts_mps_label_is_planned_recorded_and_given_back(cluster, official_chart, each_helm):

@@ -77,9 +77,7 @@ def test_a_take_over_killed_halfway_is_finished_or_undone(cluster):
         if write == 7:
             cluster.apply(wanted, flags=["--recover"])
         cluster.run("undo", "dev", "--yes", "--recover")
-        eventually(
-            lambda: sorted(filter(None, cluster.pods("old"))) == ["a", "b"] and cluster.advertised("a")
-        )
+        eventually(lambda: sorted(filter(None, cluster.pods("old"))) == ["a", "b"] and cluster.advertised("a"))
         assert cluster.leftovers() == []
 
 
@@ -121,9 +119,7 @@ def test_a_run_that_loses_its_lease_stops(cluster, monkeypatch):
 
 
 @pytest.mark.parametrize("first", [True, False], ids=["pending-install", "pending-upgrade"])
-def test_a_release_that_a_killed_helm_left_pending_is_repaired_only_on_request(
-    cluster, each_helm, tmp_path, first
-):
+def test_a_release_that_a_killed_helm_left_pending_is_repaired_only_on_request(cluster, each_helm, tmp_path, first):
     import os
     import subprocess
 
@@ -182,9 +178,7 @@ def test_a_lost_connection_ends_the_apply_and_the_next_run_finishes_it(cluster):
     cluster.add_gpu_nodes("a")
     session, sandbox = cluster.session(), cluster.sandbox
     plan = make_plan(session, [Intent.apply(validate(pool("a")))])
-    progress = Progress(
-        on_step=lambda text: text.startswith("Labelling") and sandbox.processes.stop("kube-apiserver")
-    )
+    progress = Progress(on_step=lambda text: text.startswith("Labelling") and sandbox.processes.stop("kube-apiserver"))
     runner = threading.Thread(target=apply, args=(session, plan, progress))
     runner.start()
     runner.join()

@@ -11,7 +11,7 @@ from gputui import vendors
 from gputui.cluster.mirror import Mirror
 from gputui.sandbox import manifests, scenarios
 from gputui.sandbox.machine import Card, Machine
-from tests.support.cluster import GPU, codes, eventually, finding, pool
+from tests.support.cluster import GPU, codes, eventually, pool
 
 SOCKETS = ("/var/lib/kubelet/device-plugins",)
 
@@ -51,32 +51,17 @@ _POLICY = {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "name": "clus
 @pytest.mark.parametrize(
     ("metadata", "owner", "off_switch"),
     [
-        (
-            {"ownerReferences": [_POLICY]},
-            "operator ClusterPolicy/cluster-policy",
-            "gpu.deploy.device-plugin=false",
-        ),
-        (
-            {"annotations": {"argocd.argoproj.io/tracking-id": "gpus:apps/DaemonSet:x"}},
-            "Argo CD gpus",
-            "In Git",
-        ),
+        ({"ownerReferences": [_POLICY]}, "operator ClusterPolicy/cluster-policy", "gpu.deploy.device-plugin=false"),
+        ({"annotations": {"argocd.argoproj.io/tracking-id": "gpus:apps/DaemonSet:x"}}, "Argo CD gpus", "In Git"),
         ({"labels": {"helm.toolkit.fluxcd.io/name": "nvdp"}}, "Flux nvdp", "In Git"),
         ({"annotations": {"meta.helm.sh/release-name": "nvdp"}}, "Helm nvdp", "helm uninstall nvdp"),
-        (
-            {"labels": {"addonmanager.kubernetes.io/mode": "Reconcile"}},
-            "cloud add-on plugin",
-            "gke-no-default",
-        ),
+        ({"labels": {"addonmanager.kubernetes.io/mode": "Reconcile"}}, "cloud add-on plugin", "gke-no-default"),
         ({}, "DaemonSet kube-system/plugin", "gputui take-over kube-system/plugin"),
     ],
 )
 def test_another_owner_is_named_with_its_off_switch_and_blocks(cluster, metadata, owner, off_switch):
     cluster.add(scenarios.nvidia("a"), Machine("cpu"), objects=[_managed(**metadata)])
-    assert {name: node["owner"] for name, node in cluster.status()["nodes"].items()} == {
-        "a": owner,
-        "cpu": None,
-    }
+    assert {name: node["owner"] for name, node in cluster.status()["nodes"].items()} == {"a": owner, "cpu": None}
     error = cluster.plan(pool("a"), code=2)["findings"][0]
     assert owner in error["message"] and off_switch in error["fix"]
     if metadata:
@@ -92,11 +77,7 @@ def test_the_host_the_cloud_and_dra_are_owners_too(cluster):
         objects=[manifests.resource_slice("dra", "H100", 2)],
     )
     owners = {name: node["owner"] for name, node in cluster.status()["nodes"].items()}
-    assert owners == {
-        "rocket": "host Bottlerocket",
-        "unseen": "host or unseen plugin",
-        "dra": "DRA gpu.nvidia.com",
-    }
+    assert owners == {"rocket": "host Bottlerocket", "unseen": "host or unseen plugin", "dra": "DRA gpu.nvidia.com"}
     plan = cluster.plan(pool(*owners), code=2)
     assert {each["node"] for each in plan["findings"] if each["code"] == "other-owner"} == set(owners)
 
@@ -147,18 +128,11 @@ def test_a_take_over_keeps_the_settings_and_undo_restores_the_original(cluster, 
     printed = cluster.run("take-over", f"kube-system/{name}", "--name", "dev", "--print")
     read = yaml.safe_load(printed.stdout)["pools"][0]
     assert read["nodes"] == ["a", "b"] and {key: read[key] for key in settings} == settings
-    assert "tolerating every taint" in printed.stderr and ("flag -allow-ids" in printed.stderr) == (
-        "intel" in name
-    )
+    assert "tolerating every taint" in printed.stderr and ("flag -allow-ids" in printed.stderr) == ("intel" in name)
 
     with never_two_plugins(cluster):
-        assert (
-            "the canary a" in cluster.run("take-over", f"kube-system/{name}", "--name", "dev", "--yes").output
-        )
-        assert (
-            cluster.daemon_set(name) is None
-            and cluster.advertised("a") == cluster.advertised("b") == advertised
-        )
+        assert "the canary a" in cluster.run("take-over", f"kube-system/{name}", "--name", "dev", "--yes").output
+        assert cluster.daemon_set(name) is None and cluster.advertised("a") == cluster.advertised("b") == advertised
         eventually(lambda: len(list(cluster.api.items("/api/v1/pods"))) == 2)
         cluster.plan(read, code=0)
         cluster.run("undo", "dev", "--yes")

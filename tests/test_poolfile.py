@@ -36,9 +36,7 @@ AS_JSON = {
 def read(data):
     return [
         each.pool
-        for each in poolfile.read(
-            io.BytesIO(data.encode() if isinstance(data, str) else data), "p.yaml", Path()
-        )
+        for each in poolfile.read(io.BytesIO(data.encode() if isinstance(data, str) else data), "p.yaml", Path())
     ]
 
 
@@ -72,10 +70,7 @@ def test_a_variant_reads_like_the_clean_file(variant):
 
 def test_values_stay_as_they_were_typed_also_when_written_out():
     pools = read(CLEAN.replace('gpu: "true"', "a: 1.10, b: on, c: 010, d: 1e3, 7: no") + "    image: 0.20\n")
-    assert (
-        pools[0].selector == {"a": "1.10", "b": "on", "c": "010", "d": "1e3", "7": "no"}
-        and pools[0].image == "0.20"
-    )
+    assert pools[0].selector == {"a": "1.10", "b": "on", "c": "010", "d": "1e3", "7": "no"} and pools[0].image == "0.20"
     assert read(poolfile.write(pools)) == pools
 
 
@@ -110,10 +105,7 @@ BOMB = "version: 1\nx-0: &a0 [x, x]\n" + "".join(
         ("[" * 50 + "]" * 50, "limit of 20 levels"),
         ("#" * 3 * 2**20, "limit of 2 MiB"),
         ("a: &a [*a]", "has no anchor"),
-        (
-            one("sharing: {mode: time-slicing, replicas: 1}"),
-            "sharing.replicas: time-slicing needs at least 2",
-        ),
+        (one("sharing: {mode: time-slicing, replicas: 1}"), "sharing.replicas: time-slicing needs at least 2"),
         (one("sharing: {replicas: 4}"), "need a mode"),
         (
             one("sharing: {mode: mps, replicas: 2}\n    options: {migStrategy: mixed}"),
@@ -122,7 +114,8 @@ BOMB = "version: 1\nx-0: &a0 [x, x]\n" + "".join(
         (one("sharing: {mode: mps, replicas: 49}"), "at most 48"),
         (
             one(
-                "sharing: {mode: mps, replicas: 2}\n    image: v0.17.0\n    options: {failRequestsGreaterThanOne: false}"
+                "sharing: {mode: mps, replicas: 2}\n    image: v0.17.0\n"
+                "    options: {failRequestsGreaterThanOne: false}"
             ),
             "only from plugin v0.20.0",
         ),
@@ -165,9 +158,7 @@ def test_standard_input_is_read_and_a_bad_file_never_reaches_a_cluster(cluster):
 
 
 def test_the_published_schema_is_current():
-    assert json.loads((ROOT / "docs/pool-file.schema.json").read_text()) == json.loads(
-        gputui("schema").stdout
-    )
+    assert json.loads((ROOT / "docs/pool-file.schema.json").read_text()) == json.loads(gputui("schema").stdout)
 
 
 def test_the_manual_has_every_field_and_its_examples_are_valid():

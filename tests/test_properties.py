@@ -19,11 +19,7 @@ from gputui.vendors.validate import InvalidPool, validate
 from tests.support.cluster import DAEMON_SETS, GPU, eventually
 
 of = st.sampled_from
-KEYS, VALUES, EFFECTS = (
-    of(["a", "b", "c"]),
-    of(["1", "2", "x"]),
-    of(["NoSchedule", "NoExecute", "PreferNoSchedule"]),
-)
+KEYS, VALUES, EFFECTS = (of(["a", "b", "c"]), of(["1", "2", "x"]), of(["NoSchedule", "NoExecute", "PreferNoSchedule"]))
 
 
 def some_of(**optional):
@@ -40,9 +36,7 @@ EXPRESSIONS = st.one_of(
 NAMES = st.fixed_dictionaries(
     {"key": st.just("metadata.name"), "operator": of(["In", "NotIn"]), "values": of([["n0"], ["n1"]])}
 )
-TERMS = some_of(
-    matchExpressions=st.lists(EXPRESSIONS, min_size=1, max_size=2), matchFields=st.lists(NAMES, max_size=1)
-)
+TERMS = some_of(matchExpressions=st.lists(EXPRESSIONS, min_size=1, max_size=2), matchFields=st.lists(NAMES, max_size=1))
 TAINT_KEYS = of(
     [
         "a",
@@ -59,9 +53,7 @@ TOLERATIONS = st.one_of(
 PLACEMENTS = some_of(
     nodeSelector=st.dictionaries(KEYS, VALUES, max_size=1),
     affinity=st.lists(TERMS, min_size=1, max_size=2).map(
-        lambda terms: {
-            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-        }
+        lambda terms: {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
     ),
     tolerations=st.lists(TOLERATIONS, max_size=3),
     hostNetwork=st.booleans(),
@@ -84,10 +76,7 @@ def test_the_placement_forecast_agrees_with_the_daemon_set_controller(cluster):
     def check(nodes, placements):
         cluster.clear()
         cluster.add(
-            *(
-                Machine(f"n{n}", labels=labels, taints=taints, ready=False)
-                for n, (labels, taints) in enumerate(nodes)
-            )
+            *(Machine(f"n{n}", labels=labels, taints=taints, ready=False) for n, (labels, taints) in enumerate(nodes))
         )
         slim = [decode.node(cluster.api.read(f"/api/v1/nodes/n{n}")) for n in range(len(nodes))]
         forecast = set()
@@ -104,9 +93,7 @@ def test_the_placement_forecast_agrees_with_the_daemon_set_controller(cluster):
             }
             wanted = sum(each["desiredNumberScheduled"] for each in statuses)
             return (
-                all("observedGeneration" in each for each in statuses)
-                and wanted == len(forecast)
-                and pods == forecast
+                all("observedGeneration" in each for each in statuses) and wanted == len(forecast) and pods == forecast
             )
 
         eventually(placed, 10)
@@ -144,9 +131,7 @@ def test_used_agrees_with_kubectl_describe_node(cluster):
                 key: [{"name": f"{key[0]}{n}", **each} for n, each in enumerate(pod[key])]
                 for key in ("containers", "initContainers")
             }
-            cluster.api.send(
-                "POST", path, {"metadata": {"name": f"p{index}"}, "spec": {"nodeName": "a", **spec}}
-            )
+            cluster.api.send("POST", path, {"metadata": {"name": f"p{index}"}, "spec": {"nodeName": "a", **spec}})
             if pod["fate"] == "terminating":
                 cluster.api.send("DELETE", f"{path}/p{index}")
             else:
@@ -177,9 +162,7 @@ OPTIONS = {
     ),
     "amd": some_of(namingStrategy=of(["single", "mixed"]), healthCheckSeconds=st.integers(0, 60)),
     "intel": some_of(
-        allocationPolicy=of(["none", "balanced", "packed"]),
-        monitoring=st.booleans(),
-        logLevel=st.integers(0, 5),
+        allocationPolicy=of(["none", "balanced", "packed"]), monitoring=st.booleans(), logLevel=st.integers(0, 5)
     ),
 }
 IMAGES = {"nvidia": ["v0.16.2", "0.17.4"], "amd": ["1.31.0.6"], "intel": ["0.24.0", "0.30.0"]}
@@ -218,11 +201,7 @@ def _pools(vendor):
         ),
         priorityClassName=of(["", "system-cluster-critical"]),
         resources=of(
-            [
-                {},
-                {"limits": {"cpu": "0.5", "memory": "1024Mi"}},
-                {"requests": {"cpu": "1000m", "memory": "1e9"}},
-            ]
+            [{}, {"limits": {"cpu": "0.5", "memory": "1024Mi"}}, {"requests": {"cpu": "1000m", "memory": "1e9"}}]
         ),
         privileged=st.booleans(),
     )
@@ -241,9 +220,7 @@ def test_every_valid_pool_renders_objects_that_the_server_takes_as_they_are(clus
     @settings(max_examples=70)
     @given(of(["nvidia", "nvidia", "amd", "intel"]).flatmap(_pools))
     def check(pool):
-        revision = Revision(
-            1, "apply", pool.to_json(), "started", derived=(Taint("t", "NoSchedule", "true"),)
-        )
+        revision = Revision(1, "apply", pool.to_json(), "started", derived=(Taint("t", "NoSchedule", "true"),))
         assert validate(revision.pool) == pool, "a recorded pool reads back the same"
         rendered = session.helm.render(release_of(pool, revision))
         for manifest in rendered:
@@ -253,8 +230,7 @@ def test_every_valid_pool_renders_objects_that_the_server_takes_as_they_are(clus
                 template = manifest["spec"]["template"]
                 metadata = {**template["metadata"], "name": "p", "namespace": "kube-system"}
                 session.objects.create(
-                    {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]},
-                    dry_run=True,
+                    {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}, dry_run=True
                 )
         plugin = next(pod_spec(each) for each in rendered if each["metadata"]["name"].endswith("-plugin"))
         assert vendors.plugin_vendor(plugin) == pool.vendor and plugin["nodeSelector"] == pool.node_selector

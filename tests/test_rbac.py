@@ -28,17 +28,16 @@ def test_the_viewer_sees_everything_without_secrets_and_can_change_nothing(clust
     assert (status["nodes"]["a"]["owner"], status["forbidden"]) == ("pool dev", [])
     assert (
         "Xid"
-        in finding(eventually(lambda: "unhealthy" in codes(now := cluster.doctor()) and now), "unhealthy")[
-            "evidence"
-        ]
+        in finding(eventually(lambda: "unhealthy" in codes(now := cluster.doctor()) and now), "unhealthy")["evidence"]
     )
     assert "replicas: 2" in cluster.run("export").stdout and "verified" in cluster.run("history").stdout
     cluster.plan(pool("a", replicas=2), code=0)
     plan = cluster.plan(pool("a", "b", replicas=3))
     assert "+        - name: nvidia.com/gpu" not in plan["diff"] and "replicas: 3" in plan["diff"]
-    assert {
-        each["message"].partition(": ")[2] for each in plan["findings"] if each["code"] == "not-checked"
-    } == {"you may not list Secrets.", "you may not create pods in kube-system."}
+    assert {each["message"].partition(": ")[2] for each in plan["findings"] if each["code"] == "not-checked"} == {
+        "you may not list Secrets.",
+        "you may not create pods in kube-system.",
+    }
     assert "patch nodes" in cluster.apply(pool("a", "b", replicas=3), code=2)
     assert writes == []
 
@@ -88,14 +87,8 @@ async def test_forbidden_is_unknown_and_not_zero(cluster, roles):
 def test_read_only_is_enforced_where_requests_are_sent(cluster, writes):
     cluster.add_gpu_nodes("a")
     assert "read-only" in cluster.apply(pool("a"), code=2, flags=["--read-only"])
-    assert (
-        "read-only"
-        in cluster.run("--read-only", "apply", "-f", cluster.file(pool("a")), "--yes", code=2).output
-    )
-    assert (
-        "gputui is read-only"
-        in finding(cluster.plan(pool("a"), flags=["--read-only"]), "not-checked")["message"]
-    )
+    assert "read-only" in cluster.run("--read-only", "apply", "-f", cluster.file(pool("a")), "--yes", code=2).output
+    assert "gputui is read-only" in finding(cluster.plan(pool("a"), flags=["--read-only"]), "not-checked")["message"]
     session, wanted = cluster.session(read_only=True), validate(pool("a"))
     for write in (
         lambda: session.objects.set_label("a", "x", None, "y"),

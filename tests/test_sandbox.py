@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gputui.cli.copies import read_nodes
+from gputui.cli.copies import copy_of
 from gputui.sandbox import programs
 from tests.support.cluster import GPU, eventually, gputui, pool
 
@@ -41,24 +41,15 @@ def test_it_is_private_and_no_process_outlives_it(sandbox, ending):
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            kubeconfig = Path(
-                next(line for line in process.stdout if "KUBECONFIG" in line).strip().partition("=")[2]
-            )
+            kubeconfig = Path(next(line for line in process.stdout if "KUBECONFIG" in line).strip().partition("=")[2])
             folder = kubeconfig.parent
             assert "gpu-1" in gputui("status", "--kubeconfig", kubeconfig).stdout
-            assert (
-                stat.S_IMODE(folder.stat().st_mode) == 0o700
-                and stat.S_IMODE(kubeconfig.stat().st_mode) == 0o600
-            )
+            assert stat.S_IMODE(folder.stat().st_mode) == 0o700 and stat.S_IMODE(kubeconfig.stat().st_mode) == 0o600
             assert sandbox.control_plane.token not in kubeconfig.read_text()
             children = _running_in(folder)
-            sockets = {
-                os.readlink(each) for child in children for each in (child / "fd").iterdir() if each.exists()
-            }  # noqa: PTH115
+            sockets = {str(each.readlink()) for child in children for each in (child / "fd").iterdir() if each.exists()}
             table = (Path("/proc/net/tcp").read_text() + Path("/proc/net/tcp6").read_text()).splitlines()
-            listening = [
-                row[1] for row in map(str.split, table) if row[3] == "0A" and f"socket:[{row[9]}]" in sockets
-            ]
+            listening = [row[1] for row in map(str.split, table) if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
             assert len(children) == 4 and [address.partition(":")[0] for address in listening] == ["0100007F"]
         finally:
             process.send_signal(ending)
@@ -73,15 +64,13 @@ def test_a_copy_of_real_nodes_can_be_rehearsed_on(cluster, tmp_path, form):
     saved.write_text(cluster.tool("kubectl", "get", "nodes", "-o", form))
     real = {name: cluster.advertised(name) for name in ("train-1", "mig-1", "instinct-1")}
     cluster.clear()
-    cluster.add(*read_nodes(str(saved)))
+    cluster.sandbox.load(copy_of(str(saved)))
     assert cluster.advertised("train-1") == {} and cluster.node("dev-1")["spec"]["taints"][0]["key"] == "team"
     cluster.apply(
         pool("train-1", "dev-1", "mig-1", options={"migStrategy": "mixed"}),
         pool("instinct-1", name="amd", vendor="amd"),
     )
-    assert {name: cluster.advertised(name) for name in real} == real and cluster.advertised("dev-1") == {
-        GPU: 2
-    }
+    assert {name: cluster.advertised(name) for name in real} == real and cluster.advertised("dev-1") == {GPU: 2}
 
 
 def test_bad_requests_are_refused_before_anything_starts(tmp_path, monkeypatch):

@@ -81,13 +81,7 @@ async def test_sort_filter_cpu_nodes_mouse_and_detail(cluster):
     cluster.add(objects=[manifests.gpu_pod("huge", GPU, 64)])
     async with operating(cluster, size=(160, 60)) as user:
         await user.sees(
-            "13 of 16 cards used",
-            "mig-1g.10gb",
-            "mig-3g.40gb",
-            "! cordoned",
-            "tainted",
-            "Pending (1)",
-            absent="cpu-1",
+            "13 of 16 cards used", "mig-1g.10gb", "mig-3g.40gb", "! cordoned", "tainted", "Pending (1)", absent="cpu-1"
         )
         await user.press("c", then="cpu-1")
         await user.press("U", then="▌train-2")
@@ -96,10 +90,7 @@ async def test_sort_filter_cpu_nodes_mouse_and_detail(cluster):
         await user.sees("▌train-1")
         await user.press("enter")
         await user.sees(
-            "ml/notebook ! held but idle",
-            "ml/train-0   nvidia.com/gpu: 4",
-            "tier=train",
-            "Registered device plugin",
+            "ml/notebook ! held but idle", "ml/train-0   nvidia.com/gpu: 4", "tier=train", "Registered device plugin"
         )
         cluster.machine("train-1").unhealthy = 1
         await user.sees("Xid=79", "1 unhealthy")
@@ -130,13 +121,7 @@ async def test_a_dra_node_shows_its_devices(cluster):
         ("stale-config", [("f", "Restart the plugin of gpu-1, on context"), ("y", "The plugin is back")], 8),
         (
             "no-plugin",
-            [
-                ("f", "1 marked"),
-                ("enter", "Whose"),
-                ("enter", "How do"),
-                ("enter", "Press y"),
-                ("y", "✓ Done"),
-            ],
+            [("f", "1 marked"), ("enter", "Whose"), ("enter", "How do"), ("enter", "Press y"), ("y", "✓ Done")],
             4,
         ),
     ],
@@ -163,8 +148,7 @@ async def test_hostile_text_stays_text(cluster, tmp_path, monkeypatch):
     cluster.api.send(
         "POST",
         f"{SYSTEM}/events",
-        event
-        | {"metadata": {"name": "e"}, "message": f"pull {HOSTILE}", "lastTimestamp": "2999-01-01T00:00:00Z"},
+        event | {"metadata": {"name": "e"}, "message": f"pull {HOSTILE}", "lastTimestamp": "2999-01-01T00:00:00Z"},
     )
     cluster.api.patch(
         "/apis/apps/v1/namespaces/kube-system/daemonsets/nvidia-device-plugin",
@@ -206,13 +190,7 @@ async def test_a_users_theme_is_offered_and_remembered_and_a_broken_one_is_skipp
     (folder / "bad.yaml").write_text(yaml.safe_dump(mine | {"name": "bad", "primary": "[/]"}))
     async with operating(cluster, "watch", size=(160, 45)) as user:
         await user.sees("Skipped the theme", "No node")
-        assert sorted(user.app.available_themes) == [
-            "colour-blind",
-            "dark",
-            "high-contrast",
-            "light",
-            "paper",
-        ]
+        assert sorted(user.app.available_themes) == ["colour-blind", "dark", "high-contrast", "light", "paper"]
         await user.press("ctrl+p", *"theme", then="Change the colours")
         await user.press("enter", then="high-contrast")
         await user.press(*"paper")

@@ -10,9 +10,7 @@ from tests.support.cluster import EXAMPLES, GPU, SYSTEM
 def _host_mounts(spec, container):
     paths = {volume["name"]: volume["hostPath"]["path"] for volume in spec["volumes"] if "hostPath" in volume}
     return {
-        paths[each["name"]]: each.get("readOnly", False)
-        for each in container["volumeMounts"]
-        if each["name"] in paths
+        paths[each["name"]]: each.get("readOnly", False) for each in container["volumeMounts"] if each["name"] in paths
     }
 
 
@@ -21,20 +19,13 @@ def test_a_one_machine_by_address_with_the_official_chart(cluster, official_char
     output = cluster.apply(EXAMPLES / "a-one-machine.yaml")
     assert list(cluster.pods("gputui-homelab")) == ["homelab"]
     assert cluster.advertised("homelab") == {GPU: 1}
-    assert (
-        "Pods ask for nvidia.com/gpu" in output
-        and r"jsonpath={.status.allocatable.nvidia\.com/gpu}" in output
-    )
+    assert "Pods ask for nvidia.com/gpu" in output and r"jsonpath={.status.allocatable.nvidia\.com/gpu}" in output
 
 
 def test_b_mixed_mig_with_time_slicing(cluster):
     cluster.load("partitions")
     cluster.apply(EXAMPLES / "b-mig-time-slicing.yaml")
-    assert cluster.advertised("mig-mixed") == {
-        GPU: 2,
-        "nvidia.com/mig-1g.10gb": 7,
-        "nvidia.com/mig-3g.40gb": 2,
-    }
+    assert cluster.advertised("mig-mixed") == {GPU: 2, "nvidia.com/mig-1g.10gb": 7, "nvidia.com/mig-3g.40gb": 2}
     spec = cluster.pod_spec("gputui-mig-plugin")
     config = yaml.safe_load(cluster.api.get(f"{SYSTEM}/configmaps/gputui-mig.config")["data"]["config.yaml"])
     assert (config["flags"]["migStrategy"], config["flags"]["failOnInitError"]) == ("mixed", False)
@@ -62,11 +53,7 @@ def test_c_aks(cluster):
     env = {each["name"]: each["value"] for each in container["env"]}
     assert (
         env.items()
-        >= {
-            "NVIDIA_VISIBLE_DEVICES": "all",
-            "NVIDIA_DRIVER_CAPABILITIES": "all",
-            "FAIL_ON_INIT_ERROR": "false",
-        }.items()
+        >= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "all", "FAIL_ON_INIT_ERROR": "false"}.items()
     )
     assert "@sha256:" in container["image"] and "/dev" in _host_mounts(spec, container)
     assert cluster.advertised("aks-gpu-1") == {GPU: 1}
@@ -95,10 +82,7 @@ def test_d_intel_at_a_pinned_version(cluster, writes):
 def test_e_intel_shared_without_its_operator(cluster):
     cluster.add(
         Machine(
-            "nuc",
-            [Card("intel", driver="xe")],
-            {"example.com/role": "media"},
-            [taint("dedicated=media:NoSchedule")],
+            "nuc", [Card("intel", driver="xe")], {"example.com/role": "media"}, [taint("dedicated=media:NoSchedule")]
         )
     )
     cluster.apply(EXAMPLES / "e-intel-shared.yaml")
@@ -106,11 +90,6 @@ def test_e_intel_shared_without_its_operator(cluster):
     container = spec["containers"][0]
     assert spec["nodeSelector"] == {"example.com/role": "media"} and "initContainers" not in spec
     assert [each["key"] for each in spec["tolerations"]].count("dedicated") == 1
-    assert container["args"] == [
-        "-shared-dev-num=10",
-        "-allocation-policy=balanced",
-        "-enable-monitoring",
-        "-v=2",
-    ]
+    assert container["args"] == ["-shared-dev-num=10", "-allocation-policy=balanced", "-enable-monitoring", "-v=2"]
     assert "/var/run/cdi" in _host_mounts(spec, container) and "HOST_IP" not in str(container)
     assert cluster.advertised("nuc") == {"gpu.intel.com/xe": 10, "gpu.intel.com/monitoring": 1}

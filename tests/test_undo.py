@@ -24,11 +24,7 @@ def test_undo_goes_back_one_change_at_a_time_with_release_and_labels(cluster, ea
     assert "back to revision 1" in cluster.run("undo", "dev", code=2, input="n\n").output
     assert cluster.labelled() == {"b": "dev"}
     cluster.run("undo", "dev", "--yes")
-    assert (cluster.advertised("a"), cluster.advertised("b"), cluster.labelled()) == (
-        {GPU: 2},
-        {},
-        {"a": "dev"},
-    )
+    assert (cluster.advertised("a"), cluster.advertised("b"), cluster.labelled()) == ({GPU: 2}, {}, {"a": "dev"})
     assert "undo to 1" in cluster.run("history").output
     cluster.run("undo", "dev", "--yes")
     assert cluster.leftovers() == [] and cluster.labels("b") == foreign
@@ -41,9 +37,11 @@ def test_rollback_on_failure_restarts_only_the_canary(cluster):
     before = cluster.pods()
     output = cluster.apply(pool("a", "b", "c", **BROKEN), code=1, flags=["--rollback-on-failure"])
     assert "a lost its GPUs" in output and "Done: 3 verified" in output
-    assert cluster.advertised("a") == {GPU: 2} and [
-        cluster.pods()[name] == before[name] for name in "abc"
-    ] == [False, True, True]
+    assert cluster.advertised("a") == {GPU: 2} and [cluster.pods()[name] == before[name] for name in "abc"] == [
+        False,
+        True,
+        True,
+    ]
     cluster.plan(pool("a", "b", "c"), code=0)
 
 

@@ -23,8 +23,7 @@ def feed(session):
 def test_totals_never_add_slices_to_cards(cluster):
     cluster.load("running")
     totals = {
-        (each["resource"], each["unit"]): (each["used"], each["allocatable"])
-        for each in cluster.status()["totals"]
+        (each["resource"], each["unit"]): (each["used"], each["allocatable"]) for each in cluster.status()["totals"]
     }
     assert totals == {
         (GPU, "cards"): (13, 16),
@@ -39,10 +38,7 @@ def test_totals_never_add_slices_to_cards(cluster):
 def test_terminating_pods_count_finished_ones_do_not_and_1k_is_a_thousand(cluster):
     cluster.add(Machine("a", host_plugin={GPU: 2000}, ready=False))
     cluster.add(
-        objects=[
-            manifests.gpu_pod(name, GPU, count, nodeName="a")
-            for name, count in (("ending", 1000), ("done", 7))
-        ]
+        objects=[manifests.gpu_pod(name, GPU, count, nodeName="a") for name, count in (("ending", 1000), ("done", 7))]
     )
     cluster.api.send("DELETE", "/api/v1/namespaces/default/pods/ending")
     cluster.api.patch("/api/v1/namespaces/default/pods/done/status", {"status": {"phase": "Succeeded"}})
@@ -101,9 +97,7 @@ def test_a_hung_server_makes_the_data_stale(cluster):
     server, before = cluster.sandbox.processes.running["kube-apiserver"].pid, time.time()
     os.kill(server, signal.SIGSTOP)
     try:
-        assert eventually(lambda: session.store.stale_since) <= before + 0.5, (
-            "the age counts from the last answer"
-        )
+        assert eventually(lambda: session.store.stale_since) <= before + 0.5, "the age counts from the last answer"
     finally:
         os.kill(server, signal.SIGCONT)
     set_gpus(cluster, "a", 1)
@@ -139,19 +133,11 @@ def test_a_busy_server_is_asked_again_after_a_pause(cluster, caplog):
     rule = {
         "subjects": [{"kind": "User", "user": {"name": "hasty"}}],
         "resourceRules": [
-            {
-                "verbs": ["*"],
-                "apiGroups": ["*"],
-                "resources": ["*"],
-                "clusterScope": True,
-                "namespaces": ["*"],
-            }
+            {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "clusterScope": True, "namespaces": ["*"]}
         ],
     }
     schema = {"matchingPrecedence": 2, "priorityLevelConfiguration": {"name": "narrow"}, "rules": [rule]}
     for kind, spec in (("PriorityLevelConfiguration", level), ("FlowSchema", schema)):
-        cluster.sandbox.save(
-            {"apiVersion": group, "kind": kind, "metadata": {"name": "narrow"}, "spec": spec}
-        )
+        cluster.sandbox.save({"apiVersion": group, "kind": kind, "metadata": {"name": "narrow"}, "spec": spec})
     cluster.user("hasty", ["cluster-admin"])
     eventually(lambda: list(cluster.status()["nodes"]) == ["a"] and ": 429" in caplog.text)

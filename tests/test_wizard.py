@@ -21,14 +21,7 @@ async def walk(user, *steps):
 @pytest.mark.parametrize(
     ("vendor", "picking", "sharing", "result", "advertised", "waiting"),
     [
-        (
-            "nvidia",
-            [],
-            ["down"],
-            "2 cards → 8 slots",
-            {"gpu-a": {GPU: 8}, "gpu-b": {GPU: 16}},
-            "ml/pods/train",
-        ),
+        ("nvidia", [], ["down"], "2 cards → 8 slots", {"gpu-a": {GPU: 8}, "gpu-b": {GPU: 16}}, "ml/pods/train"),
         (
             "amd",
             ["ctrl+backslash", "j", "j", "space"],
@@ -57,9 +50,9 @@ async def test_from_a_bare_cluster_to_a_scheduled_pod(
         await user.press(*picking)
         await walk(user, *ON_TO_SHARING)
         await user.press(*sharing, then=result)
-        assert ("Memory is shared" in user.screen) == (vendor != "amd") and (
-            "unavailable" in user.screen
-        ) == (vendor == "amd")
+        assert ("Memory is shared" in user.screen) == (vendor != "amd") and ("unavailable" in user.screen) == (
+            vendor == "amd"
+        )
         await user.press("enter", then="Press y to apply this to context gputui-sandbox")
         await user.press("enter", "space")
         assert writes == []
@@ -70,10 +63,7 @@ async def test_from_a_bare_cluster_to_a_scheduled_pod(
     assert cluster.labelled(f"gputui.io/{vendor}-pool") == dict.fromkeys(advertised, vendor)
     assert cluster.releases() == {f"gputui-{vendor}": (1, "deployed")}
     assert {name: cluster.advertised(name) for name in advertised} == advertised
-    assert (
-        eventually(lambda: cluster.api.get(f"/api/v1/namespaces/{waiting}")["spec"].get("nodeName"))
-        in advertised
-    )
+    assert eventually(lambda: cluster.api.get(f"/api/v1/namespaces/{waiting}")["spec"].get("nodeName")) in advertised
 
 
 async def test_back_keeps_every_choice_and_a_bad_combination_is_refused_at_its_field(cluster, tmp_path):
@@ -151,12 +141,8 @@ async def test_a_failed_edit_shows_the_evidence_and_offers_the_undo(cluster):
         await walk(user, ("enter", "in the pool dev"), *ON_TO_SHARING, ("ctrl+o", "driverRoot"))
         await user.fill("options.env", "NVIDIA_VISIBLE_DEVICES: void")
         await walk(user, ("enter", "Press y"), ("y", "Halted: a node lost its GPUs"))
-        await user.sees(
-            "pod: kube-system/gputui-dev-plugin", "event: Scheduled", "No devices found", "waiting"
-        )
-        await walk(
-            user, ("u", "back to revision 1"), ("y", "✓ Done"), ("enter", "1 Nodes"), ("4", "undo to 1")
-        )
+        await user.sees("pod: kube-system/gputui-dev-plugin", "event: Scheduled", "No devices found", "waiting")
+        await walk(user, ("u", "back to revision 1"), ("y", "✓ Done"), ("enter", "1 Nodes"), ("4", "undo to 1"))
         await walk(user, ("x", "loses its plugin"), ("y", "2 removed"))
     assert cluster.leftovers() == []
 
@@ -190,7 +176,8 @@ async def test_a_change_since_the_preview_asks_again_and_a_dead_lease_needs_its_
 async def test_quitting_during_an_apply_asks_and_leaves_no_helm_behind(cluster, tmp_path, monkeypatch):
     slow, started = tmp_path / "helm", tmp_path / "pid"
     slow.write_text(
-        f'#!/bin/sh\n[ "$1" = upgrade ] && echo $$ > {started} && exec sleep 60\nexec {os.environ["GPUTUI_HELM"]} "$@"\n'
+        f'#!/bin/sh\n[ "$1" = upgrade ] && echo $$ > {started} && exec sleep 60\n'
+        f'exec {os.environ["GPUTUI_HELM"]} "$@"\n'
     )
     slow.chmod(0o700)
     monkeypatch.setenv("GPUTUI_HELM", str(slow))

@@ -57,9 +57,7 @@ def apply(
         for pool in plan.pools:
             for each in pool.forecasts:
                 if each.step != "hand over":
-                    progress.reached(
-                        each.pool, each.node, "skipped" if each.step == "skip" else "waiting", each.note
-                    )
+                    progress.reached(each.pool, each.node, "skipped" if each.step == "skip" else "waiting", each.note)
         driver = Driver(session, progress, timeout, leases)
         try:
             for pool in plan.pools:
@@ -77,9 +75,7 @@ def rollback_of(plan: Plan, progress: Progress) -> list[Intent]:
     undone = [
         Intent("undo", each.pool.name)
         for each in plan.pools
-        if each.pool.name in progress.begun
-        and each.target.intent.pool
-        and each.record.current.state != "verified"
+        if each.pool.name in progress.begun and each.target.intent.pool and each.record.current.state != "verified"
     ]
     givers = [
         Intent.apply(each.target.before.pool)
@@ -127,18 +123,13 @@ class _Change:
     def _is_wanted(self, change: LabelChange) -> bool:
         needed = {self._pool.label: self._pool.name, **chart_labels(self._plan.target)}
         return (
-            change.node in self._plan.target.members
-            and change.new is not None
-            and needed.get(change.key) == change.new
+            change.node in self._plan.target.members and change.new is not None and needed.get(change.key) == change.new
         )
 
     def _begin(self) -> None:
         self._driver.checkpoint(f"Recording the pool {self._pool.name}")
         if self._plan.observed.namespace_missing:
-            metadata = {
-                "name": self._pool.namespace,
-                "labels": {"pod-security.kubernetes.io/enforce": "privileged"},
-            }
+            metadata = {"name": self._pool.namespace, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}}
             with ignoring(409):
                 self._objects.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
         record, before = self._record, self._plan.target.before
@@ -194,11 +185,7 @@ class _Change:
         own = {key_of(change.ref) for change in self._plan.observed.changes}
 
         def ready(snapshot: Snapshot) -> list[str]:
-            return [
-                each.node
-                for each in leavers
-                if each.node in snapshot.nodes and snapshot.nodes[each.node].ready
-            ]
+            return [each.node for each in leavers if each.node in snapshot.nodes and snapshot.nodes[each.node].ready]
 
         self._driver.checkpoint(f"Waiting for the plugin to leave {plural(len(leavers), 'node')}")
         self._driver.wait_until(
@@ -248,11 +235,7 @@ class _Change:
         restored = plan.target.restores
         originals = tuple(each for each in record.originals if each not in restored)
         self._rollout.delete(
-            [
-                pod
-                for pod in snapshot.pods.values()
-                if pod.plugin_vendor and takeover.is_orphan(pod, originals)
-            ]
+            [pod for pod in snapshot.pods.values() if pod.plugin_vendor and takeover.is_orphan(pod, originals)]
         )
         devices = {name: each for name, each in record.devices.items() if name in members}
         for each in plan.forecasts:
@@ -267,9 +250,7 @@ class _Change:
             replace(
                 record.in_state("verified"),
                 devices=devices,
-                borrowed=tuple(
-                    each for each in record.borrowed if each.node in members and each.key in needed
-                ),
+                borrowed=tuple(each for each in record.borrowed if each.node in members and each.key in needed),
                 originals=originals,
                 objects=tuple(change.ref for change in plan.observed.changes if change.wanted),
             )

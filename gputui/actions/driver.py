@@ -43,9 +43,7 @@ class Driver:
 
     def wait_until(self, done: Callable[[Snapshot], object], what: str) -> None:
         if not any(map(done, self.ticks())):
-            raise GputuiError(
-                f"Waited {self.timeout:.0f} s for {what}.", "Run the same change again to go on."
-            )
+            raise GputuiError(f"Waited {self.timeout:.0f} s for {what}.", "Run the same change again to go on.")
 
     def write_labels(self, changes: Iterable[LabelChange]) -> None:
         def write(change: LabelChange) -> None:

@@ -54,6 +54,15 @@ class Gpus(NamedTuple):
         return f"{title} {self.evidence.model}".strip() + "?" * (self.evidence.confidence == "possible")
 
     @property
+    def description(self) -> str:
+        memory = self.evidence.memory_mib
+        return self.model + (f" with {memory / 1024:.0f} GiB" if memory else "")
+
+    @property
+    def grounds(self) -> str:
+        return f"{self.evidence.confidence}: {'; '.join(self.evidence.sources)}"
+
+    @property
     def cards_text(self) -> str:
         guessed = self.evidence.guess and not self.devices
         return "?" if self.cards is None else f"{'~' * guessed}{self.cards}"
@@ -79,9 +88,7 @@ class NodeView:
     @property
     def is_gpu_node(self) -> bool:
         """A possible GPU alone, such as a CPU's own graphics, does not make one."""
-        return bool(self.owner.strip("?")) or any(
-            each.evidence.confidence != "possible" for each in self.gpus.values()
-        )
+        return bool(self.owner.strip("?")) or any(each.evidence.confidence != "possible" for each in self.gpus.values())
 
     def owners_of(self, vendor: str) -> list[Owner]:
         return [owner for owner in self.owners if owner.vendor == vendor]
@@ -92,9 +99,7 @@ class NodeView:
         for name, capacity in node.capacity.items():
             used = None if self.used is None else self.used.get(name, 0)
             usage = Usage(name, "", capacity, node.allocatable.get(name, 0), used)
-            resources[name] = {
-                key: getattr(usage, key) for key in ("capacity", "allocatable", "used", "free")
-            }
+            resources[name] = {key: getattr(usage, key) for key in ("capacity", "allocatable", "used", "free")}
         gpus = {
             name: {
                 "model": each.evidence.model or None,
@@ -134,11 +139,7 @@ class Fleet:
         known = reusable.views if reusable else {}
         self.views: dict[str, NodeView] = {}
         for name, node in snapshot.nodes.items():
-            pods, slices, view = (
-                snapshot.pods_on(name),
-                snapshot.slices_by_node.get(name, []),
-                known.get(name),
-            )
+            pods, slices, view = (snapshot.pods_on(name), snapshot.slices_by_node.get(name, []), known.get(name))
             fresh = view and view.node is node and view.pods == pods and view.slices == slices
             self.views[name] = view if view and fresh else self._view(node, pods, slices)
 
@@ -210,18 +211,9 @@ class Fleet:
         unknown = "?" if gpus and not self.snapshot.knows("daemonsets") else ""
         state, tone = _state(node, gpus, owners, slices)
         words = " ".join(
-            [
-                node.name,
-                *(each.model for each in gpus.values()),
-                *node.capacity,
-                serving,
-                state,
-                *node.addresses,
-            ]
+            [node.name, *(each.model for each in gpus.values()), *node.capacity, serving, state, *node.addresses]
         )
-        return NodeView(
-            node, pods, slices, gpus, owners, used, serving or unknown, state, tone, words.lower()
-        )
+        return NodeView(node, pods, slices, gpus, owners, used, serving or unknown, state, tone, words.lower())
 
     def _gpus(self, node: Node, evidence: Evidence, pods: list[Pod], used: dict[str, int] | None) -> Gpus:
         vendor = vendors.ALL[evidence.vendor]
@@ -240,11 +232,7 @@ class Fleet:
             return "cards" if setting or capacity[name] == evidence.cards else "devices"
 
         held = used or {}
-        shown = [
-            name
-            for name in sorted(capacity)
-            if name in live or held.get(name) or (capacity[name] and not live)
-        ]
+        shown = [name for name in sorted(capacity) if name in live or held.get(name) or (capacity[name] and not live)]
         usage = tuple(
             Usage(
                 name,
@@ -276,9 +264,7 @@ class Fleet:
         return next(iter(agreeing + explained), (None if live else sources[0] or None, None))
 
 
-def _state(
-    node: Node, gpus: dict[str, Gpus], owners: list[Owner], slices: list[DeviceSlice]
-) -> tuple[str, Tone]:
+def _state(node: Node, gpus: dict[str, Gpus], owners: list[Owner], slices: list[DeviceSlice]) -> tuple[str, Tone]:
     problems = [] if node.ready else ["NotReady"]
     notes = []
     for name, each in gpus.items():

@@ -35,9 +35,7 @@ class _Rendered:
     @cached_property
     def _template_changes(self) -> bool:
         live, wanted = self.change.live or self.manifest, self.manifest
-        return bool(
-            comparable(live, wanted)["spec"]["template"] != comparable(wanted, wanted)["spec"]["template"]
-        )
+        return bool(comparable(live, wanted)["spec"]["template"] != comparable(wanted, wanted)["spec"]["template"])
 
     def outdates(self, pod: Pod) -> bool:
         checksum = dig(self.manifest, "spec", "template", "metadata", "annotations", CHECKSUM_ANNOTATION)
@@ -55,9 +53,7 @@ class Forecaster:
         self._vendor = vendors.ALL[pool.vendor]
         self._setting = self._vendor.setting(pool)
         self._rivals = {
-            each.pool.name: each
-            for each in everyone
-            if each is not target and each.pool.vendor == pool.vendor
+            each.pool.name: each for each in everyone if each is not target and each.pool.vendor == pool.vendor
         }
         self._labels = label_changes(target, list(self._rivals.values()), fleet.snapshot)
         self._rendered = {
@@ -82,8 +78,7 @@ class Forecaster:
         nodes = self._relabelled()
         forecasts = [self._member(views[name], nodes[name]) for name in target.members]
         forecasts += [
-            Forecast(self._pool.name, name, "skip", False, note="has left the cluster")
-            for name in target.gone
+            Forecast(self._pool.name, name, "skip", False, note="has left the cluster") for name in target.gone
         ]
         outsiders = [view for name, view in sorted(views.items()) if name not in target.members]
         forecasts += [self._leaver(view) for view in outsiders if any(map(self._is_mine, view.owners))]
@@ -106,9 +101,7 @@ class Forecaster:
 
     def _relabelled(self) -> dict[str, Node]:
         nodes = dict(self._fleet.snapshot.nodes)
-        taken = {
-            name for rival in self._rivals.values() for name in rival.members
-        } - self._target.members.keys()
+        taken = {name for rival in self._rivals.values() for name in rival.members} - self._target.members.keys()
         handed_over = [(name, self._pool.label, None) for name in taken]
         for name, key, value in [*handed_over, *((each.node, each.key, each.new) for each in self._labels)]:
             labels = {k: v for k, v in {**nodes[name].labels, key: value}.items() if v is not None}
@@ -132,11 +125,7 @@ class Forecaster:
             expected=vendor.expect(self._setting, hardware),
             daemon_sets={key: not found for key, found in refusals.items()},
         )
-        obstacles = [
-            *self._conflicts(view),
-            *vendor.obstacles(self._pool, hardware),
-            *self._doubts(view, hardware),
-        ]
+        obstacles = [*self._conflicts(view), *vendor.obstacles(self._pool, hardware), *self._doubts(view, hardware)]
         if refused and not refused.passing:
             fix = "Take the node out of the pool, or change what keeps the pod away."
             obstacles.append(
@@ -147,19 +136,13 @@ class Forecaster:
         if errors := [each for each in obstacles if each.severity == "error"]:
             return replace(forecast, step="blocked", note=errors[0].code)
         if refused or not view.node.ready:
-            return replace(
-                forecast, step="skip", note=refused.reason if refused and view.node.ready else "not Ready"
-            )
+            return replace(forecast, step="skip", note=refused.reason if refused and view.node.ready else "not Ready")
         return forecast
 
     def _step(self, view: NodeView) -> Step:
-        if any(
-            not self._is_mine(owner) and not owner.inferred for owner in view.owners_of(self._vendor.name)
-        ):
+        if any(not self._is_mine(owner) and not owner.inferred for owner in view.owners_of(self._vendor.name)):
             return "move"
-        pods = [
-            (pod, self._rendered[pod.daemon_set]) for pod in view.pods if pod.daemon_set in self._rendered
-        ]
+        pods = [(pod, self._rendered[pod.daemon_set]) for pod in view.pods if pod.daemon_set in self._rendered]
         if not pods:
             return "new"
         return "restart" if any(each.outdates(pod) for pod, each in pods) else "keep"
@@ -167,10 +150,8 @@ class Forecaster:
     def _conflicts(self, view: NodeView) -> Iterator[Finding]:
         for rival in self._rivals.values():
             if view.name in rival.members:
-                message = f"The node is in both of the pools {' and '.join(sorted([self._pool.name, rival.pool.name]))}."
-                yield Finding(
-                    "error", "overlap", message, fix="A node has one plugin per vendor: keep it in one pool."
-                )
+                message = f"The node is in both pools {' and '.join(sorted([self._pool.name, rival.pool.name]))}."
+                yield Finding("error", "overlap", message, fix="A node has one plugin per vendor: keep it in one pool.")
         for owner in view.owners_of(self._vendor.name):
             if not (self._is_mine(owner) or self._makes_way(owner, view)):
                 code = {"pool": "overlap", "manual": "hand-applied"}.get(owner.kind, "other-owner")
@@ -197,30 +178,18 @@ class Forecaster:
         heirs = [f"pool {name}" for name, rival in self._rivals.items() if view.name in rival.members]
         if heirs:
             return Forecast(self._pool.name, view.name, "hand over", False, before, note=f"to {heirs[0]}")
-        heirs = [
-            each.key for each in self._target.restores if not refusal(pod_spec(each.manifest), view.node)
-        ]
-        return Forecast(
-            self._pool.name, view.name, "leave", False, before, note=f"back to {heirs[0]}" if heirs else ""
-        )
+        heirs = [each.key for each in self._target.restores if not refusal(pod_spec(each.manifest), view.node)]
+        return Forecast(self._pool.name, view.name, "leave", False, before, note=f"back to {heirs[0]}" if heirs else "")
 
     def _check_reach(self, outsiders: list[Node]) -> None:
         for manifest in self._needed.values():
             if reached := [node.name for node in outsiders if not refusal(pod_spec(manifest), node)]:
-                message = (
-                    f"{Ref.of(manifest)} would also run on {plural(len(reached), 'node')} outside the pool."
-                )
+                message = f"{Ref.of(manifest)} would also run on {plural(len(reached), 'node')} outside the pool."
                 fix = "Use a chart that honours the value nodeSelector."
-                self._findings.append(
-                    Finding("error", "outside-pool", message, evidence=some(reached), fix=fix)
-                )
-        if self._observed.release and not any(
-            vendors.plugin_vendor(pod_spec(each)) for each in self._needed.values()
-        ):
+                self._findings.append(Finding("error", "outside-pool", message, evidence=some(reached), fix=fix))
+        if self._observed.release and not any(vendors.plugin_vendor(pod_spec(each)) for each in self._needed.values()):
             message = f"The chart renders no {self._vendor.title} device plugin."
-            self._findings.append(
-                Finding("error", "no-plugin-in-chart", message, fix="Check the pool's `chart`.")
-            )
+            self._findings.append(Finding("error", "no-plugin-in-chart", message, fix="Check the pool's `chart`."))
 
     def _known_devices(self, forecasts: list[Forecast]) -> Iterator[tuple[str, Devices]]:
         for each in forecasts:

@@ -34,13 +34,9 @@ def _disruption(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
         pods = filter(accounting.holds_devices, fleet.snapshot.pods_on(each.node))
         holders = sorted({pod.workload for pod in pods if vendors.only(plan.pool.vendor, pod.requests)})
         message = "The node loses its plugin: running pods keep their GPUs, and new ones get none there."
-        yield Finding(
-            "warning", "loses-plugin", message, each.node, f"in use by {some(holders)}" if holders else ""
-        )
+        yield Finding("warning", "loses-plugin", message, each.node, f"in use by {some(holders)}" if holders else "")
     if restarts := plan.nodes("restart"):
-        message = (
-            f"The plugin restarts on {plural(len(restarts), 'node')}, one first and then in growing batches."
-        )
+        message = f"The plugin restarts on {plural(len(restarts), 'node')}, one first and then in growing batches."
         yield Finding("info", "restarts", f"{message} Running workloads are left alone.")
     if moves := plan.nodes("move"):
         message = f"{plural(len(moves), 'node')} will swap plugins, and have none in between."
@@ -52,9 +48,7 @@ def _disruption(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
     if plan.target.before and plan.target.before.state in ("unfinished", "removal unfinished"):
         revision = plan.target.before.current
         yield Finding(
-            "warning",
-            "unfinished",
-            f"The change to {plan.pool.name} by {revision.by} at {revision.at} did not finish.",
+            "warning", "unfinished", f"The change to {plan.pool.name} by {revision.by} at {revision.at} did not finish."
         )
     elif plan.target.before and plan.target.record.current.pool == plan.target.before.current.pool:
         edited = [str(each.ref) for each in plan.observed.changes if each.diff]
@@ -64,10 +58,7 @@ def _disruption(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
             and plan.target.record.current.derived == plan.target.before.current.derived
         ):
             yield Finding(
-                "warning",
-                "drift",
-                "Live objects differ from the pool; applying repairs them.",
-                evidence=some(edited),
+                "warning", "drift", "Live objects differ from the pool; applying repairs them.", evidence=some(edited)
             )
 
 
@@ -82,9 +73,7 @@ def _stranded(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
             dropped |= each.expected.devices.keys() - counts.keys()
             if "karpenter.sh/nodepool" in view.node.labels:
                 message = "Karpenter does not know the renamed resource, so it starts no node for pods that ask for it."
-                yield Finding(
-                    "warning", "karpenter-rename", message, each.node, fix="Leave sharing.rename off."
-                )
+                yield Finding("warning", "karpenter-rename", message, each.node, fix="Leave sharing.rename off.")
         for name, in_use in (view.used or {}).items():
             if (count := counts.get(name)) is not None and count < in_use:
                 message = f"{name} falls to {plural(count, 'slot')}, {in_use} in use: pods that restart may not fit."
@@ -92,9 +81,7 @@ def _stranded(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
     here = [pod for name in ("", *plan.target.members) for pod in fleet.snapshot.pods_on(name)]
     for name in sorted(dropped):
         if workloads := sorted({pod.workload for pod in here if name in pod.requests}):
-            message = (
-                f"These nodes stop offering {name}, the resource of {plural(len(workloads), 'workload')}."
-            )
+            message = f"These nodes stop offering {name}, the resource of {plural(len(workloads), 'workload')}."
             fix = "Change their resource limits to the new name, or keep the old one."
             yield Finding("warning", "stranded", message, None, some(workloads, 20), fix)
 
@@ -103,9 +90,7 @@ def _added_privileges(plan: PoolPlan) -> Iterator[Finding]:
     def of(daemon_set: Json | None) -> set[str]:
         return privileges(pod_spec(daemon_set)) if daemon_set else set()
 
-    live = {
-        change.ref.name: change.live for change in plan.observed.changes if change.ref.kind == "DaemonSet"
-    }
+    live = {change.ref.name: change.live for change in plan.observed.changes if change.ref.kind == "DaemonSet"}
     before = plan.target.before
     for daemon_set in plan.needed:
         name = daemon_set["metadata"]["name"]
@@ -125,14 +110,10 @@ def _future_nodes(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
         exclusive = any(other.selector.get(key, value) != value for key, value in pool.selector.items())
         if other.selector and other.vendor == pool.vendor and other.name != pool.name and not exclusive:
             message = f"A future node could match the selectors of both {pool.name} and {other.name}."
-            yield Finding(
-                "warning", "may-overlap", message, fix="Select on one label key, with different values."
-            )
+            yield Finding("warning", "may-overlap", message, fix="Select on one label key, with different values.")
     if pool.selector and (needed := chart_labels(plan.target)):
         message = f"The chart needs the label {format_pairs(needed)}, which nodes that join later will lack."
-        yield Finding(
-            "warning", "chart-label", message, fix="Set it on the node pool, or use the bundled chart."
-        )
+        yield Finding("warning", "chart-label", message, fix="Set it on the node pool, or use the bundled chart.")
 
 
 def _settings(plan: PoolPlan) -> Iterator[Finding]:
@@ -140,20 +121,17 @@ def _settings(plan: PoolPlan) -> Iterator[Finding]:
     if pool.sharing.mode != "none":
         yield Finding("info", "sharing", vendor.modes[pool.sharing.mode])
     if derived := plan.record.current.derived:
-        yield Finding(
-            "info", "tolerations", f"Tolerated, from the nodes' taints: {some(map(str, derived), 8)}."
-        )
+        yield Finding("info", "tolerations", f"Tolerated, from the nodes' taints: {some(map(str, derived), 8)}.")
     if plan.observed.namespace_missing:
         yield Finding(
-            "info",
-            "namespace",
-            f"The namespace {pool.namespace} is created, with Pod Security level privileged.",
+            "info", "namespace", f"The namespace {pool.namespace} is created, with Pod Security level privileged."
         )
     if not image_version(vendor.image_of(pool)):
         assumed = vendor.image.rpartition(":")[2]
         yield Finding("info", "image-version", f"The image names no version, so gputui assumes {assumed}.")
     if pool.runtime_class_name:
-        message = f"GPU workloads need `runtimeClassName: {pool.runtime_class_name}` too. The class is no proof of a runtime."
+        line = f"runtimeClassName: {pool.runtime_class_name}"
+        message = f"GPU workloads need `{line}` too. The class is no proof of a runtime."
         yield Finding("info", "runtime-class", message)
     elif vendor.runtime_class:
         for platform in filter(None, {platform_of(node) for node in plan.target.members.values()}):

@@ -13,9 +13,7 @@ def hardware_of(
     gpus = view.gpus.get(vendor)
     evidence, live = (gpus.evidence, gpus.devices) if gpus else (None, None)
     hardware = Hardware(view.node, evidence, None if config_drifted else live)
-    records = (
-        fleet.snapshot.records[name] for name, pool in fleet.ownership.pools.items() if pool.vendor == vendor
-    )
+    records = (fleet.snapshot.records[name] for name, pool in fleet.ownership.pools.items() if pool.vendor == vendor)
     record = next((each for each in records if view.name in each.devices), None)
     if not record or recount or (hardware.devices and _overrules(hardware, hardware.devices, record, vendor)):
         return hardware

@@ -15,9 +15,7 @@ def chart_labels(target: Target) -> dict[str, str]:
 
 def borrowed(target: Target, snapshot: Snapshot) -> tuple[LabelChange, ...]:
     """Others' labels that the pool has set or will set. The value from before any pool is the one to keep."""
-    on_record = {
-        (each.node, each.key): each for record in snapshot.records.values() for each in record.borrowed
-    }
+    on_record = {(each.node, each.key): each for record in snapshot.records.values() for each in record.borrowed}
     found = {(each.node, each.key): each for each in target.record.borrowed}
     for key, value in chart_labels(target).items():
         for name, node in target.members.items():
@@ -38,9 +36,7 @@ def label_changes(target: Target, rivals: Sequence[Target], snapshot: Snapshot) 
         old = node.labels.get(pool.label)
         if old != mine and (mine or old == pool.name or old in givers):
             changes.append(LabelChange(name, pool.label, old, mine))
-        changes += [
-            LabelChange(name, k, node.labels.get(k), v) for k, v in needed.items() if node.labels.get(k) != v
-        ]
+        changes += [LabelChange(name, k, node.labels.get(k), v) for k, v in needed.items() if node.labels.get(k) != v]
     label, claimed = pool.label, {name for each in (target, *rivals) for name in each.members}
     changes += [
         LabelChange(name, label, pool.name, None)
@@ -48,9 +44,7 @@ def label_changes(target: Target, rivals: Sequence[Target], snapshot: Snapshot) 
         if node.labels.get(label) == pool.name and name not in claimed
     ]
     for each in target.record.borrowed:
-        still_needed = any(
-            each.node in one.members and each.key in chart_labels(one) for one in (target, *rivals)
-        )
+        still_needed = any(each.node in one.members and each.key in chart_labels(one) for one in (target, *rivals))
         untouched = each.node in snapshot.nodes and snapshot.nodes[each.node].labels.get(each.key) == each.new
         if untouched and not still_needed:
             changes.append(LabelChange(each.node, each.key, each.new, each.old))

@@ -63,9 +63,7 @@ def parse(text: str, exporter: Exporter) -> list[Card]:
             name = "/".join(filter(None, (sample.labels.get(label) for label in exporter.card_labels)))
             card = cards.setdefault(name, Card(name))
             # Several series per card (engines, sensors): the highest is the one that matters.
-            card.readings[metric.reading] = max(
-                sample.value * metric.scale, card.readings.get(metric.reading, 0)
-            )
+            card.readings[metric.reading] = max(sample.value * metric.scale, card.readings.get(metric.reading, 0))
             if sample.labels.get("pod"):
                 card.holders.add(f"{sample.labels.get('namespace', '')}/{sample.labels['pod']}")
     return list(cards.values())

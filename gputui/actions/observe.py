@@ -18,10 +18,7 @@ from gputui.model.snapshot import Snapshot
 
 _NOT_PERMITTED = re.compile(r'User ".*" cannot |attempting to grant RBAC')
 _ADMISSION_FIXES = (
-    (
-        "PodSecurity",
-        "Use the namespace kube-system, or name a new one: gputui creates it with hostPath allowed.",
-    ),
+    ("PodSecurity", "Use the namespace kube-system, or name a new one: gputui creates it with hostPath allowed."),
     ("RuntimeClass", "Create the RuntimeClass, or remove runtimeClassName."),
     ("PriorityClass|quota to match", 'Use the namespace kube-system, or set priorityClassName: "".'),
     ("must specify", "Set the pool's `resources`, as the namespace's quota demands."),
@@ -38,9 +35,7 @@ def observe(session: Session, target: Target, snapshot: Snapshot) -> Observed:
         rendered = session.helm.render(release) if release else []
     except GputuiError as error:
         return Observed(findings=(Finding("error", "helm", error.message, fix=error.fix),))
-    wanted = {
-        Ref.of(each): each for each in (session.objects.placed(one, pool.namespace) for one in rendered)
-    }
+    wanted = {Ref.of(each): each for each in (session.objects.placed(one, pool.namespace) for one in rendered)}
     own = [Ref.of(each.manifest) for each in snapshot.daemon_sets.values() if pool_of(each) == pool.name]
     refs = dict.fromkeys([*wanted, *target.record.objects, *own])
     namespace_missing, state = False, None
@@ -75,9 +70,7 @@ def lease_findings(session: Session, release: str, writing: bool) -> Iterator[Fi
         if holder := lease.holder(session.api, release):
             refusal = holder.refusal(release)
             code = "locked" if holder.alive else "dead-lease"
-            yield Finding(
-                "error" if holder.alive and writing else "warning", code, refusal.message, fix=refusal.fix
-            )
+            yield Finding("error" if holder.alive and writing else "warning", code, refusal.message, fix=refusal.fix)
 
 
 def _stuck(state: ReleaseState | None, release: str) -> Iterator[Finding]:
@@ -113,9 +106,7 @@ def _rehearsed(session: Session, change: ObjectChange, wanted: Json) -> tuple[Ob
     return change, []
 
 
-def _admission(
-    session: Session, daemon_set: Json, exists: bool, namespace_missing: bool
-) -> Iterator[Finding]:
+def _admission(session: Session, daemon_set: Json, exists: bool, namespace_missing: bool) -> Iterator[Finding]:
     ref, template = Ref.of(daemon_set), daemon_set["spec"]["template"]
     what = "Admission of the plugin's pods"
     if namespace_missing:
@@ -127,9 +118,7 @@ def _admission(
         del spec["serviceAccountName"]  # the release has yet to make it
     metadata = {**template["metadata"], "name": f"{ref.name}-dry-run", "namespace": ref.namespace}
     try:
-        session.objects.create(
-            {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}, dry_run=True
-        )
+        session.objects.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}, dry_run=True)
     except ReadOnly:
         yield _not_checked(what, "a dry run is a write, and gputui is read-only")
     except ApiError as error:
@@ -138,9 +127,7 @@ def _admission(
         elif "error looking up service account" in error.message:
             yield _not_checked(what, "the namespace has no service account yet")
         elif "exceeded quota" in error.message and exists:
-            message = (
-                f"The quota of {ref.namespace} is full: restarts fit, but further nodes would get no pod."
-            )
+            message = f"The quota of {ref.namespace} is full: restarts fit, but further nodes would get no pod."
             yield Finding("warning", "quota-full", message, evidence=error.message)
         else:
             fix = next(fix for pattern, fix in _ADMISSION_FIXES if re.search(pattern, error.message))

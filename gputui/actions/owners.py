@@ -63,19 +63,11 @@ def _manager(daemon_set: DaemonSet) -> tuple[Kind, str, str]:
     application = marks.get("argocd.argoproj.io/tracking-id") or marks.get("argocd.argoproj.io/instance")
     if application or any("argocd" in manager for manager in metadata["managers"]):
         name = (application or marks.get("app.kubernetes.io/instance", daemon_set.name)).partition(":")[0]
-        return (
-            "argocd",
-            name,
-            f"In Git, remove the plugin from the application {name}, or change it {exclude}.",
-        )
+        return ("argocd", name, f"In Git, remove the plugin from the application {name}, or change it {exclude}.")
     if name := marks.get("helm.toolkit.fluxcd.io/name") or marks.get("kustomize.toolkit.fluxcd.io/name"):
         return "flux", name, f"In Git, remove the plugin from {name}, or change it {exclude}."
     if pool := pool_of(daemon_set):
-        return (
-            "pool",
-            pool,
-            f"Take the node out of the pool {pool}; in one file with both pools, it is moved.",
-        )
+        return ("pool", pool, f"Take the node out of the pool {pool}; in one file with both pools, it is moved.")
     if release := marks.get(HELM_RELEASE):
         namespace = marks.get("meta.helm.sh/release-namespace", daemon_set.namespace)
         return "helm", release, f"Run `helm uninstall {release} -n {namespace}`, or upgrade it {exclude}."
@@ -102,9 +94,7 @@ class Ownership:
     """The cluster's plugins and pools, read once and then asked about each node."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.plugins = {
-            key: _plugin(each, snapshot) for key, each in snapshot.daemon_sets.items() if each.vendor
-        }
+        self.plugins = {key: _plugin(each, snapshot) for key, each in snapshot.daemon_sets.items() if each.vendor}
         self.pools = {name: record.pool for name, record in snapshot.records.items()}
         self._claims = [(pool, pool.node_selector) for pool in self.pools.values()]
         self._sees_plugins = snapshot.knows("daemonsets")
@@ -117,21 +107,15 @@ class Ownership:
             Owner(pool.vendor, "pool", pool.name, f"Take the node out of the pool {pool.name}.")
             for pool, selector in self._claims
             if labels.matches(selector, node.labels)
-            and not any(
-                each.kind in ("pool", "argocd", "flux") and each.vendor == pool.vendor for each in found
-            )
+            and not any(each.kind in ("pool", "argocd", "flux") and each.vendor == pool.vendor for each in found)
         ]
         found += [_pod_owner(pod) for pod in pods if pod.daemon_set not in self.plugins]
         drivers = {(each.vendor, each.driver) for each in snapshot.slices_by_node.get(node.name, ())}
-        found += [
-            Owner(vendor, "dra", driver, "Take the DRA driver off this node.") for vendor, driver in drivers
-        ]
+        found += [Owner(vendor, "dra", driver, "Take the DRA driver off this node.") for vendor, driver in drivers]
         for vendor in evidence.keys() - {owner.vendor for owner in found}:
             if image := host_plugin(node) if vendor == "nvidia" else None:
                 found.append(
-                    Owner(
-                        vendor, "host", image, f"{image} needs no plugin. Set up sharing in its own settings."
-                    )
+                    Owner(vendor, "host", image, f"{image} needs no plugin. Set up sharing in its own settings.")
                 )
             elif self._sees_plugins and vendors.only(vendor, node.advertised):
                 switch = "Stop whatever registers the GPUs. If a plugin was just removed, try again in a few seconds."
@@ -149,7 +133,5 @@ class Ownership:
 
 def _pod_owner(pod: Pod) -> Owner:
     if pod.owner_kind == "Node":
-        return Owner(
-            pod.plugin_vendor, "host", f"static pod {pod.name}", "Remove its manifest from the node."
-        )
+        return Owner(pod.plugin_vendor, "host", f"static pod {pod.name}", "Remove its manifest from the node.")
     return Owner(pod.plugin_vendor, "pod", pod.key, f"Delete {pod.workload}.", leaving=pod.terminating)

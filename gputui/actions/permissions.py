@@ -42,13 +42,9 @@ def check(session: Session, plans: list[PoolPlan], writing: bool) -> Iterator[Fi
     needed = list(dict.fromkeys(each for plan in plans if plan.changed for each in _needed(session, plan)))
     if needed and session.api.read_only:
         message = "gputui is read-only, so this cannot be applied."
-        yield Finding(
-            "error" if writing else "info", "read-only", message, fix="Start it without --read-only."
-        )
+        yield Finding("error" if writing else "info", "read-only", message, fix="Start it without --read-only.")
         return
     answers = in_parallel(session.objects.allowed, needed)
     if missing := [str(each) for each, allowed in zip(needed, answers, strict=True) if not allowed]:
         message = f"Applying needs permissions that you lack: {'; '.join(missing)}."
-        yield Finding(
-            "error" if writing else "warning", "permission", message, fix="docs/rbac.md has the role."
-        )
+        yield Finding("error" if writing else "warning", "permission", message, fix="docs/rbac.md has the role.")

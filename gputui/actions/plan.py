@@ -22,9 +22,7 @@ from gputui.vendors.validate import validate
 _INDISPENSABLE = ("pods", "daemonsets", "configmaps")
 
 
-def make_plan(
-    session: Session, intents: Sequence[Intent], writing: bool = True, locked: bool = False
-) -> Plan:
+def make_plan(session: Session, intents: Sequence[Intent], writing: bool = True, locked: bool = False) -> Plan:
     """`writing`: the plan is meant to be applied now. `locked`: the caller holds the pools' Leases."""
     snapshot = session.store.fresh()
     _require_sight(snapshot, session)
@@ -40,9 +38,7 @@ def make_plan(
         pools.append(replace(plan, findings=(*held, *own, *impact(plan, fleet))))
     general = [*_deadlocks(pools), *permissions.check(session, pools, writing)]
     if not snapshot.knows("resourceslices"):
-        general.append(
-            Finding("info", "not-checked", "DRA drivers were not checked: you may not list ResourceSlices.")
-        )
+        general.append(Finding("info", "not-checked", "DRA drivers were not checked: you may not list ResourceSlices."))
     return Plan(tuple(intents), tuple(sorted(pools, key=_turn)), tuple(general))
 
 
@@ -53,9 +49,7 @@ def _require_sight(snapshot: Snapshot, session: Session) -> None:
             "docs/rbac.md has the role.",
         )
     if session.store.stale_since:
-        raise GputuiError(
-            "The connection to the cluster is broken, so the nodes may be out of date.", "Try again."
-        )
+        raise GputuiError("The connection to the cluster is broken, so the nodes may be out of date.", "Try again.")
 
 
 def _record(session: Session, snapshot: Snapshot, name: str) -> Record | None:
@@ -67,9 +61,7 @@ def _record(session: Session, snapshot: Snapshot, name: str) -> Record | None:
     # The ConfigMap was deleted, but the release has the pool too.
     for daemon_set in snapshot.daemon_sets.values():
         if pool_of(daemon_set) == name:
-            pool = validate(
-                dig(session.helm.values(RELEASE_PREFIX + name, daemon_set.namespace), "gputui", "pool")
-            )
+            pool = validate(dig(session.helm.values(RELEASE_PREFIX + name, daemon_set.namespace), "gputui", "pool"))
             return Record(FORMAT_VERSION, (Revision(1, "apply", pool.to_json(), "released"),))
     return None
 
@@ -88,12 +80,7 @@ def _deadlocks(pools: list[PoolPlan]) -> Iterator[Finding]:
     given = {each.node for plan in first for each in plan.nodes("hand over")}
     for plan in first:
         if any(each.node in given for each in plan.nodes("move")):
-            message = (
-                f"The pool {plan.pool.name} both gives and takes nodes by selector, so no order is safe."
-            )
+            message = f"The pool {plan.pool.name} both gives and takes nodes by selector, so no order is safe."
             yield Finding(
-                "error",
-                "two-steps",
-                message,
-                fix="Apply in two steps: first narrow the selectors, then widen them.",
+                "error", "two-steps", message, fix="Apply in two steps: first narrow the selectors, then widen them."
             )

@@ -62,9 +62,7 @@ def _pools(tree: Json) -> tuple[list[Pool], list[Problem]]:
     except InvalidPool as error:
         return [], error.problems
     if file.version != FORMAT_VERSION:
-        return [], [
-            Problem(("version",), f"this gputui reads version {FORMAT_VERSION}; upgrade it for newer files")
-        ]
+        return [], [Problem(("version",), f"this gputui reads version {FORMAT_VERSION}; upgrade it for newer files")]
     pools: dict[str, Pool] = {}
     problems = []
     for index, data in enumerate(file.pools):
@@ -102,12 +100,7 @@ def schema() -> Json:
         "required": ["version", "pools"],
         "properties": {
             "version": {"const": FORMAT_VERSION},
-            "pools": {
-                "type": "array",
-                "minItems": 1,
-                "maxItems": MAX_POOLS,
-                "items": refs[Pool, "validation"],
-            },
+            "pools": {"type": "array", "minItems": 1, "maxItems": MAX_POOLS, "items": refs[Pool, "validation"]},
         },
         "patternProperties": {"^x-": {}},
         "additionalProperties": False,

@@ -30,9 +30,7 @@ class Trial(NamedTuple):
 
 def plugin_pod(view: NodeView, vendor: str = "") -> Pod:
     found = [
-        pod
-        for pod in view.pods
-        if pod.plugin_vendor and vendor in ("", pod.plugin_vendor) and not pod.terminating
+        pod for pod in view.pods if pod.plugin_vendor and vendor in ("", pod.plugin_vendor) and not pod.terminating
     ]
     if not found:
         raise GputuiError(f"No plugin pod runs on {view.name}.", f"`gputui doctor {view.name}` says why.")
@@ -54,20 +52,13 @@ def restart(driver: Driver, fleet: Fleet, view: NodeView, pod: Pod) -> Trial:
     # Someone else's plugin may be running on an older config, so its count tells nothing about the cards.
     hardware = hardware_of(fleet, view, vendor.name, config_drifted=plugin.owner.kind != "pool")
     expected = (
-        vendor.expect(setting, hardware)
-        if setting
-        else Expected({"any GPU": None}, Setting(), names_known=False)
+        vendor.expect(setting, hardware) if setting else Expected({"any GPU": None}, Setting(), names_known=False)
     )
     driver.checkpoint(f"Deleting {pod.key}")
     driver.session.objects.delete(pods.pod_ref(pod), pod.uid)
-    driver.wait_until(
-        lambda now: all(each.uid != pod.uid for each in now.pods_on(view.name)), "the pod to end"
-    )
+    driver.wait_until(lambda now: all(each.uid != pod.uid for each in now.pods_on(view.name)), "the pod to end")
     check = Check(
-        view.name,
-        expected,
-        Wanted(vendor.name, {pod.daemon_set: plugin.daemon_set.pod_spec}, {}),
-        time.monotonic(),
+        view.name, expected, Wanted(vendor.name, {pod.daemon_set: plugin.daemon_set.pod_spec}, {}), time.monotonic()
     )
     for snapshot in driver.ticks():
         now = time.monotonic()
@@ -84,11 +75,7 @@ def restart(driver: Driver, fleet: Fleet, view: NodeView, pod: Pod) -> Trial:
 def sample_pod(view: NodeView, vendor: str = "", image: str = TEST_IMAGE) -> Json:
     """A pod that users can copy: one GPU, with the runtime class and tolerations that this node needs."""
     offered = [
-        usage
-        for gpus in view.gpus.values()
-        if vendor in ("", gpus.vendor)
-        for usage in gpus.usage
-        if usage.allocatable
+        usage for gpus in view.gpus.values() if vendor in ("", gpus.vendor) for usage in gpus.usage if usage.allocatable
     ]
     if not offered:
         raise GputuiError(f"{view.name} advertises no GPU to test.", f"`gputui doctor {view.name}` says why.")
@@ -104,9 +91,7 @@ def sample_pod(view: NodeView, vendor: str = "", image: str = TEST_IMAGE) -> Jso
     }
     spec = {
         "restartPolicy": "Never",
-        "runtimeClassName": next(
-            (pod.runtime_class for pod in view.pods if pod.plugin_vendor == maker.name), ""
-        ),
+        "runtimeClassName": next((pod.runtime_class for pod in view.pods if pod.plugin_vendor == maker.name), ""),
         "tolerations": [toleration_for(taint) for taint in lasting_taints([view.node], [])],
         "containers": [container],
     }
@@ -122,9 +107,7 @@ def run_test_pod(driver: Driver, node: str, sample: Json, namespace: str = "defa
     session = driver.session
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     pinned = {
-        "affinity": {
-            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}
-        },
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}},
         "activeDeadlineSeconds": int(driver.timeout) + 1,  # frees the GPU even if gputui is killed
         "automountServiceAccountToken": False,
     }
@@ -152,7 +135,5 @@ def run_test_pod(driver: Driver, node: str, sample: Json, namespace: str = "defa
     finally:
         session.objects.delete(ref)
     worked = pod.phase == "Succeeded"
-    summary = (
-        f"The test pod {'saw its GPU' if worked else f'ended up {pod.phase}'} on {node}, and was deleted."
-    )
+    summary = f"The test pod {'saw its GPU' if worked else f'ended up {pod.phase}'} on {node}, and was deleted."
     return Trial(worked, summary, tuple(output), to_yaml(sample))

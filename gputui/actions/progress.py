@@ -9,9 +9,7 @@ from typing import Literal, NamedTuple
 from gputui.errors import GputuiError
 from gputui.model.findings import Finding
 
-Stage = Literal[
-    "waiting", "labelled", "pod placed", "Ready", "advertising", "verified", "removed", "failed", "skipped"
-]
+Stage = Literal["waiting", "labelled", "pod placed", "Ready", "advertising", "verified", "removed", "failed", "skipped"]
 FINAL: tuple[Stage, ...] = ("verified", "removed", "failed", "skipped")
 
 

@@ -25,9 +25,7 @@ class Defaults(NamedTuple):
 def unserved(view: NodeView) -> list[str]:
     """The vendors whose GPUs the node likely has, and nobody serves."""
     return [
-        name
-        for name, gpus in view.gpus.items()
-        if gpus.evidence.confidence != "possible" and not view.owners_of(name)
+        name for name, gpus in view.gpus.items() if gpus.evidence.confidence != "possible" and not view.owners_of(name)
     ]
 
 
@@ -46,16 +44,11 @@ def vendor(views: Sequence[NodeView]) -> str:
 
 
 def pool_name(fleet: Fleet, vendor_name: str) -> str:
-    names = (
-        vendor_name,
-        *(f"{vendor_name}-{number}" for number in range(2, len(fleet.snapshot.records) + 2)),
-    )
+    names = (vendor_name, *(f"{vendor_name}-{number}" for number in range(2, len(fleet.snapshot.records) + 2)))
     return next(name for name in names if name not in fleet.snapshot.records)
 
 
-def platform_defaults(
-    views: Sequence[NodeView], vendor_name: str, runtime_classes: Sequence[str] | None
-) -> Defaults:
+def platform_defaults(views: Sequence[NodeView], vendor_name: str, runtime_classes: Sequence[str] | None) -> Defaults:
     """`runtime_classes` is None where they cannot be listed."""
     wanted = vendors.ALL[vendor_name].runtime_class
     defaults = Defaults({}, [])
@@ -103,8 +96,7 @@ def remedied(fleet: Fleet, view: NodeView, remedy: Remedy) -> Pool:
             return changed(fleet.ownership.pools[owner.name], remedy.fields)
         if owner.kind == "manual":
             return changed(
-                takeover.read_pool(fleet, owner.daemon_set, pool_name(fleet, remedy.vendor)).pool,
-                remedy.fields,
+                takeover.read_pool(fleet, owner.daemon_set, pool_name(fleet, remedy.vendor)).pool, remedy.fields
             )
     return changed(
         validate({"name": pool_name(fleet, remedy.vendor), "vendor": remedy.vendor, "nodes": [view.name]}),

@@ -27,11 +27,7 @@ def _shared_pod(pool: Pool, revision: Revision) -> Json:
     # In the affinity, so that the node selector is the pool's own and nothing else.
     platform = [
         {"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]},
-        {
-            "key": "kubernetes.io/arch",
-            "operator": "In",
-            "values": list(vendors.ALL[pool.vendor].architectures),
-        },
+        {"key": "kubernetes.io/arch", "operator": "In", "values": list(vendors.ALL[pool.vendor].architectures)},
     ]
     required = {"nodeSelectorTerms": [{"matchExpressions": platform}]}
     pod = {
@@ -68,9 +64,7 @@ def release_of(pool: Pool, revision: Revision, strategy: str = "OnDelete") -> Re
         official = vendor.official.source
         version = pool.chart_version or official.version
         if pool.chart == "official":
-            chart = ChartSource(
-                official.ref, os.environ.get(vendor.official.repo_variable, official.repo), version
-            )
+            chart = ChartSource(official.ref, os.environ.get(vendor.official.repo_variable, official.repo), version)
         else:
             chart = ChartSource(pool.chart, None, version if pool.chart.startswith("oci://") else None)
     values["gputui"] = {"format": FORMAT_VERSION, "pool": revision.pool}

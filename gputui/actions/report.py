@@ -20,12 +20,7 @@ SEVERITIES: dict[str, tuple[str, Tone]] = {
     "warning": ("! warning", "warn"),
     "info": ("·", ""),
 }
-_PLACES = {
-    "gputui": "in gputui",
-    "host": "on the host",
-    "cluster": "in the cluster",
-    "workload": "in the workload",
-}
+_PLACES = {"gputui": "in gputui", "host": "on the host", "cluster": "in the cluster", "workload": "in the workload"}
 _STEPS = {
     "new": "gets the plugin",
     "move": "swaps plugins",
@@ -83,9 +78,7 @@ def _outcome(forecast: Forecast) -> Line:
     if forecast.step in ("skip", "blocked"):
         return Line(f"{step} ({forecast.note})", "warn" if forecast.step == "skip" else "bad")
     counts = after if before == after else f"{before} → {after}"
-    return Line(
-        f"{step}, {counts}", "warn" if forecast.step == "leave" else "" if before == after else "good"
-    )
+    return Line(f"{step}, {counts}", "warn" if forecast.step == "leave" else "" if before == after else "good")
 
 
 def _label_line(change: LabelChange) -> Line:
@@ -152,9 +145,7 @@ def outcome_lines(progress: Progress, context: str) -> list[Line]:
     counts += [f"{tally.total():,} not reached"] * bool(tally)
     summary = ", ".join(counts) or "no nodes yet"
     lines.append(
-        Line(f"✓ Done: {summary}.", "good")
-        if progress.verified
-        else Line(f"✗ Not verified: {summary}.", "bad")
+        Line(f"✓ Done: {summary}.", "good") if progress.verified else Line(f"✗ Not verified: {summary}.", "bad")
     )
     for resource, node in progress.resources.items() if progress.verified else ():
         lines += [

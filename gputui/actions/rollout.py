@@ -56,9 +56,7 @@ class Rollout:
                         hashes[key_of(change.ref)] = found
                         break
                 else:
-                    raise GputuiError(
-                        f"No controller has picked up {change.ref}.", "Check kube-controller-manager."
-                    )
+                    raise GputuiError(f"No controller has picked up {change.ref}.", "Check kube-controller-manager.")
         specs = {key_of(Ref.of(each)): pod_spec(each) for each in self._plan.needed}
         return Wanted(self._plan.pool.vendor, specs, hashes)
 
@@ -68,9 +66,7 @@ class Rollout:
         cautious = [each for each in self._plan.nodes("restart") if each.before]
         cautious += [] if self._plan.pool.selector else self._plan.nodes("move")
         later = {each.node for each in cautious}
-        first = [
-            each for each in self._plan.nodes("new", "keep", "restart", "move") if each.node not in later
-        ]
+        first = [each for each in self._plan.nodes("new", "keep", "restart", "move") if each.node not in later]
         snapshot = self._session.store.snapshot()
         cautious.sort(key=lambda each: sum(bool(pod.requests) for pod in snapshot.pods_on(each.node)))
         batches = list(growing(cautious))
@@ -125,14 +121,7 @@ class Rollout:
                 check.observe(snapshot, now)
             present = [check for check in going if check.stage != "skipped"]
             if self._plan.changed:
-                self.delete(
-                    [
-                        pod
-                        for each in present
-                        for pod in snapshot.pods_on(each.node)
-                        if wanted.is_outdated(pod)
-                    ]
-                )
+                self.delete([pod for each in present for pod in snapshot.pods_on(each.node) if wanted.is_outdated(pod)])
             periods = (snapshot.nodes[check.node].status_period for check in present)
             patience = PATIENCE * max(periods, default=DEFAULT_STATUS_PERIOD) + 1
             last_progress = max(last_progress, *(check.progressed for check in checks))
@@ -160,8 +149,7 @@ class Rollout:
                 return check.stage == "Ready" or check.detail == "no pod yet"
             with ignoring(403):
                 return any(
-                    each.warning
-                    for each in pods.events(self._session.api, check.pod.namespace, check.pod.name)[-1:]
+                    each.warning for each in pods.events(self._session.api, check.pod.namespace, check.pod.name)[-1:]
                 )
             return False
 
@@ -172,9 +160,7 @@ class Rollout:
     def _report(self, checks: list[Check]) -> None:
         for check in checks:
             detail = (
-                "the DaemonSet made no pod"
-                if (check.stage, check.detail) == ("failed", "no pod yet")
-                else check.detail
+                "the DaemonSet made no pod" if (check.stage, check.detail) == ("failed", "no pod yet") else check.detail
             )
             self._progress.reached(self._plan.pool.name, check.node, check.stage, detail)
             for name in check.advertised if check.stage == "verified" else ():

@@ -48,9 +48,7 @@ def missing_pod(daemon_set: DaemonSet, snapshot: Snapshot, witness: Witness) -> 
         )
     message = f"The DaemonSet {daemon_set.key} should have a pod here, and has none."
     fix = "If this lasts, check kube-controller-manager."
-    return Finding(
-        "warning", "no-pod", message, None, str(events[-1]) if events else "", fix, "possible", "cluster"
-    )
+    return Finding("warning", "no-pod", message, None, str(events[-1]) if events else "", fix, "possible", "cluster")
 
 
 @dataclass(frozen=True)
@@ -78,9 +76,7 @@ class Case:
                 where="gputui",
             )
         if evidence := matching(r"no runtime for .* is configured|failed to find runtime handler", warnings):
-            message = (
-                f"The node's container runtime has no handler for the runtime class {pod.runtime_class}."
-            )
+            message = f"The node's container runtime has no handler for the runtime class {pod.runtime_class}."
             fix = "Install the vendor's container toolkit on the node and restart containerd. Helm cannot fix this."
             return Finding("error", "runtime-missing", message, None, evidence, fix, where="host")
         container, log = telling_container(pod), self.witness.log(pod)
@@ -89,10 +85,8 @@ class Case:
         tail = "\n".join(log[-_LAST_LINES:])
         if container and container.exit_code:
             kind = "init container" if container.init else "container"
-            message = f"The {kind} {container.name} exits with {container.exit_code}, for a reason that gputui does not know."
-            return Finding(
-                "error", "crash", message, None, tail or container.message, "Read its log.", "possible"
-            )
+            message = f"The {kind} {container.name} exits with {container.exit_code}, for an unknown reason."
+            return Finding("error", "crash", message, None, tail or container.message, "Read its log.", "possible")
         if warnings or pod.reason:
             evidence = warnings[-1] if warnings else pod.reason
             return Finding(
@@ -107,12 +101,7 @@ class Case:
         evidence = tail or (str(events[-1]) if events else "")
         severity: Severity = "info" if self.witness.just_started(pod, self.node) else "warning"
         return Finding(
-            severity,
-            "starting",
-            f"The plugin's pod is still {pod.status}.",
-            None,
-            evidence,
-            confidence="possible",
+            severity, "starting", f"The plugin's pod is still {pod.status}.", None, evidence, confidence="possible"
         )
 
     def unregistered(self) -> Finding:
@@ -120,9 +109,7 @@ class Case:
         if known := self._known(log):
             return known
         if self.witness.just_started(self.pod, self.node):
-            return Finding(
-                "info", "starting", "The plugin has just started, and the kubelet has yet to report."
-            )
+            return Finding("info", "starting", "The plugin has just started, and the kubelet has yet to report.")
         return Finding(
             "error",
             "never-registered",
@@ -146,14 +133,6 @@ class Case:
             )
             if applies and (line := matching(sign.pattern, lines)):
                 return Finding(
-                    "error",
-                    sign.code,
-                    sign.cause,
-                    None,
-                    line,
-                    sign.fix,
-                    sign.confidence,
-                    sign.where,
-                    sign.remedy,
+                    "error", sign.code, sign.cause, None, line, sign.fix, sign.confidence, sign.where, sign.remedy
                 )
         return None

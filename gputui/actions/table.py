@@ -42,9 +42,7 @@ class Row(NamedTuple):
 
     @property
     def dra_devices(self) -> int:
-        return sum(
-            len(each.devices) for each in self.view.slices if self.gpus and each.vendor == self.gpus.vendor
-        )
+        return sum(len(each.devices) for each in self.view.slices if self.gpus and each.vendor == self.gpus.vendor)
 
     def number(self, name: str) -> str:
         """allocatable, used, free or unhealthy. Forbidden is unknown, not zero."""
@@ -73,9 +71,7 @@ class Row(NamedTuple):
 
 def rows_of(view: NodeView) -> list[Row]:
     pairs = [(gpus, usage) for gpus in view.gpus.values() for usage in gpus.usage or (None,)]
-    return [Row(view, gpus, usage, index) for index, (gpus, usage) in enumerate(pairs)] or [
-        Row(view, None, None, 0)
-    ]
+    return [Row(view, gpus, usage, index) for index, (gpus, usage) in enumerate(pairs)] or [Row(view, None, None, 0)]
 
 
 def total_text(usage: Usage) -> str:

@@ -36,21 +36,15 @@ def read_pool(fleet: Fleet, key: str, name: str) -> Takeover:
     plugin = fleet.ownership.plugins.get(key)
     if not plugin:
         choices = candidates(fleet)
-        listed = (
-            f"Hand-applied plugins: {some(choices, 8)}." if choices else "No plugin here is hand-applied."
-        )
+        listed = f"Hand-applied plugins: {some(choices, 8)}." if choices else "No plugin here is hand-applied."
         raise GputuiError(f"{key} is not a GPU plugin's DaemonSet.", did_you_mean(key, choices) + listed)
     if plugin.owner.kind != "manual":
-        raise GputuiError(
-            f"{key} belongs to {plugin.owner}, which would bring it back.", plugin.owner.off_switch
-        )
+        raise GputuiError(f"{key} belongs to {plugin.owner}, which would bring it back.", plugin.owner.off_switch)
     vendor, spec, adoption = plugin.daemon_set.vendor, plugin.daemon_set.pod_spec, plugin.adoption
     served = _served(fleet, key)
     nodes = [view.name for view in served if vendor in view.gpus] or [view.name for view in served]
     if not nodes:
-        raise GputuiError(
-            f"{key} runs on no node, so there is nothing to take over.", "Delete it and make a pool."
-        )
+        raise GputuiError(f"{key} runs on no node, so there is nothing to take over.", "Delete it and make a pool.")
     container = main_container(spec)
     data: Json = {"name": name, "vendor": vendor, "nodes": nodes, "takeOver": key}
     validate(data)
@@ -76,9 +70,7 @@ def read_pool(fleet: Fleet, key: str, name: str) -> Takeover:
         carry(option, {"options": {**data.get("options", {}), option: value}})
     for toleration in spec.get("tolerations", ()):
         if toleration.get("key"):
-            carry(
-                f"toleration {toleration['key']}", {"tolerations": [*data.get("tolerations", ()), toleration]}
-            )
+            carry(f"toleration {toleration['key']}", {"tolerations": [*data.get("tolerations", ()), toleration]})
         else:
             lost.append("tolerating every taint (the nodes' own taints are tolerated)")
     pool = validate(data)
@@ -96,9 +88,7 @@ def _left_behind(spec: Json, pool: Pool) -> Iterator[str]:
             yield f"container {container['name']}"
     mounted = host_paths(new)
     yield from (
-        f"host path {path}"
-        for path in host_paths(spec)
-        if not any(f"{path}/".startswith(f"{m}/") for m in mounted)
+        f"host path {path}" for path in host_paths(spec) if not any(f"{path}/".startswith(f"{m}/") for m in mounted)
     )
     kept_env = {each["name"] for each in main_container(new).get("env", ())}
     yield from (
@@ -106,9 +96,7 @@ def _left_behind(spec: Json, pool: Pool) -> Iterator[str]:
         for each in main.get("env", ())
         if "valueFrom" in each and each["name"] not in kept_env
     )
-    added = [
-        set(dig(each, "securityContext", "capabilities", "add") or ()) for each in (main, main_container(new))
-    ]
+    added = [set(dig(each, "securityContext", "capabilities", "add") or ()) for each in (main, main_container(new))]
     yield from (f"capability {name}" for name in sorted(added[0] - added[1]) if not pool.privileged)
     yield from (field for field in ("hostNetwork", "hostPID", "serviceAccountName") if spec.get(field))
     if main.get("envFrom"):
@@ -130,14 +118,10 @@ def original(target: Target, fleet: Fleet) -> Original | None:
         return None
     manifest = plugin.daemon_set.manifest
     metadata = {
-        key: manifest["metadata"][key]
-        for key in ("name", "namespace", "labels")
-        if key in manifest["metadata"]
+        key: manifest["metadata"][key] for key in ("name", "namespace", "labels") if key in manifest["metadata"]
     }
     annotations = manifest["metadata"].get("annotations", {})
-    metadata["annotations"] = {
-        key: value for key, value in annotations.items() if key not in _SERVER_ANNOTATIONS
-    }
+    metadata["annotations"] = {key: value for key, value in annotations.items() if key not in _SERVER_ANNOTATIONS}
     return Original(target.record.current.number, {**manifest, "metadata": metadata})
 
 
@@ -160,22 +144,18 @@ def is_orphan(pod: Pod, originals: Iterable[Original]) -> bool:
 
 def findings(target: Target, replaced: Original | None, fleet: Fleet) -> Iterator[Finding]:
     if target.record.removing == "remove" and target.record.originals:
-        message = f"{some(each.key for each in target.record.originals)}, which this pool replaced, is not restored."
+        message = f"{some(each.key for each in target.record.originals)}, which it replaced, is not restored."
         yield Finding("warning", "not-restored", message, fix="To bring it back, undo instead.")
     for each in target.restores:
         yield Finding("info", "restores", f"The hand-applied DaemonSet {each.key} is restored.")
     if not replaced:
         return
     yield Finding(
-        "info",
-        "take-over",
-        f"The DaemonSet {replaced.key} is deleted. Its manifest is kept, and undo restores it.",
+        "info", "take-over", f"The DaemonSet {replaced.key} is deleted. Its manifest is kept, and undo restores it."
     )
     if served := _served(fleet, replaced.key):
         lost = read_pool(fleet, replaced.key, target.pool.name).lost
-        yield Finding(
-            "warning", "not-carried-over", f"Not carried over from {replaced.key}: {'; '.join(lost)}."
-        )
+        yield Finding("warning", "not-carried-over", f"Not carried over from {replaced.key}: {'; '.join(lost)}.")
     for view in served:
         if view.name not in target.members and vendors.only(target.pool.vendor, view.node.advertised):
             message = f"{replaced.key} also serves this node, which would be left without a plugin."

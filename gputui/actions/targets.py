@@ -26,15 +26,11 @@ def recorded(snapshot: Snapshot, names: Sequence[str] = ()) -> list[Record]:
     """The records of the named pools, or of all."""
     pools = snapshot.records
     if not snapshot.knows("configmaps"):
-        raise GputuiError(
-            "You may not list ConfigMaps, where the pools are recorded.", "docs/rbac.md has the role."
-        )
+        raise GputuiError("You may not list ConfigMaps, where the pools are recorded.", "docs/rbac.md has the role.")
     if not pools:
         raise GputuiError("This cluster has no pools.", "`gputui setup` makes one.")
     for name in set(names) - pools.keys():
-        raise GputuiError(
-            f"There is no pool {name}.", f"{did_you_mean(name, pools)}The pools are {some(pools, 8)}."
-        )
+        raise GputuiError(f"There is no pool {name}.", f"{did_you_mean(name, pools)}The pools are {some(pools, 8)}.")
     return [pools[name] for name in names or sorted(pools)]
 
 
@@ -55,9 +51,7 @@ def resolve(intent: Intent, fleet: Fleet, before: Record | None) -> Target:
 def _undoing(intent: Intent, fleet: Fleet, before: Record, number: int) -> Target:
     earlier = before.revision(number)
     if not earlier:
-        raise GputuiError(
-            f"The history of {intent.name} no longer reaches revision {number}.", "Apply a pool file."
-        )
+        raise GputuiError(f"The history of {intent.name} no longer reaches revision {number}.", "Apply a pool file.")
     drifted = _config_drifted(fleet, before)
     revision = replace(
         earlier,
@@ -67,9 +61,7 @@ def _undoing(intent: Intent, fleet: Fleet, before: Record, number: int) -> Targe
         restored=earlier.restored or earlier.number,
         restarts=_more_restarts(before) if drifted else earlier.restarts,
     )
-    return _target(
-        intent, fleet.snapshot, before, replace(before, revisions=(*before.revisions, revision)), drifted
-    )
+    return _target(intent, fleet.snapshot, before, replace(before, revisions=(*before.revisions, revision)), drifted)
 
 
 def _applying(intent: Intent, pool: Pool, fleet: Fleet, before: Record | None) -> Target:
@@ -84,11 +76,7 @@ def _applying(intent: Intent, pool: Pool, fleet: Fleet, before: Record | None) -
     current, drifted = before.current, _config_drifted(fleet, before)
     findings += _fixed_fields(before.pool, pool)
     same_pool = current.pool == revision.pool
-    if (
-        same_pool
-        and not (drifted or before.removing)
-        and (current.aliases, kept) == (aliases, revision.derived)
-    ):
+    if same_pool and not (drifted or before.removing) and (current.aliases, kept) == (aliases, revision.derived):
         return _target(intent, fleet.snapshot, before, before, findings=findings)
     # Undo skips repairs, which changed no setting, and changes that never worked.
     skipped = same_pool or (current.state != "verified" and current.undo_to is not None)
@@ -113,19 +101,14 @@ def _target(
     pool = record.pool
     members = _members(pool, record.current, snapshot)
     gone = tuple(sorted(_ever_members(before).intersection(record.current.nodes) - members.keys()))
-    found = [
-        *(findings or ()),
-        *(_empty_selector(pool, snapshot, intent) if pool.selector and not members else ()),
-    ]
+    found = [*(findings or ()), *(_empty_selector(pool, snapshot, intent) if pool.selector and not members else ())]
     return Target(intent, pool, before, record, members, gone, drifted, tuple(found))
 
 
 def _members(pool: Pool, revision: Revision, snapshot: Snapshot) -> dict[str, Node]:
     nodes = snapshot.nodes
     if pool.selector:
-        return {
-            name: nodes[name] for name in sorted(nodes) if labels.matches(pool.selector, nodes[name].labels)
-        }
+        return {name: nodes[name] for name in sorted(nodes) if labels.matches(pool.selector, nodes[name].labels)}
     return {name: nodes[name] for name in sorted(revision.nodes) if name in nodes}
 
 
@@ -142,9 +125,7 @@ def _aliases(
     for node in snapshot.nodes.values() if unknown else ():
         for alias in (node.name, node.labels.get("kubernetes.io/hostname", ""), *node.addresses):
             answers_to[alias.lower()].add(node.name)
-    remembered = {
-        typed: name for each in (before.revisions if before else ()) for typed, name in each.aliases.items()
-    }
+    remembered = {typed: name for each in (before.revisions if before else ()) for typed, name in each.aliases.items()}
     former = _ever_members(before)
     aliases: dict[str, str] = {}
     findings: list[Finding] = []
@@ -201,9 +182,7 @@ def _config_drifted(fleet: Fleet, record: Record) -> bool:
     """Someone edited the plugin's ConfigMap. Pods may have read that edit, so the repair must restart them."""
     if record.current.state == "started":
         return False
-    written = {
-        text.strip() for text in vendors.ALL[record.pool.vendor].workloads(record.pool).config.values()
-    }
+    written = {text.strip() for text in vendors.ALL[record.pool.vendor].workloads(record.pool).config.values()}
     return any(
         not config or {text.strip() for text in config.data.values()} != written
         for plugin in fleet.ownership.plugins.values()

@@ -92,12 +92,7 @@ class Check:
         self.advertised = advertised = vendors.only(self._wanted.vendor, node.advertised)
         identity = [(pod.uid, [each.restarts for each in pod.containers]) for pod in pods]
         if identity != self._identity:
-            self._identity, self._first_seen, self._changed, self._matching_since = (
-                identity,
-                advertised,
-                False,
-                None,
-            )
+            self._identity, self._first_seen, self._changed, self._matching_since = (identity, advertised, False, None)
         self._changed |= advertised != self._first_seen
         if not self.pod.ready:
             return "pod placed", f"pod is {self.pod.status}"

@@ -59,11 +59,7 @@ def plan(common: Common, intents: list[Intent], as_json: bool) -> int:
         say_json(made.to_json())
     else:
         verdict = (
-            "Blocked by errors."
-            if made.blocked
-            else "Changes are pending."
-            if made.changed
-            else "Nothing to change."
+            "Blocked by errors." if made.blocked else "Changes are pending." if made.changed else "Nothing to change."
         )
         say([*plan_lines(made), BLANK, Line(f"{verdict} Context: {session.target.context}.", "heading")])
     return 2 if made.blocked else int(made.changed)
@@ -89,9 +85,7 @@ def take_over(common: Common, daemon_set: str, name: str | None, only_print: boo
 
 
 def confirm(session: Session, question: str) -> bool:
-    click.echo(
-        clean(f"{question} on context {session.target.context} ({session.target.server})? [y/N] "), nl=False
-    )
+    click.echo(clean(f"{question} on context {session.target.context} ({session.target.server})? [y/N] "), nl=False)
     answer = sys.stdin.readline()
     if not sys.stdin.isatty():
         click.echo()
@@ -132,9 +126,7 @@ def _carry_out(session: Session, made: Plan, manner: Manner) -> tuple[Plan, Prog
             continue
         say(outcome_lines(progress, session.target.context))
         return made, progress
-    raise GputuiError(
-        "The cluster keeps changing under the plan, so nothing was written.", "Try again later."
-    )
+    raise GputuiError("The cluster keeps changing under the plan, so nothing was written.", "Try again later.")
 
 
 def _offer_undo(session: Session, back: list[Intent], progress: Progress, manner: Manner) -> None:
@@ -152,13 +144,7 @@ def _offer_undo(session: Session, back: list[Intent], progress: Progress, manner
 
 def _say_how_to_return(made: Plan) -> None:
     if removed := [each.pool for each in made.pools if each.target.removing]:
-        say(
-            [
-                BLANK,
-                Line("To bring it back, apply this pool file:", "dim"),
-                Line(poolfile.write(removed).rstrip()),
-            ]
-        )
+        say([BLANK, Line("To bring it back, apply this pool file:", "dim"), Line(poolfile.write(removed).rstrip())])
 
 
 def _printing_progress(made: Plan) -> Progress:

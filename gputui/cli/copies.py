@@ -15,6 +15,8 @@ from gputui.errors import GputuiError
 from gputui.model.platforms import host_plugin, platform_of
 from gputui.model.snapshot import Snapshot
 from gputui.sandbox.machine import Card, Machine
+from gputui.sandbox.manifests import runtime_class
+from gputui.sandbox.scenarios import Scenario
 
 MAX_BYTES = 256 * 2**20
 _MOST_CARDS = 128
@@ -29,7 +31,7 @@ class _Loader(yaml.CSafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
-def read_nodes(name: str) -> list[Machine]:
+def copy_of(name: str) -> Scenario:
     try:
         if Path(name).stat().st_size > MAX_BYTES:
             raise GputuiError(
@@ -37,16 +39,15 @@ def read_nodes(name: str) -> list[Machine]:
             )
         documents: list[Any] = [each for each in yaml.load_all(Path(name).read_bytes(), _Loader) if each]
         items = [item for document in documents for item in document.get("items", [document])]
-        nodes = [
-            decode.node(msgspec.json.encode(item)) for item in items if item.get("kind", "Node") == "Node"
-        ]
+        nodes = [decode.node(msgspec.json.encode(item)) for item in items if item.get("kind", "Node") == "Node"]
     except OSError as error:
         raise GputuiError(f"Cannot read {name}: {error.strerror}.", _HOW) from error
     except (yaml.YAMLError, msgspec.MsgspecError, AttributeError, TypeError, ValueError) as error:
         raise GputuiError(f"{name} is not a list of nodes: {error}", _HOW) from error
     if not nodes:
         raise GputuiError(f"{name} has no nodes.", _HOW)
-    return [_machine(view) for view in Fleet(Snapshot({node.name: node for node in nodes})).views.values()]
+    machines = [_machine(view) for view in Fleet(Snapshot({node.name: node for node in nodes})).views.values()]
+    return Scenario(machines, [runtime_class()] * any(each.nvidia_runtime == "by class" for each in machines))
 
 
 def _machine(view: NodeView) -> Machine:
@@ -69,22 +70,17 @@ def _machine(view: NodeView) -> Machine:
 def _cards(view: NodeView, gpus: Gpus) -> list[Card]:
     counts = gpus.devices.counts if gpus.devices else {each.resource: each.capacity for each in gpus.usage}
     by_kind = {
-        name.partition("/")[2].removesuffix(".shared"): min(count, _MOST_CARDS)
-        for name, count in counts.items()
+        name.partition("/")[2].removesuffix(".shared"): min(count, _MOST_CARDS) for name, count in counts.items()
     }
     model, labels = gpus.evidence.model, view.node.labels
-    if gpus.vendor == "nvidia" and (
-        instances := {k[4:]: n for k, n in by_kind.items() if k.startswith("mig-")}
-    ):
+    if gpus.vendor == "nvidia" and (instances := {k[4:]: n for k, n in by_kind.items() if k.startswith("mig-")}):
         split = [Card("nvidia", model, (profile,) * count) for profile, count in instances.items()]
         return split + [Card("nvidia", model)] * by_kind.get("gpu", 0)
     if gpus.vendor == "amd" and by_kind:
         single = labels.get("amd.com/gpu.compute-memory-partition", "")
         modes = {single if kind == "gpu" else kind: count for kind, count in by_kind.items()}
         return [
-            Card("amd", model, partition=m)
-            for m, n in modes.items()
-            for _ in range(n // _AMD_PARTITIONS.get(m[:3], 1))
+            Card("amd", model, partition=m) for m, n in modes.items() for _ in range(n // _AMD_PARTITIONS.get(m[:3], 1))
         ]
     count = min(gpus.cards or sum(by_kind.values()) or 1, _MOST_CARDS)
     if profile := labels.get("nvidia.com/gpu.product", "").removesuffix("-SHARED").partition("-MIG-")[2]:

@@ -33,9 +33,7 @@ class _Commands(click.Group):
         sys.exit(REFUSED)
 
 
-@click.group(
-    cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]}
-)
+@click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gputui", message="%(prog)s %(version)s")
 @options.common
 @options.theme
@@ -185,12 +183,8 @@ def history(common: Common, pool: str | None) -> None:
 
 @cli.command()
 @click.argument("pools", metavar="[POOL]...", nargs=-1)
-@click.option(
-    "-f", "--file", type=click.Path(allow_dash=True), help="Export a pool file's pools, not the cluster's."
-)
-@click.option(
-    "--dir", "folder", type=click.Path(), help="Write chart, values, manifests and label commands there."
-)
+@click.option("-f", "--file", type=click.Path(allow_dash=True), help="Export a pool file's pools, not the cluster's.")
+@click.option("--dir", "folder", type=click.Path(), help="Write chart, values, manifests and label commands there.")
 @options.common
 def export(common: Common, pools: tuple[str, ...], file: str | None, folder: str | None) -> None:
     """Print the pool file, or write a folder for GitOps."""

@@ -38,9 +38,7 @@ class Common:
 
     def require_named_cluster(self) -> None:
         if not (self.kubeconfig or self.context):
-            raise GputuiError(
-                "--yes needs an explicit --kubeconfig or --context.", "Name the cluster that you mean."
-            )
+            raise GputuiError("--yes needs an explicit --kubeconfig or --context.", "Name the cluster that you mean.")
 
 
 def _stack(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -71,9 +69,7 @@ def common(command: Command) -> Command:
 
 
 theme = click.option("--theme", metavar="NAME", help="A bundled theme, or one in ~/.config/gputui/themes.")
-output = click.option(
-    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format."
-)
+output = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask. Needs --kubeconfig or --context.")
 vendor = click.option("--vendor", default="", metavar="NAME", help="On a node with GPUs of several vendors.")
 timeout = click.option(
@@ -86,11 +82,7 @@ timeout = click.option(
 )
 pool_file = _stack(
     click.option(
-        "-f",
-        "--file",
-        type=click.Path(allow_dash=True),
-        required=True,
-        help="The pool file; - for standard input.",
+        "-f", "--file", type=click.Path(allow_dash=True), required=True, help="The pool file; - for standard input."
     ),
     click.option("--recount", is_flag=True, help="Believe the nodes over the recorded card counts."),
 )
@@ -99,15 +91,9 @@ changing = _stack(
     timeout,
     click.option("--recover", is_flag=True, help="Take over a dead run's Lease and repair a stuck release."),
 )
-rollback = click.option(
-    "--rollback-on-failure", is_flag=True, help="Undo the change, unasked, if a node fails."
-)
+rollback = click.option("--rollback-on-failure", is_flag=True, help="Undo the change, unasked, if a node fails.")
 scene = _stack(
     click.option("--scenario", metavar="NAME", help="The cluster to start from; `list` names them."),
-    click.option(
-        "--nodes-from", metavar="FILE", help="Copy nodes from `kubectl get nodes -o yaml` or `-o json`."
-    ),
-    click.option(
-        "--programs", metavar="FOLDERS", help="Where etcd, kube-apiserver, helm and the rest already are."
-    ),
+    click.option("--nodes-from", metavar="FILE", help="Copy nodes from `kubectl get nodes -o yaml` or `-o json`."),
+    click.option("--programs", metavar="FOLDERS", help="Where etcd, kube-apiserver, helm and the rest already are."),
 )

@@ -23,9 +23,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 def say(lines: Iterable[Line], err: bool = False) -> None:
     styles = {} if os.environ.get("NO_COLOR") else _STYLES
-    texts = [
-        click.style(clean(text), **styles[tone]) if tone in styles else clean(text) for text, tone in lines
-    ]
+    texts = [click.style(clean(text), **styles[tone]) if tone in styles else clean(text) for text, tone in lines]
     if texts:
         click.echo("\n".join(texts), err=err)
 
@@ -55,9 +53,7 @@ def log_to(path: str) -> None:
     try:
         handler = logging.FileHandler(path, encoding="utf-8")
     except OSError as error:
-        raise GputuiError(
-            f"Cannot write the log {path}: {error.strerror}.", "Choose another --log-file."
-        ) from error
+        raise GputuiError(f"Cannot write the log {path}: {error.strerror}.", "Choose another --log-file.") from error
     handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     # Only gputui's own records: the libraries' may quote headers.
     logger = logging.getLogger("gputui")

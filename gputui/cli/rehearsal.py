@@ -20,12 +20,10 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _running(
-    common: Common, scenario: str | None, nodes_from: str | None, programs: str | None
-) -> Iterator["Sandbox"]:
+def _running(common: Common, scenario: str | None, nodes_from: str | None, programs: str | None) -> Iterator["Sandbox"]:
     if sys.platform not in ("linux", "darwin"):
         raise GputuiError(f"The sandbox does not run on {sys.platform}.", "Use Linux; on Windows, WSL.")
-    from gputui.cli.copies import read_nodes
+    from gputui.cli.copies import copy_of
     from gputui.sandbox import scenarios
     from gputui.sandbox.sandbox import Sandbox
 
@@ -33,9 +31,7 @@ def _running(
         raise GputuiError("The sandbox is its own cluster.", "Leave out --kubeconfig and --context.")
     if scenario and nodes_from:
         raise GputuiError("Give --scenario or --nodes-from, not both.")
-    chosen = (
-        scenarios.Scenario(read_nodes(nodes_from)) if nodes_from else scenarios.named(scenario or "default")
-    )
+    chosen = copy_of(nodes_from) if nodes_from else scenarios.named(scenario or "default")
     sandbox = Sandbox(programs)
     say([Line("Starting a local control plane. Its kubelets and GPUs are simulated.", "dim")], err=True)
     with sandbox:
@@ -49,9 +45,7 @@ def _list_scenarios() -> None:
     say(map(Line, columns((name, build.__doc__ or "") for name, build in SCENARIOS.items())))
 
 
-def demo(
-    common: Common, theme: str | None, scenario: str | None, nodes_from: str | None, programs: str | None
-) -> None:
+def demo(common: Common, theme: str | None, scenario: str | None, nodes_from: str | None, programs: str | None) -> None:
     if scenario == "list":
         _list_scenarios()
         return

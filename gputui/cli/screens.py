@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 
 def require_terminal() -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise GputuiError(
-            "This needs a terminal.", "In a pipe or a script, use `gputui status` or `gputui doctor`."
-        )
+        raise GputuiError("This needs a terminal.", "In a pipe or a script, use `gputui status` or `gputui doctor`.")
 
 
 def open_app(

@@ -26,15 +26,11 @@ def restart(common: Common, node: str, vendor: str, yes: bool, timeout: int) -> 
         return _run(session, timeout, lambda driver: probe.restart(driver, fleet, view, pod))
 
 
-def test(
-    common: Common, node: str, vendor: str, namespace: str, image: str | None, yes: bool, timeout: int
-) -> int:
+def test(common: Common, node: str, vendor: str, namespace: str, image: str | None, yes: bool, timeout: int) -> int:
     if yes:
         common.require_named_cluster()
     with common.session() as session:
-        sample = probe.sample_pod(
-            view_of(Fleet(session.store.loaded()), node), vendor, image or probe.TEST_IMAGE
-        )
+        sample = probe.sample_pod(view_of(Fleet(session.store.loaded()), node), vendor, image or probe.TEST_IMAGE)
         require_confirmation(session, f"Run a test pod in {namespace} with one GPU of {node}", yes)
         return _run(session, timeout, lambda driver: probe.run_test_pod(driver, node, sample, namespace))
 

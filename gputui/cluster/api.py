@@ -61,9 +61,7 @@ class Api:
         self._session: tuple[Login, urllib3.PoolManager] | None = None
         self._server_time = ("", 0.0)
 
-    def log_in(
-        self, interactive: bool = False, rejected: Login | None = None
-    ) -> tuple[Login, urllib3.PoolManager]:
+    def log_in(self, interactive: bool = False, rejected: Login | None = None) -> tuple[Login, urllib3.PoolManager]:
         """Logs in at first use, when the credential has expired, and when the server has rejected it."""
         with self._lock:
             session = self._session
@@ -128,9 +126,7 @@ class Api:
         with self.translating_failures():
             return self.open("GET", path, query, **options).read()
 
-    def send(
-        self, method: str, path: str, body: object = None, query: Query | None = None, **options: Any
-    ) -> Json:
+    def send(self, method: str, path: str, body: object = None, query: Query | None = None, **options: Any) -> Json:
         with self.translating_failures():
             data = self.open(method, path, query, body, **options).read()
         try:

@@ -98,9 +98,7 @@ def log_in(target: Target, interactive: bool = False) -> Login:
         if target.paths:
             merger = target.reread().merger
             # The library saves only after an OIDC refresh, whose old refresh token is then spent.
-            loader = _Loader(
-                merger.config, target.context, config_base_path=None, config_persister=merger.save_changes
-            )
+            loader = _Loader(merger.config, target.context, config_base_path=None, config_persister=merger.save_changes)
             loader.interactive = interactive
             loader.load_and_set(configuration)
             expires = loader.expires

@@ -238,6 +238,4 @@ def device_slice(manifest: Json) -> DeviceSlice | None:
         names = (dig(detail, "attributes", key, "string") for key in ("productName", "model", "profile"))
         words = [*names, dig(detail, "capacity", "memory", "value")]
         devices.append((device["name"], " ".join(filter(None, words))))
-    return DeviceSlice(
-        manifest["metadata"]["name"], spec["nodeName"], vendor.name, spec["driver"], tuple(devices)
-    )
+    return DeviceSlice(manifest["metadata"]["name"], spec["nodeName"], vendor.name, spec["driver"], tuple(devices))

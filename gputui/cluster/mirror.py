@@ -119,9 +119,7 @@ class Mirror(Generic[T]):
                 return
             delay = _FIRST_RETRY if time.monotonic() - began > _LAST_RETRY else min(2 * delay, _LAST_RETRY)
             expired = self.state == "listed" and not self._resume_from and not self.error
-            self._wake.wait(
-                _FORBIDDEN_RETRY if self.state == "forbidden" else _FIRST_RETRY if expired else delay
-            )
+            self._wake.wait(_FORBIDDEN_RETRY if self.state == "forbidden" else _FIRST_RETRY if expired else delay)
 
     def _failed(self, error: GputuiError) -> None:
         status = error.status if isinstance(error, ApiError) else None
@@ -164,10 +162,7 @@ class Mirror(Generic[T]):
     def _watch(self) -> None:
         query: Query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
         self._response = self._api.open(
-            "GET",
-            self._paths[0],
-            {**self._query, **query, "resourceVersion": self._resume_from},
-            timeout=SILENCE,
+            "GET", self._paths[0], {**self._query, **query, "resourceVersion": self._resume_from}, timeout=SILENCE
         )
         self._recovered()
         if self._stopped:
@@ -187,9 +182,7 @@ class Mirror(Generic[T]):
         if event.type == "ERROR":
             raise ApiError(header.code, header.message)
         if event.type != "BOOKMARK":
-            self._store(
-                [(header.metadata.key, None if event.type == "DELETED" else self._decode(event.object))]
-            )
+            self._store([(header.metadata.key, None if event.type == "DELETED" else self._decode(event.object))])
         self._resume_from = header.metadata.resource_version
 
     def _store(self, updates: list[tuple[str, T | None]]) -> None:

@@ -51,9 +51,7 @@ class Objects:
         return {**manifest, "metadata": {"namespace": namespace, **manifest["metadata"]}}
 
     def permission(self, verb: str, ref: Ref) -> Permission:
-        return Permission(
-            verb, ref.api_version.rpartition("/")[0], self._resource(ref)["name"], ref.namespace
-        )
+        return Permission(verb, ref.api_version.rpartition("/")[0], self._resource(ref)["name"], ref.namespace)
 
     def allowed(self, permission: Permission) -> bool:
         review = {"spec": {"resourceAttributes": permission._asdict()}}
@@ -64,9 +62,7 @@ class Objects:
         return self._api.find(f"{self._collection(ref)}/{ref.name}")
 
     def create(self, manifest: Json, dry_run: bool = False) -> Json:
-        return self._api.send(
-            "POST", self._collection(Ref.of(manifest)), manifest, _DRY_RUN if dry_run else None
-        )
+        return self._api.send("POST", self._collection(Ref.of(manifest)), manifest, _DRY_RUN if dry_run else None)
 
     def overwrite(self, live: Json, wanted: Json, dry_run: bool = False) -> Json:
         """Make the live object say exactly what `wanted` says. Others' labels and annotations stay."""
@@ -74,9 +70,7 @@ class Objects:
         labels = {**(dig(live, "metadata", "labels") or {}), **(dig(wanted, "metadata", "labels") or {})}
         metadata = {**live["metadata"], "labels": labels, "resourceVersion": None}
         manifest = {"apiVersion": ref.api_version, "kind": ref.kind, "metadata": metadata, **body(wanted)}
-        return self._api.send(
-            "PUT", f"{self._collection(ref)}/{ref.name}", manifest, _DRY_RUN if dry_run else None
-        )
+        return self._api.send("PUT", f"{self._collection(ref)}/{ref.name}", manifest, _DRY_RUN if dry_run else None)
 
     def save(self, manifest: Json) -> None:
         live = self.find(Ref.of(manifest))
@@ -87,10 +81,7 @@ class Objects:
 
     def delete(self, ref: Ref, uid: str | None = None, keep_pods: bool = False) -> None:
         """With a uid, a newer object of the same name is left alone."""
-        options = {
-            "propagationPolicy": "Orphan" if keep_pods else "Background",
-            "preconditions": {"uid": uid},
-        }
+        options = {"propagationPolicy": "Orphan" if keep_pods else "Background", "preconditions": {"uid": uid}}
         with ignoring(404, 409):
             self._api.send("DELETE", f"{self._collection(ref)}/{ref.name}", options)
 
@@ -119,8 +110,7 @@ class Objects:
         secrets = self._api.items(f"/api/v1/namespaces/{namespace}/secrets", query, headers=_ONLY_METADATA)
         metadata = (each["metadata"] for each in secrets)
         states = (
-            ReleaseState(int(each["labels"]["version"]), each["labels"]["status"], each["name"])
-            for each in metadata
+            ReleaseState(int(each["labels"]["version"]), each["labels"]["status"], each["name"]) for each in metadata
         )
         return max(states, default=ReleaseState())
 

@@ -94,8 +94,7 @@ def comparable(manifest: Json, like: Json) -> Json:
 def _lines(manifest: Json) -> list[str]:
     """Keys in one order whoever wrote them, under the kind and the name."""
     return "".join(
-        to_yaml({key: manifest[key]}, sort_keys=True)
-        for key in dict.fromkeys(["kind", "metadata", *sorted(manifest)])
+        to_yaml({key: manifest[key]}, sort_keys=True) for key in dict.fromkeys(["kind", "metadata", *sorted(manifest)])
     ).splitlines()
 
 

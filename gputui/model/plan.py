@@ -165,9 +165,7 @@ class Plan:
     @property
     def essence(self) -> object:
         """What must be the same at the time of writing as in the preview. Readiness may come and go."""
-        states = [
-            (each.target.before, each.observed.release_state, set(each.target.members)) for each in self.pools
-        ]
+        states = [(each.target.before, each.observed.release_state, set(each.target.members)) for each in self.pools]
         return self.labels, self.diff, states
 
     def to_json(self) -> Json:

@@ -15,9 +15,7 @@ class Platform(NamedTuple):
 
 PLATFORMS = (
     Platform(
-        "AKS",
-        lambda node: "kubernetes.azure.com/cluster" in node.labels,
-        "AKS installs the driver but no plugin.",
+        "AKS", lambda node: "kubernetes.azure.com/cluster" in node.labels, "AKS installs the driver but no plugin."
     ),
     Platform(
         "EKS",

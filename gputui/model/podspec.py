@@ -84,9 +84,7 @@ def main_container(spec: Json) -> Json:
 
 
 def plain_env(container: Json) -> dict[str, str]:
-    return {
-        each["name"]: each.get("value", "") for each in container.get("env") or () if "valueFrom" not in each
-    }
+    return {each["name"]: each.get("value", "") for each in container.get("env") or () if "valueFrom" not in each}
 
 
 def flags(container: Json) -> dict[str, str]:

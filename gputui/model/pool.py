@@ -133,17 +133,13 @@ class Pool(Strict):
     """CPU and memory requests and limits of the plugin."""
     privileged: bool = False
     """Run privileged with /dev mounted, for hosts whose runtime injects no devices."""
-    chart: Annotated[str, shaped(r"[^-\x00-\x1f][^\x00-\x1f]*", "a chart's path or reference", 1024)] = (
-        "bundled"
-    )
+    chart: Annotated[str, shaped(r"[^-\x00-\x1f][^\x00-\x1f]*", "a chart's path or reference", 1024)] = "bundled"
     """bundled, official (NVIDIA), or the path or oci:// reference of a copy of the official chart."""
     chart_version: Annotated[str, shaped(r"v?\d[\w.+-]*", "a chart version such as 0.20.0")] | None = None
     """The version of the official chart or of its copy."""
     allow_empty: bool = False
     """Accept a selector that matches no node yet, as in a node pool scaled to zero."""
-    take_over: (
-        Annotated[str, shaped(f"{labels.DNS_LABEL}/{labels.DNS_NAME}", "namespace/name", 317)] | None
-    ) = None
+    take_over: Annotated[str, shaped(f"{labels.DNS_LABEL}/{labels.DNS_NAME}", "namespace/name", 317)] | None = None
     """A hand-applied plugin DaemonSet, as namespace/name, that this pool replaces."""
 
     @property

@@ -45,9 +45,7 @@ class Setting(Struct, frozen=True, omit_defaults=True):
         """Undo the sharing. None when this setting cannot have produced those counts."""
         if not capacity or not all(self.explains(name, count) for name, count in capacity.items()):
             return None
-        counts = {
-            name.removesuffix(SHARED_SUFFIX): n // self.replicas_of(name) for name, n in capacity.items()
-        }
+        counts = {name.removesuffix(SHARED_SUFFIX): n // self.replicas_of(name) for name, n in capacity.items()}
         return Devices(counts, self.layout)
 
     def __str__(self) -> str:

@@ -33,9 +33,7 @@ def run(container: Container) -> Outcome:
             return Outcome(["I main.go:246] Waiting for a change of the config label"])
         if program == "mps-control-daemon":
             return nvidia.mps_daemon(container)
-        if "intel-gpu-plugin" in image or container.sees_host("/sys/class/drm/card0") > container.sees_host(
-            "/sys"
-        ):
+        if "intel-gpu-plugin" in image or container.sees_host("/sys/class/drm/card0") > container.sees_host("/sys"):
             return _intel(container)
         if program.endswith("/k8s-device-plugin") or "rocm/k8s-device-plugin" in image:
             return _amd(container)
@@ -64,21 +62,16 @@ def _intel(container: Container) -> Outcome:
         resources |= {"monitoring" if version >= (0, 36) else f"{driver}_monitoring": 1 for driver in drivers}
     if flags.get("v", "0") != "0":
         log += [
-            f"I gpu_plugin.go:530] GPU scan update: 0->{n} '{name}' resources found"
-            for name, n in resources.items()
+            f"I gpu_plugin.go:530] GPU scan update: 0->{n} '{name}' resources found" for name, n in resources.items()
         ]
     # It scans every five seconds, so a driver that is loaded later is found.
-    return Outcome(
-        log, resources={f"gpu.intel.com/{name}": n for name, n in resources.items()}, retries=not drivers
-    )
+    return Outcome(log, resources={f"gpu.intel.com/{name}": n for name, n in resources.items()}, retries=not drivers)
 
 
 def _amd(container: Container) -> Outcome:
     if container.spec.get("args") and not container.spec.get("command"):
         return Outcome([f'exec: "{container.words[0]}": executable file not found in $PATH'], exit_code=128)
-    strategy = container.flags(_AMD_FLAGS, container.version((1, 31, 0, 10))).get(
-        "resource_naming_strategy", "single"
-    )
+    strategy = container.flags(_AMD_FLAGS, container.version((1, 31, 0, 10))).get("resource_naming_strategy", "single")
     log = ["I main.go:120] AMD GPU device plugin for Kubernetes"]
     if strategy not in ("single", "mixed"):
         return exits(*log, f"E main.go:116] invalid resource naming strategy: {strategy}")
@@ -91,9 +84,7 @@ def _amd(container: Container) -> Outcome:
     for card in cards:
         modes[card.partition or "gpu"] += _AMD_PARTITIONS.get(card.partition[:3], 1)
     if strategy == "single" and len(modes) > 1:
-        return exits(
-            *log, "E main.go:144] Partitions of different styles across GPUs in a node is not supported"
-        )
+        return exits(*log, "E main.go:144] Partitions of different styles across GPUs in a node is not supported")
     named = modes if strategy == "mixed" else {"gpu": modes.total()}
     log.append(f"I plugin.go:197] Found {modes.total()} AMDGPUs")
     return Outcome(log, resources={f"amd.com/{name}": count for name, count in named.items()})

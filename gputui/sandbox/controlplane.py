@@ -41,9 +41,7 @@ class ControlPlane:
         self.port = _free_port()
         self.token = secrets.token_urlsafe(32)
         self.egress_socket = processes.folder / "egress"
-        self.kubeconfig = processes.write(
-            "kubeconfig", json.dumps(self.kubeconfig_for({"token": self.token})).encode()
-        )
+        self.kubeconfig = processes.write("kubeconfig", json.dumps(self.kubeconfig_for({"token": self.token})).encode())
         self.api = Api(Kubeconfig((str(self.kubeconfig),)).target())
 
     def kubeconfig_for(self, user: Json) -> Json:
@@ -118,10 +116,7 @@ class ControlPlane:
         write("tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
         # Logs and the pod proxy make the API server dial nodes and pods. This turns every such dial into a
         # request on a local socket, so no packet goes to a simulated address.
-        connection = {
-            "proxyProtocol": "HTTPConnect",
-            "transport": {"uds": {"udsName": self.egress_socket.name}},
-        }
+        connection = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": self.egress_socket.name}}}
         egress = {
             "apiVersion": "apiserver.k8s.io/v1beta1",
             "kind": "EgressSelectorConfiguration",

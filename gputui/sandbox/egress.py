@@ -49,9 +49,7 @@ class _Handler(BaseHTTPRequestHandler):
         match url.path.split("/")[1:]:
             case ["containerLogs", namespace, pod, container] if f"{namespace}/{pod}" in runs:
                 self._send_log(runs[f"{namespace}/{pod}"], container, dict(parse_qsl(url.query)))
-            case ["metrics"] if run := next(
-                (r for r in runs.values() if r.address == self.client_address[0]), None
-            ):
+            case ["metrics"] if run := next((r for r in runs.values() if r.address == self.client_address[0]), None):
                 self._begin(200)
                 self.wfile.write("".join(f"{line}\n" for line in _metrics(run, list(runs.values()))).encode())
             case _:
@@ -75,11 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
             fresh = run.logs.get(container, [])[sent:]
             self.wfile.write("".join(f"{line}\n" for line in fresh).encode())
             sent += len(fresh)
-            if (
-                query.get("follow") != "true"
-                or run.stopped
-                or select.select([self.connection], [], [], 0.1)[0]
-            ):
+            if query.get("follow") != "true" or run.stopped or select.select([self.connection], [], [], 0.1)[0]:
                 return
 
 
@@ -103,18 +97,12 @@ def _metrics(exporter: Run, runs: list[Run]) -> Iterator[str]:
             labels = f'gpu="{index}",modelName="{card.model}"{held}'
             names = ("GPU_UTIL", "FB_USED", "FB_FREE", "GPU_TEMP", "POWER_USAGE")
             values = dict(
-                zip(
-                    (f"DCGM_FI_DEV_{name}" for name in names),
-                    (load, memory, 81920 - memory, heat, power),
-                    strict=True,
-                )
+                zip((f"DCGM_FI_DEV_{name}" for name in names), (load, memory, 81920 - memory, heat, power), strict=True)
             )
         elif card.vendor == "amd":
             labels = f'gpu_id="{index}"{held}'
             names = ("gfx_activity", "used_vram", "total_vram", "junction_temperature", "power_usage")
-            values = dict(
-                zip((f"amd_gpu_{name}" for name in names), (load, memory, 196608, heat, power), strict=True)
-            )
+            values = dict(zip((f"amd_gpu_{name}" for name in names), (load, memory, 196608, heat, power), strict=True))
         else:
             labels = f'pci_bdf="0000:{index + 3:02x}:00.0"'
             yield f"xpum_engine_ratio{{{labels}}} {load / 100}"

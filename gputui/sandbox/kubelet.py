@@ -80,9 +80,7 @@ class Kubelets:
         self._mps_daemons: dict[str, Run] = {}
         self._stopped = False
         bound = {"fieldSelector": "spec.nodeName!="}
-        self._pods = Mirror(
-            api, ("/api/v1/pods",), msgspec.json.Decoder(_Pod).decode, self._lock, bound, self._seen
-        )
+        self._pods = Mirror(api, ("/api/v1/pods",), msgspec.json.Decoder(_Pod).decode, self._lock, bound, self._seen)
 
     def start(self) -> None:
         self._pods.start()
@@ -102,9 +100,7 @@ class Kubelets:
 
     def _after(self, periods: float, task: Callable[[], None]) -> None:
         with self._lock:
-            heapq.heappush(
-                self._agenda, (time.monotonic() + periods * self.status_period, next(self._order), task)
-            )
+            heapq.heappush(self._agenda, (time.monotonic() + periods * self.status_period, next(self._order), task))
             self._lock.notify_all()
 
     def _work(self) -> None:
@@ -226,9 +222,7 @@ class Kubelets:
                 if machine.unhealthy and not each.ended:
                     each.unhealthy, machine.unhealthy = machine.unhealthy, 0
                     for lines in each.run.logs.values():
-                        lines.append(
-                            f"I server.go:276] '{resource}' device marked unhealthy: XidCriticalError: Xid=79"
-                        )
+                        lines.append(f"I server.go:276] '{resource}' device marked unhealthy: XidCriticalError: Xid=79")
                 forgotten = each.ended and time.monotonic() - each.ended > _FORGET * self.status_period
                 status["capacity"][resource] = str(0 if forgotten else each.count)
                 status["allocatable"][resource] = str(0 if each.ended else each.count - each.unhealthy)
@@ -239,9 +233,7 @@ class Kubelets:
 
     def _set_status(self, run: Run, status: Json) -> None:
         with ignoring(422):  # a newer pod has the name
-            self._api.patch(
-                f"{run.path}/status", {"metadata": {"uid": run.pod.metadata.uid}, "status": status}
-            )
+            self._api.patch(f"{run.path}/status", {"metadata": {"uid": run.pod.metadata.uid}, "status": status})
 
     def _warn(self, run: Run, reason: str, message: str) -> None:
         metadata = run.pod.metadata

@@ -36,17 +36,8 @@ class Machine:
         return [card for card in self.cards if card.vendor == vendor] if self.driver else []
 
     def manifest(self, status_period: float) -> Json:
-        room = {
-            "cpu": "64",
-            "memory": "256Gi",
-            "pods": "110",
-            **{k: str(n) for k, n in self.host_plugin.items()},
-        }
-        labels = {
-            "kubernetes.io/hostname": self.name[:63],
-            "kubernetes.io/os": "linux",
-            "kubernetes.io/arch": "amd64",
-        }
+        room = {"cpu": "64", "memory": "256Gi", "pods": "110", **{k: str(n) for k, n in self.host_plugin.items()}}
+        labels = {"kubernetes.io/hostname": self.name[:63], "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
         return {
             "apiVersion": "v1",
             "kind": "Node",

@@ -16,22 +16,13 @@ def namespace(name: str, **labels: str) -> Json:
 
 
 def runtime_class() -> Json:
-    return {
-        "apiVersion": "node.k8s.io/v1",
-        "kind": "RuntimeClass",
-        "metadata": {"name": "nvidia"},
-        "handler": "nvidia",
-    }
+    return {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"}
 
 
 def gpu_pod(name: str, resource: str, count: int = 1, **spec: object) -> Json:
     """`name` may start with a namespace and a slash."""
     space, _, name = name.rpartition("/")
-    container = {
-        "name": "main",
-        "image": "registry.example/workload",
-        "resources": {"limits": {resource: count}},
-    }
+    container = {"name": "main", "image": "registry.example/workload", "resources": {"limits": {resource: count}}}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -50,10 +41,7 @@ def daemon_set(name: str, container: Json, host_paths: tuple[str, ...] = (), **s
         "metadata": {"name": name, "namespace": "kube-system"},
         "spec": {
             "selector": {"matchLabels": {"app": name}},
-            "template": {
-                "metadata": {"labels": {"app": name}},
-                "spec": {"tolerations": _TOLERATE_ALL, **pod},
-            },
+            "template": {"metadata": {"labels": {"app": name}}, "spec": {"tolerations": _TOLERATE_ALL, **pod}},
         },
     }
 

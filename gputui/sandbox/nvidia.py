@@ -15,9 +15,7 @@ _IDLE = "I main.go:279] No devices found. Waiting indefinitely."
 
 def sees_driver(container: Container) -> bool:
     runtime = container.machine.nvidia_runtime
-    wired = runtime == "default" or (
-        runtime == "by class" and container.pod.get("runtimeClassName") == "nvidia"
-    )
+    wired = runtime == "default" or (runtime == "by class" and container.pod.get("runtimeClassName") == "nvidia")
     return wired and bool(container.machine.cards_of("nvidia"))
 
 
@@ -60,9 +58,7 @@ def plugin(container: Container) -> Outcome:
     try:
         return _run_plugin(container)
     except (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
-        return exits(
-            "I main.go:235] Starting NVIDIA Device Plugin", f"E main.go:149] error starting plugins: {error}"
-        )
+        return exits("I main.go:235] Starting NVIDIA Device Plugin", f"E main.go:149] error starting plugins: {error}")
 
 
 def _run_plugin(container: Container) -> Outcome:
@@ -85,11 +81,7 @@ def _run_plugin(container: Container) -> Outcome:
         if "cdi" in env.get("DEVICE_LIST_STRATEGY", str(config.get("flags", {}).get("plugin"))):
             raise ValueError("CDI --device-list-strategy options are only supported on NVML-based systems")
         old = container.version(_NEWEST) < (0, 19, 1)
-        cause = (
-            "Incompatible strategy detected auto"
-            if old
-            else "Failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND"
-        )
+        cause = "Incompatible strategy detected auto" if old else "Failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND"
         log.append(f"E factory.go:112] {cause}")
         tolerated = flag("FAIL_ON_INIT_ERROR", "failOnInitError", True) == "false"
         return Outcome([*log, _IDLE]) if tolerated else exits(*log)
@@ -104,9 +96,7 @@ def _run_plugin(container: Container) -> Outcome:
         if not (container.mps_daemon_runs and container.sees_host("/mps")):
             return Outcome([*log, "E main.go:301] error waiting for MPS daemon"], retries=True)
     block = sharing.get("mps") or sharing.get("timeSlicing") or {}
-    replicas = {
-        each["name"].removeprefix("nvidia.com/"): each["replicas"] for each in block.get("resources", ())
-    }
+    replicas = {each["name"].removeprefix("nvidia.com/"): each["replicas"] for each in block.get("resources", ())}
     resources = {
         f"nvidia.com/{name}{'.shared' if name in replicas and block.get('renameByDefault') else ''}": count
         * replicas.get(name, 1)

@@ -20,9 +20,7 @@ NO_RUNTIME = Obstacle(
 
 
 def unmountable(config_map: str) -> Obstacle:
-    return Obstacle(
-        "ContainerCreating", "FailedMount", f'MountVolume.SetUp failed: configmap "{config_map}" not found'
-    )
+    return Obstacle("ContainerCreating", "FailedMount", f'MountVolume.SetUp failed: configmap "{config_map}" not found')
 
 
 def unpullable(image: str) -> Obstacle:
@@ -74,12 +72,7 @@ def crashing(spec: Json, container: str, exit_code: int, restarts: int) -> Json:
             each |= {
                 "ready": False,
                 "restartCount": restarts,
-                "state": {
-                    "waiting": {
-                        "reason": "CrashLoopBackOff",
-                        "message": "back-off restarting failed container",
-                    }
-                },
+                "state": {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off restarting failed container"}},
                 "lastState": {"terminated": {"exitCode": exit_code, "reason": "Error"}},
             }
     return status

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 # Its input closes when we end, by SIGKILL too. It then ends its process group, which holds every program.
-_WATCHDOG = (
-    'trap "" HUP INT TERM; read -r _; kill -TERM 0; rm -rf "$FOLDER" || rm -rf "$FOLDER"; kill -KILL 0'
-)
+_WATCHDOG = 'trap "" HUP INT TERM; read -r _; kill -TERM 0; rm -rf "$FOLDER" || rm -rf "$FOLDER"; kill -KILL 0'
 
 
 class ProcessGroup:

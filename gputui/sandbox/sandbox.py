@@ -22,11 +22,7 @@ def collection(manifest: Json) -> str:
     version, kind = manifest["apiVersion"], manifest["kind"].lower()
     root = f"/apis/{version}" if "/" in version else f"/api/{version}"
     namespace = manifest["metadata"].get("namespace")
-    return (
-        root
-        + (f"/namespaces/{namespace}" if namespace else "")
-        + f"/{kind}{'es' if kind.endswith('s') else 's'}"
-    )
+    return root + (f"/namespaces/{namespace}" if namespace else "") + f"/{kind}{'es' if kind.endswith('s') else 's'}"
 
 
 class Sandbox:
@@ -89,9 +85,7 @@ class Sandbox:
         deadline = time.monotonic() + _SETTLE_TIMEOUT
         while statuses := [each["status"] for each in self.api.items("/apis/apps/v1/daemonsets")]:
             placed = (each["currentNumberScheduled"] == each["desiredNumberScheduled"] for each in statuses)
-            if (
-                all(placed) and all("observedGeneration" in each for each in statuses)
-            ) or time.monotonic() > deadline:
+            if (all(placed) and all("observedGeneration" in each for each in statuses)) or time.monotonic() > deadline:
                 time.sleep(2.5 * self.kubelets.status_period)
                 return
             time.sleep(0.05)

@@ -39,9 +39,7 @@ def _scenario(build: Callable[[], Scenario]) -> Callable[[], Scenario]:
     return build
 
 
-def nvidia(
-    name: str, count: int = 2, model: str = "L4", labels: dict[str, str] | None = None, **truth: Any
-) -> Machine:
+def nvidia(name: str, count: int = 2, model: str = "L4", labels: dict[str, str] | None = None, **truth: Any) -> Machine:
     """With the labels of GPU Feature Discovery."""
     memory = {"L4": "23034", "T4": "15360"}.get(model, "81920")
     described = {f"{GPU}.product": f"NVIDIA-{model}", f"{GPU}.count": str(count), f"{GPU}.memory": memory}
@@ -66,13 +64,8 @@ def amd(name: str, count: int = 8, partition: str = "spx_nps1", **truth: Any) ->
 
 
 def intel(name: str, count: int = 1, kernel: str = "i915", **truth: Any) -> Machine:
-    device, model = (
-        ("0380-56c0", {"gpu.intel.com/product": "Flex_170"}) if kernel == "i915" else ("0300-e20b", {})
-    )
-    labels = {
-        "intel.feature.node.kubernetes.io/gpu": "true",
-        f"gpu.intel.com/device-id.{device}.count": str(count),
-    }
+    device, model = ("0380-56c0", {"gpu.intel.com/product": "Flex_170"}) if kernel == "i915" else ("0300-e20b", {})
+    labels = {"intel.feature.node.kubernetes.io/gpu": "true", f"gpu.intel.com/device-id.{device}.count": str(count)}
     return Machine(name, [Card("intel", driver=kernel)] * count, labels | model, **truth)
 
 
@@ -103,11 +96,7 @@ def default() -> Scenario:
         nvidia("gpu-b", 4, "T4", taints=[taint("team=ml:NoSchedule")]),
         amd("instinct-1"),
         intel("media-1", 2),
-        Machine(
-            "homelab",
-            [Card("nvidia", "RTX 4090")],
-            addresses=[{"type": "InternalIP", "address": "192.0.2.20"}],
-        ),
+        Machine("homelab", [Card("nvidia", "RTX 4090")], addresses=[{"type": "InternalIP", "address": "192.0.2.20"}]),
         *_cpus(),
     ]
     pods = [
@@ -159,9 +148,7 @@ def running() -> Scenario:
         ("ml/serve-llm", "amd.com/gpu", 4, "instinct-1"),
         ("media/transcode", "gpu.intel.com/i915", 3, "media-1"),
     )
-    return Scenario(
-        machines, objects, [make.gpu_pod(name, kind, n, nodeName=node) for name, kind, n, node in held]
-    )
+    return Scenario(machines, objects, [make.gpu_pod(name, kind, n, nodeName=node) for name, kind, n, node in held])
 
 
 @_scenario
@@ -235,9 +222,7 @@ def unhealthy() -> Scenario:
 def renamed() -> Scenario:
     """Healthy: the old resource name is left at 0 beside the shared one."""
     objects = [make.nvidia_config("slicing", 25), make.nvidia_plugin(config="slicing")]
-    return Scenario(
-        [nvidia("gpu-1")], objects, [make.nvidia_config("slicing", 25, True)], restart_plugins=True
-    )
+    return Scenario([nvidia("gpu-1")], objects, [make.nvidia_config("slicing", 25, True)], restart_plugins=True)
 
 
 @_scenario
@@ -258,9 +243,7 @@ def pod_without_class() -> Scenario:
 @_scenario
 def image_pull() -> Scenario:
     """The plugin's image cannot be pulled."""
-    return Scenario(
-        [nvidia("gpu-1")], [make.nvidia_plugin(image="mirror.invalid/nvidia/k8s-device-plugin:v0.20.0")]
-    )
+    return Scenario([nvidia("gpu-1")], [make.nvidia_plugin(image="mirror.invalid/nvidia/k8s-device-plugin:v0.20.0")])
 
 
 @_scenario

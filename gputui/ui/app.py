@@ -156,16 +156,12 @@ class Gputui(App[None]):
         if not self.busy:
             self.exit()
         elif not isinstance(self.screen, Confirm):
-            details = (
-                "It stops at the next safe point. The next run shows what is left, and finishes or undoes it."
-            )
+            details = "It stops at the next safe point. The next run shows what is left, and finishes or undoes it."
             self.push_screen(Confirm("Quit in the middle of a change?", details), self._stop_and_quit)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         yield SystemCommand("Theme", "Change the colours", self.action_change_theme)
-        offered = {
-            each.binding.description: each for each in screen.active_bindings.values() if each.binding.id
-        }
+        offered = {each.binding.description: each for each in screen.active_bindings.values() if each.binding.id}
         for title, (node, binding, enabled, _) in offered.items():
             if enabled and binding.id not in ("up", "down"):
                 hint = f"{binding.tooltip or 'Key'} ({self.get_key_display(binding)})"

@@ -21,12 +21,7 @@ class Confirm(ModalScreen[bool]):
 
     def __init__(self, question: str, *details: str) -> None:
         super().__init__()
-        self._lines = [
-            Line(question, "heading"),
-            *map(Line, details),
-            Line(""),
-            Line("y Yes    n No", "accent"),
-        ]
+        self._lines = [Line(question, "heading"), *map(Line, details), Line(""), Line("y Yes    n No", "accent")]
 
     def compose(self) -> ComposeResult:
         yield Text(*self._lines, classes="dialog")
@@ -55,9 +50,7 @@ class Help(ModalScreen[None]):
 
     def __init__(self, bindings: Iterable[ActiveBinding]) -> None:
         super().__init__()
-        self._bindings_shown = [
-            each.binding for each in bindings if each.enabled and each.binding.description
-        ]
+        self._bindings_shown = [each.binding for each in bindings if each.enabled and each.binding.description]
 
     def compose(self) -> ComposeResult:
         keys: dict[str, list[str]] = {}
@@ -87,9 +80,7 @@ class TextPage(Page):
         yield self.text
 
     def on_mount(self) -> None:
-        self.background(
-            lambda: list(self._fetch()), self.text.show, lambda error: self.text.show(error_lines(error))
-        )
+        self.background(lambda: list(self._fetch()), self.text.show, lambda error: self.text.show(error_lines(error)))
 
     def action_copy(self) -> None:
         self.app.copy_to_clipboard(clean("\n".join(line.text for line in self.text.lines)))

@@ -36,10 +36,7 @@ class Finished(Message, bubble=False):
 
 
 def in_background(
-    receiver: MessagePump,
-    work: Callable[[], T],
-    done: Callable[[T], object],
-    failed: Callable[[GputuiError], object],
+    receiver: MessagePump, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[GputuiError], object]
 ) -> None:
     """A daemon thread, which unlike a worker cannot hold up quitting. A closed receiver hears nothing."""
 
@@ -103,10 +100,7 @@ class Page(Screen[None]):
             spans = []
             for number, step in enumerate(STEPS):
                 mark = Line(f"✓ {step}", "good") if number < here else Line(f"{number + 1} {step}", "dim")
-                spans += [
-                    Line(" › ", "dim"),
-                    Line(f"[{number + 1} {step}]", "heading") if number == here else mark,
-                ]
+                spans += [Line(" › ", "dim"), Line(f"[{number + 1} {step}]", "heading") if number == here else mark]
             self.query_one("#steps", Bar).show(*spans[1:])
         self.redraw()
 
@@ -136,10 +130,7 @@ class Page(Screen[None]):
         self._top.show(Line("gputui  ", "heading"), Line(context), Line(f"  {server}", "dim"), *badges)
 
     def background(
-        self,
-        work: Callable[[], T],
-        done: Callable[[T], object],
-        failed: Callable[[GputuiError], object] | None = None,
+        self, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[GputuiError], object] | None = None
     ) -> None:
         in_background(self, work, done, failed or self.gputui.complain)
 

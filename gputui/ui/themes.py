@@ -33,10 +33,7 @@ class Themes:
             except (OSError, ValueError, ColorParseError) as error:
                 self.problems.append(f"Skipped the theme {path}: {error}")
         if asked and asked not in self.by_name:
-            fix = [
-                f"{did_you_mean(asked, self.by_name)}The themes are {', '.join(self.by_name)}.",
-                *self.problems,
-            ]
+            fix = [f"{did_you_mean(asked, self.by_name)}The themes are {', '.join(self.by_name)}.", *self.problems]
             raise GputuiError(f"There is no theme {asked}.", "\n".join(fix))
         self.remembered = ""
         with suppress(OSError, ValueError):

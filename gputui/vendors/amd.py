@@ -128,9 +128,7 @@ class Amd(Vendor):
 
     def clues(self, labels: Mapping[str, str]) -> Iterable[Clue]:
         counted = {
-            key.rpartition(".")[2]: number(value) or 0
-            for key, value in labels.items()
-            if "/gpu.device-id." in key
+            key.rpartition(".")[2]: number(value) or 0 for key, value in labels.items() if "/gpu.device-id." in key
         }
         device = labels.get(f"{GPU}.device-id") or next(iter(counted), "")
         product = labels.get(f"{GPU}.product-name", "").replace("_", " ").removeprefix("AMD ")
@@ -180,19 +178,13 @@ class Amd(Vendor):
             return Expected(seen.counts, setting)
         count = sum(seen.counts.values()) if seen else hardware.cards
         if not seen and count and mode[:3] not in ("", "spx"):
-            count = (
-                count * _PARTITIONS_PER_MI300X.get(mode[:3], 0) or None
-                if hardware.model == "MI300X"
-                else None
-            )
+            count = count * _PARTITIONS_PER_MI300X.get(mode[:3], 0) or None if hardware.model == "MI300X" else None
         # Without the labeller, nothing says whether the cards of this instance type were split.
         guess = not seen and hardware.guess
         if setting.layout == "single":
             return Expected({GPU: count}, setting, guess=guess)
         unsplittable = hardware.node.labels.get(f"{GPU}.compute-partitioning-supported") == "false"
-        return Expected(
-            {f"amd.com/{mode}" if mode else GPU: count}, setting, bool(mode or unsplittable), guess
-        )
+        return Expected({f"amd.com/{mode}" if mode else GPU: count}, setting, bool(mode or unsplittable), guess)
 
     def obstacles(self, pool: Pool, hardware: Hardware) -> Iterable[Finding]:
         if self.setting(pool).layout == "single" and hardware.devices and len(hardware.devices.counts) > 1:

@@ -196,9 +196,7 @@ class Vendor(ABC):
             **container,
         }
         if pool.privileged:
-            every = [each for each in every if not each.host_path.startswith("/dev/")] + [
-                Mount("dev", "/dev")
-            ]
+            every = [each for each in every if not each.host_path.startswith("/dev/")] + [Mount("dev", "/dev")]
             container["securityContext"] = {"privileged": True}
         if pool.resources is not None:
             container["resources"] = pool.resources.to_json()
@@ -206,9 +204,7 @@ class Vendor(ABC):
         return {"containers": [container], "volumes": [each.volume() for each in every]}
 
 
-def adopt_flags(
-    found: Mapping[str, str], options: Mapping[str, str], ignored: Iterable[str] = ()
-) -> Adoption:
+def adopt_flags(found: Mapping[str, str], options: Mapping[str, str], ignored: Iterable[str] = ()) -> Adoption:
     """For plugins that are configured by flags. `options` maps a flag to its option."""
     unknown = found.keys() - options.keys() - set(ignored)
     return Adoption(

@@ -55,9 +55,7 @@ def _evidence(telling: tuple[tuple[str, str], ...], resources: tuple[str, ...]) 
     clues += [clue for vendor in vendors.ALL.values() for clue in vendor.clues(labels)]
     clues += [*_cloud_clues(labels), *_instance_type_clues(labels), *_pci_clues(labels)]
     clues += [Clue(name, "possible", "in a pool") for name in vendors.ALL if pool_label(name) in labels]
-    found = (
-        Evidence.of(own) for name in vendors.ALL if (own := [clue for clue in clues if clue.vendor == name])
-    )
+    found = (Evidence.of(own) for name in vendors.ALL if (own := [clue for clue in clues if clue.vendor == name]))
     return {evidence.vendor: evidence for evidence in sorted(found, key=lambda evidence: evidence.rank)}
 
 
@@ -93,9 +91,7 @@ def _instance_type_clues(labels: Mapping[str, str]) -> Iterable[Clue]:
     for family in _instance_types() if name else ():
         if found := re.fullmatch(family["match"], name or "", re.IGNORECASE):
             size = found[1] if found.groups() else None
-            cards = (family["cards"].get(size) if "cards" in family else number(size)) or family.get(
-                "default"
-            )
+            cards = (family["cards"].get(size) if "cards" in family else number(size)) or family.get("default")
             memory = family["memory"] * 1024 if "memory" in family else None
             vendor = family.get("vendor", "nvidia")
             yield Clue(vendor, "likely", f"instance type {name}", family["model"], cards, memory, guess=True)

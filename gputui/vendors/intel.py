@@ -136,9 +136,7 @@ class Intel(Vendor):
     )
 
     def clues(self, labels: Mapping[str, str]) -> Iterable[Clue]:
-        model = (labels.get("gpu.intel.com/product") or labels.get("gpu.intel.com/family", "")).replace(
-            "_", " "
-        )
+        model = (labels.get("gpu.intel.com/product") or labels.get("gpu.intel.com/family", "")).replace("_", " ")
         by_driver = _cards_by_driver(labels)
         if by_driver or model:
             cards = by_driver.total() or number(labels.get("gpu.intel.com/device.count"))

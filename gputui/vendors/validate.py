@@ -121,9 +121,7 @@ def _common_rules(pool: Pool, vendor: Vendor) -> Iterable[Broken]:
         reason = vendor.limits if len(vendor.modes) == 1 else f"Use {' or '.join(vendor.modes)}."
         yield Broken("sharing.mode", f"{sharing.mode} is unavailable on {vendor.title}. {reason}")
     elif sharing.mode != "none" and sharing.replicas < 2:
-        yield Broken(
-            "sharing.replicas", f"{sharing.mode} needs at least 2 replicas; for whole cards use mode none"
-        )
+        yield Broken("sharing.replicas", f"{sharing.mode} needs at least 2 replicas; for whole cards use mode none")
     elif sharing.mode == "none" and (sharing.replicas > 1 or sharing.rename):
         yield Broken("sharing.mode", "replicas and rename need a mode that shares cards")
     elif sharing.rename and not vendor.renames:
@@ -131,8 +129,6 @@ def _common_rules(pool: Pool, vendor: Vendor) -> Iterable[Broken]:
     if not pool.bundled and not vendor.official:
         yield Broken("chart", f"{vendor.title} pools use the bundled chart")
     if re.search(r"://[^/]*@|\?", pool.chart):
-        yield Broken(
-            "chart", "credentials in the address would be stored in the cluster: use `helm registry login`"
-        )
+        yield Broken("chart", "credentials in the address would be stored in the cluster: use `helm registry login`")
     if pool.bundled and pool.chart_version:
         yield Broken("chartVersion", "applies only to the official chart or a copy of it")

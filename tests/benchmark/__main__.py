@@ -28,17 +28,14 @@ def build(sandbox, nodes, folder):
 
     def pool_file(replicas):
         path = folder / f"pool-{replicas}.yaml"
-        path.write_text(
-            yaml.safe_dump({"version": 1, "pools": [pool(*fleet.gpu_nodes(nodes), replicas=replicas)]})
-        )
+        path.write_text(yaml.safe_dump({"version": 1, "pools": [pool(*fleet.gpu_nodes(nodes), replicas=replicas)]}))
         return path
 
     fleet.add_nodes(sandbox, nodes)
     log = folder / "apply.log"
     for what, replicas in (("First apply", 0), ("Changing the sharing", 2)):
         seconds, _ = timed(
-            [*GPUTUI, "apply", "-f", pool_file(replicas), "--yes", "--kubeconfig", sandbox.kubeconfig],
-            output=log,
+            [*GPUTUI, "apply", "-f", pool_file(replicas), "--yes", "--kubeconfig", sandbox.kubeconfig], output=log
         )
         row(f"{what}, {nodes // 5:,} nodes, {log.read_text().count('Batch ')} batches", seconds)
     held = fleet.add_pods(sandbox, nodes)
@@ -60,9 +57,7 @@ def measure(sandbox, nodes, folder, pool_file, held, churn_minutes):
     seconds, memory = measures.kubectl_columns(kubectl)
     row("kubectl custom-columns", seconds)
     row("kubectl custom-columns, peak memory", memory, unit="MB")
-    download, download_memory, status, status_memory, plan, usage = measures.commands(
-        kubectl, folder, pool_file, held
-    )
+    download, download_memory, status, status_memory, plan, usage = measures.commands(kubectl, folder, pool_file, held)
     row("Bare download", download)
     row("Bare download, peak memory", download_memory, unit="MB")
     first, everything, memory = measures.watch(held)

@@ -54,10 +54,7 @@ def _pod(name, index):
     """On a GPU node it holds one GPU."""
     pod = manifests.gpu_pod(name, GPU, nodeName=node_name(index))
     container = pod["spec"]["containers"][0]
-    container["resources"] = {
-        "requests": {"cpu": "100m", "memory": "128Mi"},
-        "limits": {} if index % 5 else {GPU: 1},
-    }
+    container["resources"] = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {} if index % 5 else {GPU: 1}}
     container["env"] = [{"name": f"SETTING_{n}", "value": f"value-{n}"} for n in range(4)]
     pod["metadata"]["labels"] = {"app": f"app-{index % 50}"}
     return pod
@@ -69,8 +66,7 @@ def add_pods(sandbox, nodes):
     _each(lambda place: sandbox.api.send("POST", PODS, _pod(f"work-{place[1]}-{place[0]}", place[1])), places)
     eventually(
         lambda: (
-            time.sleep(2)
-            or not sandbox.api.get(PODS, {"fieldSelector": "status.phase=Pending", "limit": 1})["items"]
+            time.sleep(2) or not sandbox.api.get(PODS, {"fieldSelector": "status.phase=Pending", "limit": 1})["items"]
         ),
         600,
     )
@@ -104,10 +100,7 @@ def set_allocatable(api, node, count):
         "Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
     }
     api.send(
-        "PATCH",
-        f"/api/v1/nodes/{node}/status",
-        {"status": {"allocatable": {GPU: str(count)}}},
-        headers=only_metadata,
+        "PATCH", f"/api/v1/nodes/{node}/status", {"status": {"allocatable": {GPU: str(count)}}}, headers=only_metadata
     )
 
 

@@ -27,9 +27,7 @@ def medians(runs):
 def k9s(program, folder):
     settings = folder / "k9s"
     settings.mkdir(exist_ok=True)
-    (settings / "config.yaml").write_text(
-        "k9s:\n  skipLatestRevCheck: true\n"
-    )  # or it would ask the internet
+    (settings / "config.yaml").write_text("k9s:\n  skipLatestRevCheck: true\n")  # or it would ask the internet
     os.environ["K9S_CONFIG_DIR"] = os.environ["K9S_LOGS_DIR"] = str(settings)
 
     def once():

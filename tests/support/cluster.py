@@ -50,13 +50,7 @@ def gputui(*arguments, input=None):
 
 def pool(*nodes, replicas=0, name="dev", **fields):
     sharing = {"sharing": {"mode": "time-slicing", "replicas": replicas}} if replicas else {}
-    return {
-        "name": name,
-        "vendor": "nvidia",
-        **({"nodes": list(nodes)} if nodes else {}),
-        **sharing,
-        **fields,
-    }
+    return {"name": name, "vendor": "nvidia", **({"nodes": list(nodes)} if nodes else {}), **sharing, **fields}
 
 
 def codes(report, *severities):
@@ -118,9 +112,7 @@ class Cluster:
 
     def spawn(self, *arguments, module=("gputui",)):
         command = [sys.executable, "-m", *module, *map(str, arguments), "--kubeconfig", self.kubeconfig]
-        return subprocess.Popen(
-            command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        )
+        return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     def tool(self, name, *arguments):
         command = [self.sandbox.programs[name], "--kubeconfig", self.kubeconfig, *arguments]
@@ -162,8 +154,7 @@ class Cluster:
     def releases(self):
         """The newest revision and its status, by release."""
         labels = [
-            each["metadata"]["labels"]
-            for each in self.api.items("/api/v1/secrets", {"labelSelector": "owner=helm"})
+            each["metadata"]["labels"] for each in self.api.items("/api/v1/secrets", {"labelSelector": "owner=helm"})
         ]
         return {
             each["name"]: (int(each["version"]), each["status"])
@@ -172,13 +163,7 @@ class Cluster:
 
     def leftovers(self):
         """Whatever of gputui's is in the cluster."""
-        paths = (
-            "/apis/apps/v1/daemonsets",
-            "/api/v1/configmaps",
-            "/api/v1/secrets",
-            "/api/v1/serviceaccounts",
-            LEASES,
-        )
+        paths = ("/apis/apps/v1/daemonsets", "/api/v1/configmaps", "/api/v1/secrets", "/api/v1/serviceaccounts", LEASES)
         names = [each["metadata"]["name"] for path in paths for each in self.api.items(path)]
         labels = [key for node in self.api.items("/api/v1/nodes") for key in node["metadata"]["labels"]]
         return [each for each in names + labels if "gputui" in each]
@@ -188,10 +173,7 @@ class Cluster:
         subjects = [{"kind": "User", "name": name}]
         for kind, roles in (("ClusterRoleBinding", cluster_roles), ("RoleBinding", system_roles)):
             for role in roles:
-                metadata = {
-                    "name": f"{name}-{role}",
-                    **({"namespace": "kube-system"} if kind == "RoleBinding" else {}),
-                }
+                metadata = {"name": f"{name}-{role}", **({"namespace": "kube-system"} if kind == "RoleBinding" else {})}
                 reference = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role}
                 binding = {"kind": kind, "metadata": metadata, "subjects": subjects, "roleRef": reference}
                 self.sandbox.save({"apiVersion": "rbac.authorization.k8s.io/v1", **binding})
@@ -201,9 +183,7 @@ class Cluster:
         self.use_kubeconfig({"client-certificate": certificate.name, "client-key": certificate.name})
 
     def use_kubeconfig(self, user=None, name="kube config", **cluster):
-        config = self.sandbox.control_plane.kubeconfig_for(
-            user or {"token": self.sandbox.control_plane.token}
-        )
+        config = self.sandbox.control_plane.kubeconfig_for(user or {"token": self.sandbox.control_plane.token})
         config["clusters"][0]["cluster"] |= {key.replace("_", "-"): value for key, value in cluster.items()}
         self.kubeconfig = self.folder / name
         self.kubeconfig.write_text(yaml.safe_dump(config))
@@ -213,11 +193,7 @@ class Cluster:
         for session in self._sessions:
             session.close()
         self.sandbox.kubelets.status_period = PERIOD
-        for path in (
-            "/api/v1/nodes",
-            "/apis/node.k8s.io/v1/runtimeclasses",
-            "/apis/resource.k8s.io/v1/resourceslices",
-        ):
+        for path in ("/api/v1/nodes", "/apis/node.k8s.io/v1/runtimeclasses", "/apis/resource.k8s.io/v1/resourceslices"):
             self.api.send("DELETE", path)
         kinds = {"DaemonSet": "apps/v1", "ControllerRevision": "apps/v1", "Lease": "coordination.k8s.io/v1"}
         for kind in (*kinds, "ResourceQuota", "Secret", "Event", "ConfigMap", "ServiceAccount", "Pod"):
@@ -226,6 +202,4 @@ class Cluster:
                 name = each["metadata"]["name"]
                 if name != "default" and "apiserver" not in name:
                     with ignoring(404):
-                        self.api.send(
-                            "DELETE", f"{collection(each | blank)}/{name}", {"gracePeriodSeconds": 0}
-                        )
+                        self.api.send("DELETE", f"{collection(each | blank)}/{name}", {"gracePeriodSeconds": 0})

@@ -20,15 +20,11 @@ class Operator:
     async def until(self, check, wanted="the condition"):
         deadline = time.monotonic() + 30
         while not check():
-            assert not self.app._exception and time.monotonic() < deadline, (
-                f"{wanted} never came:\n{self.screen}"
-            )
+            assert not self.app._exception and time.monotonic() < deadline, f"{wanted} never came:\n{self.screen}"
             await asyncio.sleep(0.05)
 
     async def sees(self, *texts, absent="\0"):
-        await self.until(
-            lambda: all(text in self.screen for text in texts) and absent not in self.screen, texts
-        )
+        await self.until(lambda: all(text in self.screen for text in texts) and absent not in self.screen, texts)
         await self.pilot.pause()
 
     async def press(self, *keys, then=None):

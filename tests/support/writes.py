@@ -8,12 +8,7 @@ def watch_writes(set_attribute, before, unless=None):
     send, execute = Api.open, Helm._execute
 
     def open_(self, method, path, query=None, body=None, **options):
-        if (
-            self is not unless
-            and method != "GET"
-            and "dryRun" not in (query or {})
-            and "accessreviews" not in path
-        ):
+        if self is not unless and method != "GET" and "dryRun" not in (query or {}) and "accessreviews" not in path:
             change = f" {body[-1]['op']}" if isinstance(body, list) else ""
             before(f"{method} {'/'.join(path.split('/')[-2:])}{change}")
         return send(self, method, path, query, body, **options)

@@ -96,10 +96,7 @@ class NodeDetail(NodePage):
         def read() -> tuple[list[Line], list[Event]]:
             witness = Witness(api)
             events = [
-                each
-                for pod in view.pods
-                if pod.plugin_vendor
-                for each in witness.events(pod.namespace, pod.name)
+                each for pod in view.pods if pod.plugin_vendor for each in witness.events(pod.namespace, pod.name)
             ]
             try:
                 return sections.cards(metrics.read_cards(api, view)), events

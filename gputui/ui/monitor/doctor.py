@@ -24,18 +24,11 @@ from gputui.ui.wizard.preview import PreviewStep
 
 Group = tuple[Finding, list[str]]
 
-_OFFERS = {
-    "restart": "restart the plugin",
-    "setup": "open the wizard on these nodes",
-    "change": "preview this fix",
-}
+_OFFERS = {"restart": "restart the plugin", "setup": "open the wizard on these nodes", "change": "preview this fix"}
 
 
 class Doctor(NodePage):
-    BINDINGS = [
-        Binding("f", "fix", "Fix", id="fix"),
-        Binding("ctrl+r", "diagnose", "Check again", id="again"),
-    ]
+    BINDINGS = [Binding("f", "fix", "Fix", id="fix"), Binding("ctrl+r", "diagnose", "Check again", id="again")]
 
     def __init__(self, node: str | None) -> None:
         super().__init__()
@@ -67,9 +60,7 @@ class Doctor(NodePage):
         self.background(partial(diagnose, self.session, self._node), self._show, self._show_failure)
 
     def _show(self, findings: list[Finding]) -> None:
-        self.table.show(
-            grouped(findings), Line("✓ Every link holds, from the owner to the devices' health.", "good")
-        )
+        self.table.show(grouped(findings), Line("✓ Every link holds, from the owner to the devices' health.", "good"))
         self.on_table_moved()
 
     def _show_failure(self, error: GputuiError) -> None:
@@ -103,8 +94,6 @@ class Doctor(NodePage):
             self.app.push_screen(NodesStep(Draft(set(nodes), proposing=False, vendor=finding.remedy.vendor)))
         else:
             try:
-                self.app.push_screen(
-                    PreviewStep([Intent.apply(propose.remedied(self.fleet, view, finding.remedy))])
-                )
+                self.app.push_screen(PreviewStep([Intent.apply(propose.remedied(self.fleet, view, finding.remedy))]))
             except GputuiError as error:
                 self.gputui.complain(error)

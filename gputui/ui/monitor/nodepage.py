@@ -95,14 +95,10 @@ class NodePage(Page):
             pod = probe.plugin_pod(view, chosen)
             detail = f"{pod.key} is deleted and starts again. Running workloads keep their GPUs."
             self._confirm(
-                f"Restart the plugin of {view.name}",
-                detail,
-                lambda driver: probe.restart(driver, fleet, view, pod),
+                f"Restart the plugin of {view.name}", detail, lambda driver: probe.restart(driver, fleet, view, pod)
             )
 
-        self._with_vendor(
-            [vendor] if vendor else sorted({pod.plugin_vendor for pod in view.pods} - {""}), confirm
-        )
+        self._with_vendor([vendor] if vendor else sorted({pod.plugin_vendor for pod in view.pods} - {""}), confirm)
 
     def action_test(self) -> None:
         view = self.node_view
@@ -110,11 +106,9 @@ class NodePage(Page):
 
         def confirm(chosen: str) -> None:
             sample = probe.sample_pod(view, chosen)
-            detail = f"It runs {probe.TEST_IMAGE} in the namespace default, asks for one GPU, and is deleted afterwards."
+            detail = f"It runs {probe.TEST_IMAGE} with one GPU in the namespace default, and is then deleted."
             self._confirm(
-                f"Run a test pod on {view.name}",
-                detail,
-                lambda driver: probe.run_test_pod(driver, view.name, sample),
+                f"Run a test pod on {view.name}", detail, lambda driver: probe.run_test_pod(driver, view.name, sample)
             )
 
         self._with_vendor([name for name, gpus in view.gpus.items() if gpus.usage], confirm)

@@ -89,10 +89,7 @@ def namespaces() -> Pane[Held]:
         Column("PODS", lambda row: f"{row[2]:,}", right=True),
         Column("HOLDS", lambda row: f"{row[1].used:,} of {row[1].allocatable:,} {row[1].unit}"),
         Column(
-            "SHARE",
-            lambda row: "".join(part.text for part in bar(row[1], 16)),
-            expendable=1,
-            tone=lambda row: "accent",
+            "SHARE", lambda row: "".join(part.text for part in bar(row[1], 16)), expendable=1, tone=lambda row: "accent"
         ),
     ]
     return Pane(
@@ -107,9 +104,7 @@ def namespaces() -> Pane[Held]:
 
 def pools() -> Pane[Record]:
     def summary(record: Record) -> str:
-        from gputui.actions.report import (
-            pool_summary,
-        )  # with the planning code, which the first rows need not wait for
+        from gputui.actions.report import pool_summary  # with the planning code, which the first rows need not wait for
 
         return pool_summary(record.pool)
 

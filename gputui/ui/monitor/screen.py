@@ -33,10 +33,7 @@ class Monitor(Page):
         Binding("x", "change_pool('remove')", "Remove", tooltip="Preview taking the pool away", id="remove"),
         Binding("D", "doctor_all", "Diagnose the cluster", show=False, id="doctor-all"),
         Binding("y", "yaml", "Show YAML", show=False, id="yaml"),
-        *(
-            Binding(str(n), f"view('{name}')", f"View {name}", show=False, id=name)
-            for n, name in enumerate(_VIEWS, 1)
-        ),
+        *(Binding(str(n), f"view('{name}')", f"View {name}", show=False, id=name) for n, name in enumerate(_VIEWS, 1)),
         Binding("tab,right", "turn(1)", "Next view", show=False),
         Binding("shift+tab,left", "turn(-1)", "Previous view", show=False),
         Binding("q", "app.quit", "Quit"),
@@ -79,10 +76,7 @@ class Monitor(Page):
         if pane.is_mounted:
             pane.show_fleet(fleet)
         waiting = len(fleet.snapshot.pending)
-        tab, label = (
-            self._tabs.query_one("#tab-pending", Tab),
-            f"2 Pending{f' ({waiting:,})' * bool(waiting)}",
-        )
+        tab, label = (self._tabs.query_one("#tab-pending", Tab), f"2 Pending{f' ({waiting:,})' * bool(waiting)}")
         if tab.label_text != label:
             tab.label = label
         room = 0 if self._view != "nodes" else 2 if self.app.size.height < 34 else 5
@@ -92,9 +86,7 @@ class Monitor(Page):
         if action in _ON_A_NODE:
             return self._view == "nodes" and bool(self._fleet_nodes.view)
         if action in _ON_A_POOL:
-            return (
-                self._view == "pools" and bool(self._pools.table.current) and not self.gputui.launch.read_only
-            )
+            return self._view == "pools" and bool(self._pools.table.current) and not self.gputui.launch.read_only
         return action != "back"
 
     def action_view(self, name: str) -> None:

@@ -15,31 +15,21 @@ _LAST_EVENTS = 6
 
 
 def section(title: str, lines: list[Line]) -> list[Line]:
-    return (
-        [Line(title, "heading"), *(Line(f"  {line.text}", line.tone) for line in lines), Line("")]
-        if lines
-        else []
-    )
+    return [Line(title, "heading"), *(Line(f"  {line.text}", line.tone) for line in lines), Line("")] if lines else []
 
 
 def gpus(view: NodeView) -> Iterator[Line]:
     for each in view.gpus.values():
-        memory = f", {each.evidence.memory_mib / 1024:.0f} GiB each" if each.evidence.memory_mib else ""
-        owners = ", ".join(map(str, view.owners_of(each.vendor))) or (
-            "unknown" if view.owner == "?" else "nobody"
-        )
+        owners = ", ".join(map(str, view.owners_of(each.vendor))) or ("unknown" if view.owner == "?" else "nobody")
         yield Line(
-            f"{each.cards_text} × {each.model}{memory}{f', {each.setting}' if each.setting else ''}; served by {owners}"
+            f"{each.cards_text} × {each.description}{f', {each.setting}' if each.setting else ''}; served by {owners}"
         )
-        yield Line(f"  {each.evidence.confidence}: {'; '.join(each.evidence.sources)}", "dim")
+        yield Line(f"  {each.grounds}", "dim")
         yield from (
-            Line(f"  {usage.resource}: {total_text(usage)}", "bad" if usage.unhealthy else "")
-            for usage in each.usage
+            Line(f"  {usage.resource}: {total_text(usage)}", "bad" if usage.unhealthy else "") for usage in each.usage
         )
     for each_slice in view.slices:
-        yield from (
-            Line(f"  {each_slice.driver} {name}: {description}") for name, description in each_slice.devices
-        )
+        yield from (Line(f"  {each_slice.driver} {name}: {description}") for name, description in each_slice.devices)
     if not view.gpus:
         yield Line("Unknown: no label tells of a GPU, and nothing is advertised.", "dim")
 
@@ -48,9 +38,7 @@ def holders(view: NodeView) -> list[Line]:
     if view.used is None:
         return [Line("Unknown: you may not list pods, or they are still loading.", "warn")]
     pods = sorted(filter(accounting.holds_devices, view.pods), key=lambda pod: pod.key)
-    rows = columns(
-        (pod.key, describe(pod.requests), "Terminating" if pod.terminating else pod.phase) for pod in pods
-    )
+    rows = columns((pod.key, describe(pod.requests), "Terminating" if pod.terminating else pod.phase) for pod in pods)
     return [Line(row) for row in rows] or [Line("No pod holds a GPU here.", "dim")]
 
 
@@ -103,9 +91,7 @@ def plugins(view: NodeView, fleet: Fleet, events: list[Event]) -> Iterator[Line]
                     for text in (config.data.values() if config else ())
                     for line in text.splitlines()
                 )
-    yield from (
-        Line(f"{each.at} {each}", "warn" if each.warning else "dim") for each in events[-_LAST_EVENTS:]
-    )
+    yield from (Line(f"{each.at} {each}", "warn" if each.warning else "dim") for each in events[-_LAST_EVENTS:])
 
 
 def taints_and_labels(view: NodeView) -> list[Line]:

@@ -38,9 +38,7 @@ class Totals(Text):
     def sample(self, fleet: Fleet) -> None:
         for usage in fleet.totals if not fleet.snapshot.loading else ():
             if usage.used is not None:
-                self._history.setdefault(usage[:2], deque(maxlen=_SAMPLES)).append(
-                    usage.used / usage.allocatable
-                )
+                self._history.setdefault(usage[:2], deque(maxlen=_SAMPLES)).append(usage.used / usage.allocatable)
         self.show_fleet(fleet)
 
     def _draw(self) -> None:
@@ -65,18 +63,12 @@ class Totals(Text):
         ]
         if len(shown) < len(totals):
             lines.append(
-                (
-                    Line(
-                        f"and {plural(len(totals) - len(shown), 'more resource')}: see `gputui status`", "dim"
-                    ),
-                )
+                (Line(f"and {plural(len(totals) - len(shown), 'more resource')}: see `gputui status`", "dim"),)
             )
         lines = lines or [(Line("Loading…" if loading else "No node advertises a GPU.", "dim"),)]
         if lines != self._shown:
             self._shown = lines
-            self.update(
-                Content("\n").join(content(*spans) for spans in lines), layout=len(lines) != self._height
-            )
+            self.update(Content("\n").join(content(*spans) for spans in lines), layout=len(lines) != self._height)
             self._height = len(lines)
 
     def _spark(self, usage: Usage, width: int) -> Line:

@@ -40,9 +40,7 @@ class Switcher(Bar, can_focus=True):
 
     def on_mount(self) -> None:
         words = ((_WORDS.get(each, each), each == self.value) for each in self._values)
-        self.show(
-            *(Line(f"(•) {word}  ") if chosen else Line(f"( ) {word}  ", "dim") for word, chosen in words)
-        )
+        self.show(*(Line(f"(•) {word}  ") if chosen else Line(f"( ) {word}  ", "dim") for word, chosen in words))
 
     def on_click(self) -> None:
         self.action_turn(1)

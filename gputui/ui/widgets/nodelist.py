@@ -26,33 +26,24 @@ def filtered(views: Iterable[NodeView], text: str) -> list[NodeView]:
         terms = parse_selector(text.removeprefix("-l"))
         return [view for view in views if all(term.matches(view.node.labels) for term in terms) != inverse]
     first, *others = text.lower().split()
-    return [
-        view for view in views if (first in view.words and all(w in view.words for w in others)) != inverse
-    ]
+    return [view for view in views if (first in view.words and all(w in view.words for w in others)) != inverse]
 
 
 class NodeList(Vertical, Generic[T]):
     """A subclass says which nodes there are, and turns them into rows."""
 
     BINDINGS = [
-        Binding(
-            "slash", "filter", "Filter", tooltip="Words, !words, or -l and a label selector", id="filter"
-        ),
+        Binding("slash", "filter", "Filter", tooltip="Words, !words, or -l and a label selector", id="filter"),
         Binding("escape", "clear_filter", "Clear filter"),
     ]
 
-    def __init__(
-        self, columns: Sequence[Column[T]], key: Callable[[T], Hashable], id: str | None = None
-    ) -> None:
+    def __init__(self, columns: Sequence[Column[T]], key: Callable[[T], Hashable], id: str | None = None) -> None:
         super().__init__(id=id)
         self.table = Table(columns, key)
         self.fleet: Fleet | None = None
         self.shown: list[NodeView] = []
         self._filter = Input(
-            placeholder="words, !words, or -l key=value",
-            compact=True,
-            classes="filter",
-            select_on_focus=False,
+            placeholder="words, !words, or -l key=value", compact=True, classes="filter", select_on_focus=False
         )
         self._status = Bar(classes="status")
         self._filter_problem = ""
@@ -86,13 +77,7 @@ class NodeList(Vertical, Generic[T]):
         except ValueError as error:
             self._filter_problem = str(error)
         loading = "nodes" in self.fleet.snapshot.loading
-        empty = (
-            "Loading nodes…"
-            if loading
-            else "No node matches the filter."
-            if self._filter.value
-            else self.nothing()
-        )
+        empty = "Loading nodes…" if loading else "No node matches the filter." if self._filter.value else self.nothing()
         had_rows = bool(self.table.rows)
         self.table.show(self.rows(self.shown), Line(empty), to_top)
         if had_rows != bool(self.table.rows):
@@ -101,15 +86,9 @@ class NodeList(Vertical, Generic[T]):
 
     def show_status(self) -> None:
         table = self.table
-        position = Line(
-            f"row {table.cursor + 1:,} of {len(table.rows):,}" if table.rows else "no rows", "dim"
-        )
+        position = Line(f"row {table.cursor + 1:,} of {len(table.rows):,}" if table.rows else "no rows", "dim")
         loading = [Line("still loading", "warn")] if self.fleet and self.fleet.snapshot.loading else []
-        parts = (
-            [Line(self._filter_problem, "bad")]
-            if self._filter_problem
-            else [position, *loading, *self.notes()]
-        )
+        parts = [Line(self._filter_problem, "bad")] if self._filter_problem else [position, *loading, *self.notes()]
         self._status.show(*[span for part in parts for span in (Line(" · ", "dim"), part)][1:])
 
     def on_table_moved(self) -> None:

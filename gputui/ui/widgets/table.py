@@ -57,9 +57,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
     class HeaderClicked(Message):
         title: str
 
-    def __init__(
-        self, columns: Sequence[Column[T]], key: Callable[[T], Hashable], id: str | None = None
-    ) -> None:
+    def __init__(self, columns: Sequence[Column[T]], key: Callable[[T], Hashable], id: str | None = None) -> None:
         super().__init__(id=id)
         self.rows: Sequence[T] = ()
         self.cursor = 0
@@ -147,9 +145,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
         segments = [Segment("▌" if chosen else " ", base + style_of(self.app, "heading"))]
         for (text, tone), (column, size) in zip(cells, self._layout, strict=True):
             # The sort arrow may stand in the gap, so that sorting does not move the columns.
-            drawn = fit(
-                fit(text, size + (text[-1:] in ("↑", "↓")), column.right, column.keep_end), size + self._gap
-            )
+            drawn = fit(fit(text, size + (text[-1:] in ("↑", "↓")), column.right, column.keep_end), size + self._gap)
             segments.append(Segment(drawn, base + style_of(self.app, tone)))
         return Strip(segments).adjust_cell_length(width, base)
 
@@ -182,11 +178,7 @@ def _arrange(
     kept = [each for each in columns if not each.instead_of]
     for gone in sorted((each for each in columns if each.expendable), key=lambda each: -each.expendable):
         if spare_with(kept) < 0:
-            kept = [
-                each
-                for each in columns
-                if each is not gone and (each in kept or each.instead_of == gone.title)
-            ]
+            kept = [each for each in columns if each is not gone and (each in kept or each.instead_of == gone.title)]
     widths, spare = {each.title: least[each.title] for each in kept}, spare_with(kept)
     while spare > 0 and (cramped := [title for title in widths if widths[title] < natural[title]][:spare]):
         for title in cramped:

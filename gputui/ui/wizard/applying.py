@@ -99,9 +99,7 @@ class ApplyStep(Page):
         from gputui.ui.monitor.doctor import Doctor
 
         row = self._table.current
-        self.app.push_screen(
-            Doctor(row.node if row and row.stage == "failed" else self.progress.failures[0].node)
-        )
+        self.app.push_screen(Doctor(row.node if row and row.stage == "failed" else self.progress.failures[0].node))
 
     def _draw(self) -> None:
         rows = sorted(self.progress.nodes.copy().values(), key=lambda row: _LOOKS[row.stage][2])
@@ -139,6 +137,4 @@ class ApplyStep(Page):
         while self.app.screen is not self:  # the help or a question may lie on top
             self.app.pop_screen()
         self.app.pop_screen()
-        self._plan_again(
-            f"{error.message} This is the plan now." if isinstance(error, PlanChanged) else str(error)
-        )
+        self._plan_again(f"{error.message} This is the plan now." if isinstance(error, PlanChanged) else str(error))

@@ -32,16 +32,8 @@ class ClusterStep(Page):
         kubeconfig = self.gputui.launch.kubeconfig
         columns: list[Column[str]] = [
             Column("CONTEXT", lambda name: name, least=20, keep_end=True),
-            Column(
-                "SERVER",
-                lambda name: kubeconfig.servers[name],
-                least=20,
-                keep_end=True,
-                tone=lambda name: "dim",
-            ),
-            Column(
-                "", lambda name: "current" if name == kubeconfig.current else "", tone=lambda name: "accent"
-            ),
+            Column("SERVER", lambda name: kubeconfig.servers[name], least=20, keep_end=True, tone=lambda name: "dim"),
+            Column("", lambda name: "current" if name == kubeconfig.current else "", tone=lambda name: "accent"),
         ]
         self._table = Table(columns, key=lambda name: name)
         yield Text(Line("Which cluster?", "heading"), classes="lead")
@@ -68,12 +60,7 @@ class ClusterStep(Page):
         name, session = self._table.current, self.gputui.session
         assert name
         try:
-            if (
-                not session
-                or session.target.context != name
-                or session.store.failure
-                or session.store.stale_since
-            ):
+            if not session or session.target.context != name or session.store.failure or session.store.stale_since:
                 self.gputui.connect(name)
         except GputuiError as error:
             self._note.show(*error_lines(error))
@@ -90,9 +77,7 @@ class ClusterStep(Page):
         self._note.show(Line(f"Connecting to {self.session.target.context}…", "dim"))
         snapshot = fleet.snapshot
         in_use = bool(snapshot.records or snapshot.slices or fleet.totals)
-        if (self._start == "watch" and (fleet.views or not snapshot.loading)) or (
-            self._start == "auto" and in_use
-        ):
+        if (self._start == "watch" and (fleet.views or not snapshot.loading)) or (self._start == "auto" and in_use):
             self._asking = True
             self.gputui.open_monitor()
         elif not snapshot.loading:
@@ -100,9 +85,7 @@ class ClusterStep(Page):
             self._open_wizard()
 
     def _open_wizard(self) -> None:
-        from gputui.ui.wizard.pools import (
-            first_step,
-        )  # the monitor starts sooner without the wizard's imports
+        from gputui.ui.wizard.pools import first_step  # the monitor starts sooner without the wizard's imports
 
         if not self._confirmed:
             self.gputui.start_over(ClusterStep("setup", asking=True))

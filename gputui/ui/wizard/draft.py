@@ -27,23 +27,13 @@ class Draft:
         as_typed = {aliases.get(typed, typed): typed for typed in pool.nodes}
         form = {key: value for key, value in pool.to_json().items() if key not in ("nodes", "selector")}
         selector = dict(pool.selector) or None
-        return cls(
-            set(as_typed),
-            selector,
-            False,
-            pool.vendor,
-            {pool.vendor: form},
-            pool if record else None,
-            as_typed,
-        )
+        return cls(set(as_typed), selector, False, pool.vendor, {pool.vendor: form}, pool if record else None, as_typed)
 
     def views(self, fleet: Fleet) -> list[NodeView]:
         if self.selector is None:
             return [fleet.views[name] for name in sorted(self.picked) if name in fleet.views]
         return [
-            view
-            for view in fleet.views.values()
-            if self.selector and labels.matches(self.selector, view.node.labels)
+            view for view in fleet.views.values() if self.selector and labels.matches(self.selector, view.node.labels)
         ]
 
     def choice_of_nodes(self) -> Json:
@@ -59,7 +49,5 @@ class Draft:
             aliases = fleet.snapshot.records[name].current.aliases
             kept = [typed for typed in other.nodes if aliases.get(typed, typed) not in taken]
             if name != pool.name and other.vendor == pool.vendor and len(kept) < len(other.nodes):
-                intents.append(
-                    Intent.apply(changed(other, [("nodes", kept)])) if kept else Intent("remove", name)
-                )
+                intents.append(Intent.apply(changed(other, [("nodes", kept)])) if kept else Intent("remove", name))
         return intents

@@ -25,10 +25,7 @@ _MARKING = ("mark", "mark_all", "mark_range", "clear_marks")
 
 def _gpus(view: NodeView) -> str:
     counts = (f"{each.cards_text}× " if each.cards else "" for each in view.gpus.values())
-    return (
-        " + ".join(count + each.model for count, each in zip(counts, view.gpus.values(), strict=True))
-        or "unknown"
-    )
+    return " + ".join(count + each.model for count, each in zip(counts, view.gpus.values(), strict=True)) or "unknown"
 
 
 def _evidence(view: NodeView) -> str:
@@ -50,9 +47,7 @@ class Picking(NodeList[NodeView]):
         Binding("a", "mark_all", "All", tooltip="Mark or unmark every row that is shown", id="mark-all"),
         Binding("ctrl+@,ctrl+space", "mark_range", "Mark a range", show=False, key_display="^space"),
         Binding("ctrl+backslash", "clear_marks", "Clear the marks", show=False, id="clear-marks"),
-        Binding(
-            "s", "selector", "Selector", tooltip="Choose by label instead of by name, or back", id="selector"
-        ),
+        Binding("s", "selector", "Selector", tooltip="Choose by label instead of by name, or back", id="selector"),
     ]
 
     def __init__(self, draft: Draft) -> None:
@@ -128,24 +123,11 @@ class Picking(NodeList[NodeView]):
     def show_status(self) -> None:
         super().show_status()
         if view := self.table.current:
-            lines = [
-                Line(
-                    f"{each.model}{f' with {each.evidence.memory_mib / 1024:.0f} GiB' if each.evidence.memory_mib else ''} is {each.evidence.confidence}: {'; '.join(each.evidence.sources)}",
-                    "dim",
-                )
-                for each in view.gpus.values()
-            ]
+            lines = [Line(f"{each.description} is {each.grounds}", "dim") for each in view.gpus.values()]
             served = [Line(f"Served by {view.owner}.", "warn")] if view.owner.strip("?") else []
             self._about.show(
                 *served,
-                *(
-                    lines
-                    or [
-                        Line(
-                            "No label tells of a GPU. That means unknown: pick the node if it has one.", "dim"
-                        )
-                    ]
-                ),
+                *(lines or [Line("No label tells of a GPU. That means unknown: pick the node if it has one.", "dim")]),
             )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -201,9 +183,7 @@ class Picking(NodeList[NodeView]):
 
     def _node_pool(self, fleet: Fleet) -> dict[str, str] | None:
         nodes = fleet.snapshot.nodes
-        return node_pool_selector(
-            [nodes[name] for name in self._draft.picked if name in nodes], nodes.values()
-        )
+        return node_pool_selector([nodes[name] for name in self._draft.picked if name in nodes], nodes.values())
 
     def _pick(self, names: set[str]) -> None:
         self._draft.picked, self._draft.proposing = names, False
@@ -235,8 +215,7 @@ class NodesStep(Page):
         editing = self._draft.editing
         yield Text(
             Line(
-                f"Which nodes are in the pool {editing.name}?" if editing else "Which nodes have the GPUs?",
-                "heading",
+                f"Which nodes are in the pool {editing.name}?" if editing else "Which nodes have the GPUs?", "heading"
             ),
             classes="lead",
         )

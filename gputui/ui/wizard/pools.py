@@ -48,15 +48,9 @@ class PoolsStep(Page):
     def show_fleet(self, fleet: Fleet) -> None:
         waiting = sum(bool(propose.unserved(view)) for view in fleet.gpu_nodes)
         add = [Start("Add", "a new pool", f"{plural(waiting, 'GPU node')} without a plugin")]
-        edit = [
-            Start("Edit", name, pool_summary(pool)) for name, pool in sorted(fleet.ownership.pools.items())
-        ]
+        edit = [Start("Edit", name, pool_summary(pool)) for name, pool in sorted(fleet.ownership.pools.items())]
         adopt = [
-            Start(
-                "Take over",
-                key,
-                f"{plugin.owner.vendor}, {plugin.setting or 'sharing unknown'}",
-            )
+            Start("Take over", key, f"{plugin.owner.vendor}, {plugin.setting or 'sharing unknown'}")
             for key, plugin in sorted(takeover.candidates(fleet).items())
         ]
         self._table.show((add + edit if waiting else edit + add) + adopt, Line(""))

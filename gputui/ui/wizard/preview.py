@@ -64,13 +64,10 @@ class PreviewStep(Page):
         self.plan, self._planning = plan, False
         self._text.show([*self._notice, *plan_lines(plan)])
         errors, warnings = (
-            len({each.message for each in plan.findings if each.severity == level})
-            for level in ("error", "warning")
+            len({each.message for each in plan.findings if each.severity == level}) for level in ("error", "warning")
         )
         if errors:
-            self._verdict.show(
-                Line(f"✗ {plural(errors, 'error')}: this cannot be applied. Esc goes back.", "bad")
-            )
+            self._verdict.show(Line(f"✗ {plural(errors, 'error')}: this cannot be applied. Esc goes back.", "bad"))
         else:
             caution = f"{plural(warnings, 'warning')}. " * bool(warnings)
             deed = "apply this to" if plan.changed else "verify the nodes (nothing to change) on"
@@ -120,5 +117,5 @@ class PreviewStep(Page):
                     lambda path: self.notify(clean(f"Wrote {path}"), markup=False),
                 )
 
-        hint = "A name ending in .yaml gets the pool file. Any other gets a folder with chart, values, manifests and label commands."
+        hint = "A name with .yaml gets the pool file; any other, a folder with chart, values, manifests and labels."
         self.app.push_screen(Ask("Export to", hint, "pools.yaml"), answered)

@@ -68,9 +68,7 @@ class SharingStep(Page):
                 yield Text(*(Line(reason, "warn") for reason in self._reasons), classes="aside")
             yield self._toggle
             with self._advanced:
-                yield from self._fields(
-                    "options.", own, [key for key in own if key not in vendor.main_options]
-                )
+                yield from self._fields("options.", own, [key for key in own if key not in vendor.main_options])
                 yield from self._fields("", pool, [key for key in pool if key not in skipped])
         yield self._result
         yield self._help
@@ -79,10 +77,7 @@ class SharingStep(Page):
         for key in keys:
             path = prefix + key
             yield Field(
-                path,
-                schemas[key],
-                dig(self._form, *path.split(".")),
-                self._vendor.image if key == "image" else "",
+                path, schemas[key], dig(self._form, *path.split(".")), self._vendor.image if key == "image" else ""
             )
 
     def on_mount(self) -> None:
@@ -126,13 +121,9 @@ class SharingStep(Page):
         if not shared:
             del data["sharing"]
         fields = list(self.query(Field))
-        problems = [
-            Problem(tuple(each.path.split(".")), each.unreadable) for each in fields if each.unreadable
-        ]
+        problems = [Problem(tuple(each.path.split(".")), each.unreadable) for each in fields if each.unreadable]
         if not self._draft.editing and data.get("name") in self.fleet.snapshot.records:
-            problems.append(
-                Problem(("name",), "a pool has this name already: edit that one, or choose another")
-            )
+            problems.append(Problem(("name",), "a pool has this name already: edit that one, or choose another"))
         try:
             pool: Pool | None = validate(data)
         except InvalidPool as error:
@@ -140,11 +131,7 @@ class SharingStep(Page):
         self._pool = None if problems else pool
         for field in fields:
             field.display = shared or not field.path.startswith("sharing.")
-            own = (
-                each.message
-                for each in problems
-                if f"{each.field}.".replace("[", ".").startswith(f"{field.path}.")
-            )
+            own = (each.message for each in problems if f"{each.field}.".replace("[", ".").startswith(f"{field.path}."))
             field.complain(next(own, ""))
         self._result.show(
             *(
@@ -157,8 +144,7 @@ class SharingStep(Page):
     def _results(self, pool: Pool) -> list[Line]:
         groups = list(propose.result(self.fleet, pool, self._draft.views(self.fleet)))
         lines = [
-            Line(f"{nodes_text(nodes)}: {text}", "bad" if text.startswith("✗") else "good")
-            for text, nodes in groups
+            Line(f"{nodes_text(nodes)}: {text}", "bad" if text.startswith("✗") else "good") for text, nodes in groups
         ]
         more = [Line("… and more in the preview", "dim")] * (len(lines) > _MOST_RESULTS)
         return lines[:_MOST_RESULTS] + more or [

@@ -58,9 +58,7 @@ class VendorStep(Page):
         if self._draft.editing:
             lines.insert(0, Line("A pool's vendor does not change."))
         if others := [view.name for view in self._views if view.is_gpu_node and vendor.name not in view.gpus]:
-            lines.insert(
-                0, Line(f"! {some(others)}: the evidence is of another vendor. A pool has one.", "warn")
-            )
+            lines.insert(0, Line(f"! {some(others)}: the evidence is of another vendor. A pool has one.", "warn"))
         self._note.show(*lines)
 
     def action_next(self) -> None:
@@ -70,18 +68,13 @@ class VendorStep(Page):
 
     def _runtime_classes(self) -> list[str] | None:
         with suppress(GputuiError):
-            return [
-                each["metadata"]["name"]
-                for each in self.session.api.items("/apis/node.k8s.io/v1/runtimeclasses")
-            ]
+            return [each["metadata"]["name"] for each in self.session.api.items("/apis/node.k8s.io/v1/runtimeclasses")]
         return None
 
     def _go_on(self, runtime_classes: list[str] | None) -> None:
         self._asking = False
         draft, name = self._draft, self._picker.value
         defaults = propose.platform_defaults(self._views, name, runtime_classes)
-        draft.forms.setdefault(
-            name, {"name": propose.pool_name(self.fleet, name), "vendor": name, **defaults.fields}
-        )
+        draft.forms.setdefault(name, {"name": propose.pool_name(self.fleet, name), "vendor": name, **defaults.fields})
         if self.is_active:
             self.app.push_screen(SharingStep(draft, name, [] if draft.editing else defaults.reasons))

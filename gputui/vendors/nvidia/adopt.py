@@ -40,9 +40,7 @@ def adopt(pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
         if (value := next((each for each in values if each is not None), None)) is not None:
             split = option == "deviceListStrategy" and isinstance(value, str)
             adoption.options[option] = value.split(",") if split else value
-    extra = {
-        name: value for name, value in env.items() if name not in MANAGED_ENV and BASE_ENV.get(name) != value
-    }
+    extra = {name: value for name, value in env.items() if name not in MANAGED_ENV and BASE_ENV.get(name) != value}
     if extra:
         adoption.options["env"] = extra
     _adopt_sharing(config.pop("sharing", None), adoption)
@@ -93,9 +91,7 @@ def _adopt_sharing(sharing: Any, adoption: Adoption) -> None:
         return
     block, replicas = sharing[key], resources[0].get("replicas")
     adoption.sharing = {"mode": mode, "replicas": replicas, "rename": block.get("renameByDefault") or False}
-    adoption.options["sharedResources"] = [
-        each.get("name") for each in resources if each.get("replicas") == replicas
-    ]
+    adoption.options["sharedResources"] = [each.get("name") for each in resources if each.get("replicas") == replicas]
     if "failRequestsGreaterThanOne" in block:
         adoption.options["failRequestsGreaterThanOne"] = block["failRequestsGreaterThanOne"]
     adoption.lost += [

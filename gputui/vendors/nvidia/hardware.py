@@ -64,11 +64,7 @@ def _mig_is_off(hardware: Hardware) -> bool:
         labels.get("nvidia.com/mig.capable") == "false"
         or labels.get("nvidia.com/mig.config") == "all-disabled"
         or ("nvidia.com/mig.strategy" in labels and "-MIG-" not in labels.get(PRODUCT, "-MIG-"))
-        or bool(
-            hardware.model
-            and "nvidia.com/mig.capable" not in labels
-            and not _MIG_MODELS.search(hardware.model)
-        )
+        or bool(hardware.model and "nvidia.com/mig.capable" not in labels and not _MIG_MODELS.search(hardware.model))
     )
 
 
@@ -136,15 +132,11 @@ def obstacles(pool: Pool, hardware: Hardware) -> Iterable[Finding]:
         yield Finding("error", "mps-replicas", message, fix=f"Set sharing.replicas to {most} or fewer.")
     if wanted.mode == "mps" and instances:
         fix = "Use time-slicing, or turn MIG off on the node."
-        yield Finding(
-            "error", "mps-with-mig", "MPS does not work on MIG instances.", evidence=partitions, fix=fix
-        )
+        yield Finding("error", "mps-with-mig", "MPS does not work on MIG instances.", evidence=partitions, fix=fix)
     elif wanted.layout == "single" and layout and instances and (len(instances) > 1 or layout.whole):
         message = "MIG strategy single needs every card split into one and the same profile."
         evidence = partitions + (f", {layout.whole} not split" if layout.whole else "")
-        yield Finding(
-            "error", "mig-not-uniform", message, evidence=evidence, fix=f"{_REPARTITION} Or use mixed."
-        )
+        yield Finding("error", "mig-not-uniform", message, evidence=evidence, fix=f"{_REPARTITION} Or use mixed.")
     elif wanted.layout == "none" and instances:
         message = "MIG is on, and under strategy none pods get cards that they cannot use."
         fix = "Set options.migStrategy to single or mixed."
@@ -156,7 +148,5 @@ def obstacles(pool: Pool, hardware: Hardware) -> Iterable[Finding]:
         yield Finding("warning", "nothing-shared", message, evidence=", ".join(expected.devices), fix=fix)
     key = "nvidia.com/device-plugin.config"
     if not pool.bundled and hardware.node.labels.get(key, "default") != "default":
-        message = (
-            f"The label {key} names a config that this pool lacks, which stops the official chart's pod."
-        )
+        message = f"The label {key} names a config that this pool lacks, which stops the official chart's pod."
         yield Finding("error", "per-node-config", message, fix="Remove that label, or use the bundled chart.")

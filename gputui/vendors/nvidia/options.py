@@ -79,15 +79,11 @@ def rules(pool: Pool, version: tuple[int, ...]) -> Iterable[Broken]:
         if version < _MPS_SINCE:
             yield Broken("sharing.mode", "MPS needs plugin v0.15.0 or newer")
         if options.mig_strategy == "mixed":
-            yield Broken(
-                "options.migStrategy", "the plugin exits on MPS with MIG strategy mixed: use time-slicing"
-            )
+            yield Broken("options.migStrategy", "the plugin exits on MPS with MIG strategy mixed: use time-slicing")
         if pool.sharing.replicas > MOST_MPS_CLIENTS:
             yield Broken("sharing.replicas", f"MPS serves at most {MOST_MPS_CLIENTS} clients per card")
         if options.fail_requests_greater_than_one is False and version < _MPS_OVERRIDE_SINCE:
-            yield Broken(
-                "options.failRequestsGreaterThanOne", "MPS can turn this off only from plugin v0.20.0"
-            )
+            yield Broken("options.failRequestsGreaterThanOne", "MPS can turn this off only from plugin v0.20.0")
     if mode == "none":
         for name in ("sharedResources", "failRequestsGreaterThanOne"):
             if name in pool.options:
@@ -98,12 +94,8 @@ def rules(pool: Pool, version: tuple[int, ...]) -> Iterable[Broken]:
         yield Broken("options.deviceListStrategy", "cdi-cri needs plugin v0.15.0 or newer")
     for name in options.env:
         if name in OPTION_BY_ENV:
-            yield Broken(
-                "options.env", f"{name} would override the config file: set options.{OPTION_BY_ENV[name]}"
-            )
+            yield Broken("options.env", f"{name} would override the config file: set options.{OPTION_BY_ENV[name]}")
         elif name in MANAGED_ENV:
             yield Broken("options.env", f"gputui sets {name} itself")
     if options.env and not pool.bundled:
-        yield Broken(
-            "options.env", "the official chart has no value for extra variables: use the bundled chart"
-        )
+        yield Broken("options.env", "the official chart has no value for extra variables: use the bundled chart")
