@@ -1,6 +1,7 @@
 """Carrying out a plan, in an order that can be cut off at any point and taken up again."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
@@ -21,7 +22,7 @@ from gputui.errors import GputuiError, explained
 from gputui.model.diff import ObjectChange
 from gputui.model.objects import Json, Ref
 from gputui.model.plan import Intent, Plan, PoolPlan
-from gputui.model.record import LabelChange, Record
+from gputui.model.record import LabelChange, Original, Record
 from gputui.model.snapshot import Snapshot
 from gputui.text import plural
 
@@ -155,6 +156,13 @@ class _Change:
             ref = Ref.of(original.manifest)
             self._objects.delete(ref, keep_pods=True)
             self._driver.wait_until(lambda _: not self._objects.find(ref), f"{ref} to go")
+        if self._plan.changed:  # a skipped node gets no turn, and must not come back to two plugins
+            self._delete_orphans(self._plan.record.originals, [each.node for each in self._plan.nodes("skip")])
+
+    def _delete_orphans(self, originals: tuple[Original, ...], nodes: Iterable[str]) -> None:
+        snapshot = self._session.store.snapshot()
+        pods = (pod for name in nodes for pod in snapshot.plugin_pods(name, self._pool.vendor))
+        self._rollout.delete([pod for pod in pods if takeover.is_orphan(pod, originals)])
 
     def _release(self) -> None:
         release, state = self._plan.observed.release, self._plan.observed.release_state
@@ -234,9 +242,7 @@ class _Change:
         snapshot, members = self._session.store.snapshot(), plan.target.members
         restored = plan.target.restores
         originals = tuple(each for each in record.originals if each not in restored)
-        self._rollout.delete(
-            [pod for pod in snapshot.pods.values() if pod.plugin_vendor and takeover.is_orphan(pod, originals)]
-        )
+        self._delete_orphans(originals, snapshot.nodes)
         devices = {name: each for name, each in record.devices.items() if name in members}
         for each in plan.forecasts:
             state = self._progress.nodes.get((each.pool, each.node))

@@ -1,6 +1,7 @@
 """Every node with its GPUs, their use and their owner: the numbers behind `status` and the monitor."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -80,15 +81,19 @@ class NodeView:
     state: str
     tone: Tone
     words: str  # what a filter searches
+    is_gpu_node: bool  # a possible GPU alone, such as a CPU's own graphics, does not make one
 
     @property
     def name(self) -> str:
         return self.node.name
 
     @property
-    def is_gpu_node(self) -> bool:
-        """A possible GPU alone, such as a CPU's own graphics, does not make one."""
-        return bool(self.owner.strip("?")) or any(each.evidence.confidence != "possible" for each in self.gpus.values())
+    def unserved(self) -> list[str]:
+        """The vendors whose GPUs the node likely has, and nobody serves."""
+        served = {owner.vendor for owner in self.owners}
+        return [
+            name for name, gpus in self.gpus.items() if name not in served and gpus.evidence.confidence != "possible"
+        ]
 
     def owners_of(self, vendor: str) -> list[Owner]:
         return [owner for owner in self.owners if owner.vendor == vendor]
@@ -125,7 +130,9 @@ class NodeView:
 class Fleet:
     """Pass the previous fleet, and only the nodes that changed are worked out again."""
 
-    def __init__(self, snapshot: Snapshot, previous: "Fleet | None" = None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, previous: "Fleet | None" = None, give_way: Callable[[], None] = lambda: None
+    ) -> None:
         self.snapshot = snapshot
         self._basis: tuple[object, ...] = (
             snapshot.daemon_sets,
@@ -140,12 +147,18 @@ class Fleet:
         self.views: dict[str, NodeView] = {}
         for name, node in snapshot.nodes.items():
             pods, slices, view = (snapshot.pods_on(name), snapshot.slices_by_node.get(name, []), known.get(name))
-            fresh = view and view.node is node and view.pods == pods and view.slices == slices
-            self.views[name] = view if view and fresh else self._view(node, pods, slices)
+            if not (view and view.node is node and view.pods == pods and view.slices == slices):
+                give_way()
+                view = self._view(node, pods, slices)
+            self.views[name] = view
 
     @cached_property
     def gpu_nodes(self) -> list[NodeView]:
         return [view for view in self.views.values() if view.is_gpu_node]
+
+    @cached_property
+    def unserved(self) -> list[NodeView]:
+        return [view for view in self.gpu_nodes if view.unserved]
 
     @cached_property
     def totals(self) -> list[Usage]:
@@ -213,7 +226,8 @@ class Fleet:
         words = " ".join(
             [node.name, *(each.model for each in gpus.values()), *node.capacity, serving, state, *node.addresses]
         )
-        return NodeView(node, pods, slices, gpus, owners, used, serving or unknown, state, tone, words.lower())
+        likely = bool(serving) or any(each.confidence != "possible" for each in evidence.values())
+        return NodeView(node, pods, slices, gpus, owners, used, serving or unknown, state, tone, words.lower(), likely)
 
     def _gpus(self, node: Node, evidence: Evidence, pods: list[Pod], used: dict[str, int] | None) -> Gpus:
         vendor = vendors.ALL[evidence.vendor]

@@ -49,7 +49,7 @@ def _require_sight(snapshot: Snapshot, session: Session) -> None:
             "docs/rbac.md has the role.",
         )
     if session.store.stale_since:
-        raise GputuiError("The connection to the cluster is broken, so the nodes may be out of date.", "Try again.")
+        raise GputuiError(f"What gputui knows of the cluster is stale. {session.store.stale_reason}", "Try again.")
 
 
 def _record(session: Session, snapshot: Snapshot, name: str) -> Record | None:

@@ -22,22 +22,15 @@ class Defaults(NamedTuple):
     reasons: list[str]
 
 
-def unserved(view: NodeView) -> list[str]:
-    """The vendors whose GPUs the node likely has, and nobody serves."""
-    return [
-        name for name, gpus in view.gpus.items() if gpus.evidence.confidence != "possible" and not view.owners_of(name)
-    ]
-
-
 def nodes(fleet: Fleet) -> set[str]:
     """A pool has one vendor, so these are the unserved nodes of the most common one."""
-    waiting = [view for view in fleet.gpu_nodes if unserved(view) and view.node.ready]
+    waiting = [view for view in fleet.unserved if view.node.ready]
     chosen = vendor(waiting)
-    return {view.name for view in waiting if chosen in unserved(view)}
+    return {view.name for view in waiting if chosen in view.unserved}
 
 
 def vendor(views: Sequence[NodeView]) -> str:
-    votes = Counter(name for view in views for name in unserved(view)) or Counter(
+    votes = Counter(name for view in views for name in view.unserved) or Counter(
         name for view in views for name in view.gpus
     )
     return max(vendors.ALL, key=lambda name: votes[name])

@@ -134,7 +134,7 @@ class Rollout:
             going = [check for check in going if check.stage not in FINAL]
             if not going or (first_failure and now - first_failure > patience):
                 break
-        if self._session.store.stale_since:
+        if going and self._session.store.stale_since:
             raise GputuiError("The connection to the cluster broke.", "Run the same change again to go on.")
         for check in going if not first_failure else ():
             check.stage, check.detail = "failed", f"{check.detail}, after {self._driver.timeout:.0f} s"

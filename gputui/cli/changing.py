@@ -105,7 +105,7 @@ def change(common: Common, request: Request, manner: Manner) -> int:
         if progress.verified:
             _say_how_to_return(made)
             return 0
-        if progress.failures and (back := rollback_of(made, progress)):
+        if progress.failed and not progress.cancel.is_set() and (back := rollback_of(made, progress)):
             _offer_undo(session, back, progress, manner)
         return 1
 

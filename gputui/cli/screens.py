@@ -1,6 +1,7 @@
 """Starting the terminal app."""
 
 import gc
+import os
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -34,12 +35,14 @@ def open_app(
             session.api.log_in(interactive=True)
         session.store.start()  # the first pages arrive while Textual is being imported
 
+    os.environ.setdefault("TEXTUAL_FPS", "240")  # a key waits for the next frame; idle frames cost nothing
     from gputui.ui.app import Gputui, Launch
 
     app = Gputui(Launch(kubeconfig, session, start, bool(chosen), common.read_only, theme, helm, simulated))
     # Keys must not wait for the threads that decode, nor for a collection of everything that was imported.
     sys.setswitchinterval(0.001)
     gc.freeze()
+    gc.set_threshold(20_000)
     try:
         app.run()
     finally:

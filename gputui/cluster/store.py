@@ -13,6 +13,7 @@ import msgspec
 from gputui.cluster import decode
 from gputui.cluster.api import Api, ApiError, ignoring
 from gputui.cluster.mirror import Mirror
+from gputui.cluster.pace import Pace
 from gputui.errors import GputuiError
 from gputui.model.changes import Change, node_changes
 from gputui.model.objects import DaemonSet, Json, Node, PluginConfig, Pod
@@ -38,6 +39,7 @@ def _parsed(convert: Callable[[Json], T]) -> Callable[[msgspec.Raw], T]:
 class Store:
     def __init__(self, api: Api) -> None:
         self._api = api
+        self.pace = Pace()
         self._changed = changed = threading.Condition()
         self._stopped = threading.Event()
         self._feed: deque[Change] = deque(maxlen=_FEED_LENGTH)
@@ -47,8 +49,8 @@ class Store:
         self._silent_since: float | None = None
         self._cached = (-1, Snapshot())
         self._mirrors: dict[str, Mirror[Any]] = {
-            "nodes": Mirror(api, ("/api/v1/nodes",), decode.node, changed, on_change=self._node_changed),
-            "pods": Mirror(api, ("/api/v1/pods",), decode.pod, changed, _UNFINISHED, self._plugin_changed),
+            "nodes": Mirror(api, ("/api/v1/nodes",), self._paced(decode.node), changed, on_change=self._node_changed),
+            "pods": Mirror(api, ("/api/v1/pods",), self._paced(decode.pod), changed, _UNFINISHED, self._plugin_changed),
             "daemonsets": Mirror(
                 api,
                 (_DAEMON_SETS,),
@@ -80,6 +82,11 @@ class Store:
     def stale_since(self) -> float | None:
         times = [self._silent_since, *(mirror.broken_since for mirror in self._mirrors.values())]
         return min(filter(None, times), default=None)
+
+    @property
+    def stale_reason(self) -> str:
+        errors = (mirror.error for mirror in self._mirrors.values() if mirror.broken_since)
+        return next((error.message for error in errors if error), "The API server does not answer.")
 
     @property
     def failure(self) -> GputuiError | None:
@@ -139,6 +146,13 @@ class Store:
         """Changes to nodes' GPUs since the start, oldest first."""
         with self._changed:
             return list(islice(reversed(self._feed), last))[::-1]
+
+    def _paced(self, convert: Callable[[msgspec.Raw], T]) -> Callable[[msgspec.Raw], T]:
+        def paced(raw: msgspec.Raw) -> T:
+            self.pace.give_way()
+            return convert(raw)
+
+        return paced
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if self._mirrors["nodes"].state == "listed":

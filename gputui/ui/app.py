@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar
 
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
@@ -80,6 +81,11 @@ class Gputui(App[None]):
         if self.session:
             self._follow(self.session)
         self.push_screen(ClusterStep(self.launch.start))
+
+    async def on_event(self, event: events.Event) -> None:
+        if self.session and isinstance(event, events.Key):
+            self.session.store.pace.make_room()
+        await super().on_event(event)
 
     def connect(self, context: str) -> None:
         launch = self.launch

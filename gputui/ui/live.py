@@ -11,6 +11,9 @@ from gputui.actions.session import Session
 _PAUSE = 0.1  # batches changes, and leaves time for keys
 
 
+_PAUSE_WHILE_LOADING = 0.4
+
+
 class LiveFleet:
     def __init__(self, session: Session, deliver: Callable[["LiveFleet", Fleet | Exception], object]) -> None:
         self._session = session
@@ -34,8 +37,10 @@ class LiveFleet:
                 continue
             seen, began = version, time.monotonic()
             try:
-                fleet = Fleet(store.snapshot(), fleet)
-                _ = fleet.totals  # worked out here, not on the UI's thread
+                store.pace.give_way()
+                fleet = Fleet(store.snapshot(), fleet, store.pace.give_way)
+                _ = fleet.totals, fleet.unserved  # worked out here, not on the UI's thread
+                store.pace.give_way()
             except Exception as error:
                 logging.getLogger(__name__).exception("Cannot work out the fleet")
                 self._deliver(self, error)
@@ -43,4 +48,5 @@ class LiveFleet:
             self._drawn.clear()
             self._deliver(self, fleet)
             self._drawn.wait()
-            time.sleep(max(_PAUSE / 4, _PAUSE - (time.monotonic() - began)))
+            pause = _PAUSE_WHILE_LOADING if fleet.views and fleet.snapshot.loading else _PAUSE
+            time.sleep(max(_PAUSE / 4, pause - (time.monotonic() - began)))

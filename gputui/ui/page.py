@@ -9,16 +9,16 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar, TypeVar, cast
 
 from textual.app import ComposeResult
-from textual.binding import ActiveBinding, Binding
+from textual.binding import Binding
 from textual.message import Message
 from textual.message_pump import MessagePump
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from gputui.actions.fleet import Fleet
 from gputui.actions.session import Session
 from gputui.errors import GputuiError, explained
 from gputui.text import Line, age, clean_line
+from gputui.ui.widgets.keys import Keys
 from gputui.ui.widgets.paint import Bar, fit
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 STEPS = ("Cluster", "Nodes", "Vendor", "Sharing", "Preview", "Apply")
-_FOOTER_ORDER = {"enter": -1, "escape": 1, "q": 2, "question_mark": 3}
 
 
 @dataclass
@@ -76,11 +75,6 @@ class Page(Screen[None]):
     def fleet(self) -> Fleet:
         return self.gputui.fleet
 
-    @property
-    def active_bindings(self) -> dict[str, ActiveBinding]:
-        """In the footer's order: the way on first, the ways out last."""
-        return dict(sorted(super().active_bindings.items(), key=lambda item: _FOOTER_ORDER.get(item[0], 0)))
-
     def body(self) -> ComposeResult:
         raise NotImplementedError
 
@@ -92,7 +86,7 @@ class Page(Screen[None]):
         if self.in_wizard:
             yield Bar(id="steps")
         yield from self.body()
-        yield Footer(compact=True, show_command_palette=False)
+        yield Keys()
 
     def on_screen_resume(self) -> None:
         if self.in_wizard:

@@ -69,7 +69,8 @@ def measure(sandbox, nodes, folder, pool_file, held, churn_minutes):
     row(f"`plan`, {nodes // 5:,} nodes", plan, status + 2)
     row("`--help`", usage, 0.25)
     for when, samples in zip(("while loading", "loaded"), measures.keys(nodes, held), strict=True):
-        row(f"Key to repaint {when}, p95", p95([seconds for _, seconds in samples]), 50, "ms")
+        if samples:  # a small cluster may be loaded before the first key
+            row(f"Key to repaint {when}, p95 of {len(samples)}", p95([seconds for _, seconds in samples]), 50, "ms")
         for kind in dict(samples):
             row(f"… {kind}", p95([seconds for name, seconds in samples if name == kind]), unit="ms")
     quiet, rate, delays, memory = measures.live(sandbox.api, nodes, held, churn_minutes)
@@ -101,7 +102,13 @@ def main():
         with Sandbox() as sandbox, tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             isolate(sandbox, folder)
-            measure(sandbox, nodes, folder, *build(sandbox, nodes, folder), options.churn_minutes)
+            measure(
+                sandbox,
+                nodes,
+                folder,
+                *build(sandbox, nodes, folder),
+                options.churn_minutes * (nodes == max(options.nodes)),
+            )
 
 
 if __name__ == "__main__":

@@ -91,15 +91,16 @@ def keys(nodes, gpus_held):
 
     def cycle(terminal, steps, samples):
         for kind, key, text in steps:
-            samples.append((kind, terminal.press(key, text)))
+            samples.append((time.monotonic(), kind, terminal.press(key, text)))
             time.sleep(0.05)
 
     for _ in range(RUNS):
         with Terminal([*GPUTUI, "watch"]) as terminal:
             terminal.shown("row 1 of", terminal.began)
             terminal.press("c", fleet.node_name(1))
-            cycle(terminal, _MONITOR_KEYS * 2, loading)
-            _loaded(terminal, gpus_held)
+            cycle(terminal, _MONITOR_KEYS * 2, early := [])
+            complete = terminal.began + _loaded(terminal, gpus_held)
+            loading += [sample for sample in early if sample[0] < complete]
             time.sleep(0.5)
             cycle(terminal, _MONITOR_KEYS * 2, loaded)
     with Terminal([*GPUTUI, "setup"]) as terminal:
@@ -107,7 +108,7 @@ def keys(nodes, gpus_held):
         terminal.press("\r", "marked")
         time.sleep(1)
         cycle(terminal, (("mark all", "a", f"{nodes:,} marked"), ("mark all", "a", "0 marked")) * 10, loaded)
-    return loading, loaded
+    return [[sample[1:] for sample in samples] for samples in (loading, loaded)]
 
 
 def live(api, nodes, gpus_held, churn_minutes):

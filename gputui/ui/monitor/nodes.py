@@ -6,7 +6,6 @@ from typing import Any
 
 from textual.binding import Binding
 
-from gputui.actions import propose
 from gputui.actions.fleet import Fleet, NodeView
 from gputui.actions.table import Row, rows_of
 from gputui.text import Line, plural
@@ -18,7 +17,7 @@ _URGENCY = {"bad": 0, "warn": 1}
 
 
 def _sum(name: str, view: NodeView) -> int:
-    return sum(getattr(usage, name) or 0 for gpus in view.gpus.values() for usage in gpus.usage)
+    return sum(getattr(each, name) or 0 for gpus in view.gpus.values() for each in gpus.usage) if view.gpus else 0
 
 
 # Column → its key, and how it sorts.
@@ -74,6 +73,7 @@ class Nodes(NodeList[Row]):
         super().__init__(_COLUMNS, key=lambda row: (row.view.name, row.position), id="nodes")
         self.table.sorted_by = ("NODE", False)
         self._everything = False
+        self._known_rows: dict[str, list[Row]] = {}
 
     @property
     def view(self) -> NodeView | None:
@@ -86,7 +86,18 @@ class Nodes(NodeList[Row]):
         title, descending = self.table.sorted_by
         views.sort(key=lambda view: view.node.name)
         views.sort(key=_SORTS[title][1], reverse=descending)
-        return [row for view in views for row in rows_of(view)]
+        return [row for view in views for row in self._rows_of(view)]
+
+    def _rows_of(self, view: NodeView) -> list[Row]:
+        rows = self._known_rows.get(view.node.name)
+        if not rows or rows[0].view is not view:
+            rows = self._known_rows[view.node.name] = rows_of(view)
+        return rows
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        if len(self._known_rows) > 2 * len(fleet.views):  # mostly nodes that have left
+            self._known_rows.clear()
+        super().show_fleet(fleet)
 
     def nothing(self) -> str:
         return "No node shows a sign of a GPU. Press c for all nodes, or a to set some up."
@@ -97,7 +108,7 @@ class Nodes(NodeList[Row]):
         notes = [Line(f"by {self.table.sorted_by[0].lower()}", "dim")]
         if forbidden := sorted(fleet.snapshot.forbidden - {"resourceslices"}):
             notes.append(Line(f"? = you may not list {', '.join(forbidden)}", "warn"))
-        elif waiting := sum(bool(propose.unserved(view)) for view in fleet.gpu_nodes if not view.owner):
+        elif waiting := len(fleet.unserved) if fleet.snapshot.knows("daemonsets") else 0:
             notes.append(Line(f"{plural(waiting, 'GPU node')} without a plugin: press a", "warn"))
         if not self._everything and (hidden := len(fleet.views) - len(fleet.gpu_nodes)):
             notes.append(Line(f"{hidden:,} others hidden", "dim"))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
 from typing import Any, Generic, TypeVar
 
 from rich.cells import cell_len
@@ -9,7 +11,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.binding import Binding
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
@@ -18,6 +20,7 @@ from gputui.text import Line, Tone, clean_line
 from gputui.ui.widgets.paint import fit, style_of
 
 T = TypeVar("T")
+_Drawn = tuple[list[tuple[str, Tone]], bool]  # a line's cells, and whether the cursor is on it
 
 _GUTTER = 1
 _GAP = 2
@@ -67,6 +70,8 @@ class Table(ScrollView, Generic[T], can_focus=True):
         self._key = key
         self._empty = Line("")
         self._natural = {column.title: len(column.title) for column in columns}
+        self._drawn: dict[int, _Drawn] = {}
+        self._base_style = Style()
         self._layout: list[tuple[Column[T], int]] = []
 
     @property
@@ -90,7 +95,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
         if reveal and wanted != top and self.size.height:
             self.scroll_to(y=wanted, animate=False, immediate=True, force=True)
         self._measure()
-        self.refresh()
+        self.repaint()
 
     def action_move(self, rows: int) -> None:
         self.go_to(self.cursor + rows)
@@ -120,34 +125,42 @@ class Table(ScrollView, Generic[T], can_focus=True):
         self._measure()
 
     def render_line(self, y: int) -> Strip:
-        base, width = self.rich_style, self.size.width
+        cells, chosen = self._drawn[y] = self._line(y)
+        base, width = self._base_style, self.size.width
+        if chosen:
+            shade = "surface-lighten-1" if self.app.current_theme.dark else "surface-darken-1"
+            base += Style(bgcolor=self.app.theme_variables[shade], bold=True)
+        # Few segments make a quick repaint, so neighbours of one tone are joined.
+        runs = groupby([("▌", "heading") if chosen else (" ", ""), *cells], key=lambda cell: cell[1])
+        segments = [Segment("".join(text for text, _ in run), base + style_of(self.app, tone)) for tone, run in runs]
+        return Strip(Segment.adjust_line_length(segments, width, base), width)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base_style = self.rich_style
+        return super().render_lines(crop)
+
+    def repaint(self) -> None:
+        """Only the lines whose content has changed."""
+        for y in range(self.size.height):
+            if self._drawn.get(y) != self._line(y):
+                self.refresh(Region(0, y, self.size.width, 1))
+
+    def _line(self, y: int) -> _Drawn:
         index = round(self.scroll_y) + y - 1
-        cells: list[tuple[str, Tone]]
+        cells: list[tuple[str, Tone]] = []
         if y == 0:
             name, descending = self.sorted_by
-            cells = [(c.title + "↑↓"[descending] * (c.title == name), "heading") for c, _ in self._layout]
+            for column, size in self._layout:
+                # The arrow stands in the gap, so that sorting does not move the columns.
+                title = fit(column.title, size, True) if column.right else column.title
+                cells.append((fit(title + "↑↓"[descending] * (column.title == name), size + self._gap), "heading"))
         elif index < len(self.rows):
-            row = self.rows[index]
-            cells = [(clean_line(column.cell(row)), column.tone(row)) for column, _ in self._layout]
+            row, gap = self.rows[index], " " * self._gap
+            for column, size in self._layout:
+                cells.append((_cell(column.cell(row), size, column.right, column.keep_end) + gap, column.tone(row)))
         elif y == 2 and not self.rows:
-            style = base + style_of(self.app, self._empty.tone or "dim")
-            return Strip([Segment(fit(f" {clean_line(self._empty.text)}", width), style)], width)
-        else:
-            return Strip.blank(width, base)
-        chosen = y > 0 and index == self.cursor
-        if chosen:
-            base += Style(
-                bgcolor=self.app.theme_variables[
-                    "surface-lighten-1" if self.app.current_theme.dark else "surface-darken-1"
-                ],
-                bold=True,
-            )
-        segments = [Segment("▌" if chosen else " ", base + style_of(self.app, "heading"))]
-        for (text, tone), (column, size) in zip(cells, self._layout, strict=True):
-            # The sort arrow may stand in the gap, so that sorting does not move the columns.
-            drawn = fit(fit(text, size + (text[-1:] in ("↑", "↓")), column.right, column.keep_end), size + self._gap)
-            segments.append(Segment(drawn, base + style_of(self.app, tone)))
-        return Strip(segments).adjust_cell_length(width, base)
+            cells.append((fit(clean_line(self._empty.text), self.size.width - _GUTTER), self._empty.tone or "dim"))
+        return cells, y > 0 and index == self.cursor and bool(self.rows)
 
     @property
     def _page(self) -> int:
@@ -165,6 +178,11 @@ class Table(ScrollView, Generic[T], can_focus=True):
         tight = _arrange(self._columns, self._natural, room, 1)
         if len(tight) > len(self._layout) and room < _ROOMY:
             self._gap, self._layout = 1, tight
+
+
+@lru_cache(maxsize=4096)
+def _cell(text: str, width: int, right: bool, keep_end: bool) -> str:
+    return fit(clean_line(text), width, right, keep_end)
 
 
 def _arrange(

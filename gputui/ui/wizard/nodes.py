@@ -192,7 +192,7 @@ class Picking(NodeList[NodeView]):
     def _redraw(self) -> None:
         assert self.fleet
         self._read_marks(self.fleet)
-        self.table.refresh()
+        self.table.repaint()
         self.show_status()
 
     def _read_marks(self, fleet: Fleet) -> None:

@@ -46,7 +46,7 @@ class PoolsStep(Page):
         yield self._table
 
     def show_fleet(self, fleet: Fleet) -> None:
-        waiting = sum(bool(propose.unserved(view)) for view in fleet.gpu_nodes)
+        waiting = len(fleet.unserved)
         add = [Start("Add", "a new pool", f"{plural(waiting, 'GPU node')} without a plugin")]
         edit = [Start("Edit", name, pool_summary(pool)) for name, pool in sorted(fleet.ownership.pools.items())]
         adopt = [
