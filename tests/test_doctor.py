@@ -5,7 +5,7 @@ import yaml
 
 from gputui.actions import metrics
 from gputui.actions.fleet import Fleet
-from gputui.sandbox import manifests, scenarios
+from gputui.sandbox import manifests, podstatus, scenarios
 from gputui.sandbox.machine import Card, Machine, taint
 from gputui.vendors import ALL
 from tests.support.cluster import DAEMON_SETS, GPU, codes, eventually, finding, pool
@@ -184,3 +184,15 @@ def test_mig_instances_are_cards_of_their_own_in_the_metrics():
     assert [(card.name, card.readings) for card in metrics.parse(text, ALL["nvidia"].exporters[0])] == [
         ("0/3", {"load": 50})
     ]
+
+
+def test_a_failing_init_container_is_named(cluster):
+    cluster.add(scenarios.intel("a"))
+    cluster.apply(pool("a", vendor="intel", image="0.24.0"))
+    (run,) = (each for each in cluster.sandbox.kubelets.runs.values() if not each.stopped)
+    run.logs["nfd-hook"] = ["cp: cannot create file: Read-only file system"]
+    status = podstatus.waiting(run.pod.spec, podstatus.Obstacle("PodInitializing", "", ""))
+    status["initContainerStatuses"][0]["state"] = {"terminated": {"exitCode": 1, "reason": "Error"}}
+    cluster.api.patch(f"{run.path}/status", {"status": status})
+    found, _ = diagnosed(cluster, "crash")
+    assert "init container nfd-hook exits with 1" in found["message"] and "Read-only" in found["evidence"]

@@ -1,6 +1,7 @@
 """Pool files as people really write them."""
 
 import io
+import itertools
 import json
 import re
 from pathlib import Path
@@ -62,7 +63,7 @@ def one(fields, vendor="nvidia"):
         json.dumps(AS_JSON),
         json.dumps(AS_JSON, indent="\t"),
     ],
-    ids=range(14),
+    ids=itertools.count(),
 )
 def test_a_variant_reads_like_the_clean_file(variant):
     assert read(variant) == read(CLEAN)
@@ -101,6 +102,8 @@ BOMB = "version: 1\nx-0: &a0 [x, x]\n" + "".join(
         (CLEAN + "    nodes: [a]\n", "not both"),
         (("# café\n" + CLEAN).encode("cp1252"), "save the file as UTF-8"),
         ("", "is not a pool file"),
+        (f"```yaml\n{CLEAN}```\n", "remove the ``` lines"),
+        (CLEAN.replace("version: ", "version:\u00a0"), "non-breaking space"),
         (BOMB, "limit of 200,000 values"),
         ("[" * 50 + "]" * 50, "limit of 20 levels"),
         ("#" * 3 * 2**20, "limit of 2 MiB"),
@@ -137,7 +140,7 @@ BOMB = "version: 1\nx-0: &a0 [x, x]\n" + "".join(
         (one("chart: oci://me:hunter2@example.com/chart"), "credentials in the address"),
         (one("tolerations: [{operator: Exists}]"), "key: is missing"),
     ],
-    ids=range(36),
+    ids=itertools.count(),
 )
 def test_bad_input_names_its_place_and_cause(text, message):
     with pytest.raises(GputuiError) as error:

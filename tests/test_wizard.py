@@ -152,7 +152,7 @@ async def test_picking_another_pools_node_moves_it(cluster):
     cluster.apply(pool("a", "b"))
     async with operating(cluster, "setup") as user:
         await user.sees("Add")
-        await user.press("down", "enter", then="Served by pool dev")
+        await user.press("down", "enter", then="a; served by pool dev")
         await user.press("space")
         await walk(user, *ON_TO_SHARING, ("enter", "dev → nvidia on a"), ("y", "✓ Done"))
     assert cluster.labelled() == {"a": "nvidia", "b": "dev"}

@@ -222,7 +222,7 @@ class Fleet:
         # A plugin that runs on every node does not own the ones without a GPU.
         serving = ", ".join(dict.fromkeys(str(owner) for owner in owners if owner.vendor in gpus))
         unknown = "?" if gpus and not self.snapshot.knows("daemonsets") else ""
-        state, tone = _state(node, gpus, owners, slices)
+        state, tone = _state(node, gpus, owners, slices, self.snapshot.knows("daemonsets"))
         words = " ".join(
             [node.name, *(each.model for each in gpus.values()), *node.capacity, serving, state, *node.addresses]
         )
@@ -278,7 +278,9 @@ class Fleet:
         return next(iter(agreeing + explained), (None if live else sources[0] or None, None))
 
 
-def _state(node: Node, gpus: dict[str, Gpus], owners: list[Owner], slices: list[DeviceSlice]) -> tuple[str, Tone]:
+def _state(
+    node: Node, gpus: dict[str, Gpus], owners: list[Owner], slices: list[DeviceSlice], sees_plugins: bool
+) -> tuple[str, Tone]:
     problems = [] if node.ready else ["NotReady"]
     notes = []
     for name, each in gpus.items():
@@ -290,8 +292,8 @@ def _state(node: Node, gpus: dict[str, Gpus], owners: list[Owner], slices: list[
             if any(owner.vendor == name for owner in owners):
                 problems.append("no GPUs")
             elif each.evidence.confidence != "possible":
-                notes.append("no plugin")
+                notes.append("no plugin" if sees_plugins else "no GPUs")
     notes += ["cordoned"] * node.cordoned
     notes += ["tainted"] * any(not taint.key.startswith("node.kubernetes.io/") for taint in node.taints)
-    tone: Tone = "bad" if problems else "warn" if {"no plugin", "cordoned"} & set(notes) else "good"
+    tone: Tone = "bad" if problems else "warn" if {"no plugin", "no GPUs", "cordoned"} & set(notes) else "good"
     return ", ".join(dict.fromkeys(problems + notes)) or "ok", tone

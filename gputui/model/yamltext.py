@@ -12,6 +12,13 @@ MAX_BYTES = 2 * 2**20
 MAX_VALUES = 200_000  # after aliases are expanded
 MAX_DEPTH = 20
 
+_HINTS = (
+    (b"\t", "indent with spaces, not tabs"),
+    ("\u00a0".encode(), "replace the non-breaking space here or on the line above with a plain one"),
+    (b"```", "remove the ``` lines, which came with a copy from Markdown"),
+    (b"", "check the indentation, quotes and brackets"),
+)
+
 Path = tuple[str | int, ...]
 
 
@@ -39,8 +46,8 @@ def load(data: bytes) -> Document:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line = mark.line + 1 if mark else None
-        tabbed = line and b"\t" in b"".join(data.splitlines()[line - 1 : line])
-        hint = "indent with spaces, not tabs" if tabbed else "check the indentation, quotes and brackets"
+        around = b"".join(data.splitlines()[max(0, line - 2) : line]) if line else b""
+        hint = next(hint for culprit, hint in _HINTS if culprit in around)
         raise YamlError(f"not valid YAML ({error.problem}): {hint}", line) from error
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1

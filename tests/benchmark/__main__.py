@@ -102,13 +102,8 @@ def main():
         with Sandbox() as sandbox, tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             isolate(sandbox, folder)
-            measure(
-                sandbox,
-                nodes,
-                folder,
-                *build(sandbox, nodes, folder),
-                options.churn_minutes * (nodes == max(options.nodes)),
-            )
+            churn_minutes = options.churn_minutes if nodes == max(options.nodes) else 0
+            measure(sandbox, nodes, folder, *build(sandbox, nodes, folder), churn_minutes)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Programs as they are measured: by the clock, by /proc, and through a terminal."""
 
+import bisect
 import fcntl
+import itertools
 import os
 import pty
 import struct
@@ -59,22 +61,23 @@ class Terminal:
         try:
             while data := os.read(self._main, 2**16):
                 with self._arrived:
-                    self._chunks = [*self._chunks[-400:], (time.monotonic(), data)]
+                    self._chunks.append((time.monotonic(), data))
                     self._arrived.notify_all()
         except OSError:
             pass  # the program has ended
 
     def shown(self, text, since, timeout=120):
         """Seconds from `since` until the text was written to the terminal."""
-        wanted, tail, checked = text.encode(), b"", since
+        wanted, tail = text.encode(), b""
         with self._arrived:
-            while True:
-                for at, data in self._chunks:
-                    if at > checked:
-                        if wanted in tail + data:
-                            return at - since
-                        tail, checked = data[-len(wanted) :], at
-                assert self._arrived.wait(since + timeout - time.monotonic()), f"{text!r} never showed"
+            for index in itertools.count(bisect.bisect(self._chunks, (since,))):
+                while index == len(self._chunks):
+                    assert self._arrived.wait(since + timeout - time.monotonic()), f"{text!r} never showed"
+                at, data = self._chunks[index]
+                if wanted in tail + data:
+                    break
+                tail = (tail + data)[-len(wanted) :]
+        return at - since
 
     def press(self, keys, then):
         since = time.monotonic()

@@ -39,7 +39,7 @@ def _count(title: str, name: str, expendable: int = 0) -> Column[Row]:
 
 
 _COLUMNS: list[Column[Row]] = [
-    Column("NODE", lambda row: row.name, least=14, keep_end=True, tone=lambda row: "" if row.gpus else "dim"),
+    Column("NODE", lambda row: row.name, least=14, host=True, tone=lambda row: "" if row.gpus else "dim"),
     Column("MODEL", lambda row: row.model, least=14, expendable=2),
     Column("CARDS", lambda row: row.cards, right=True, expendable=3),
     Column("SHARING", lambda row: row.sharing, expendable=1),

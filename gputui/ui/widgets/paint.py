@@ -43,7 +43,7 @@ def _style(tone: Tone, colour: str, background: str) -> Style:
 
 
 def fit(text: str, width: int, right: bool = False, keep_end: bool = False) -> str:
-    """Exactly `width` cells. Node names differ at their end, so those are cut in the middle."""
+    """Exactly `width` cells. Names differ at their end, so `keep_end` cuts the middle."""
     length = cell_len(text)
     if length <= width:
         return " " * (width - length) + text if right else text + " " * (width - length)

@@ -34,6 +34,7 @@ class Column(Generic[T]):
     least: int | None = None  # how narrow it may get; None for never
     right: bool = False
     keep_end: bool = False
+    host: bool = False  # a node's name, which gives up its domain first
     expendable: int = 0  # on a narrow screen, the highest goes first
     instead_of: str = ""  # shown only where that column had to go
     tone: Callable[[T], Tone] = lambda row: ""
@@ -157,7 +158,9 @@ class Table(ScrollView, Generic[T], can_focus=True):
         elif index < len(self.rows):
             row, gap = self.rows[index], " " * self._gap
             for column, size in self._layout:
-                cells.append((_cell(column.cell(row), size, column.right, column.keep_end) + gap, column.tone(row)))
+                cells.append(
+                    (_cell(column.cell(row), size, column.right, column.keep_end, column.host) + gap, column.tone(row))
+                )
         elif y == 2 and not self.rows:
             cells.append((fit(clean_line(self._empty.text), self.size.width - _GUTTER), self._empty.tone or "dim"))
         return cells, y > 0 and index == self.cursor and bool(self.rows)
@@ -181,8 +184,10 @@ class Table(ScrollView, Generic[T], can_focus=True):
 
 
 @lru_cache(maxsize=4096)
-def _cell(text: str, width: int, right: bool, keep_end: bool) -> str:
-    return fit(clean_line(text), width, right, keep_end)
+def _cell(text: str, width: int, right: bool, keep_end: bool, host: bool) -> str:
+    if host and len(text) > width and not text[-1].isdigit():
+        text = text.partition(".")[0]
+    return fit(clean_line(text), width, right, keep_end or host)
 
 
 def _arrange(

@@ -48,7 +48,7 @@ class ApplyStep(Page):
         self._plan = plan
         self._plan_again = plan_again
         columns: list[Column[NodeProgress]] = [
-            Column("NODE", lambda row: row.node, least=16, keep_end=True),
+            Column("NODE", lambda row: row.node, least=16, host=True),
             Column("POOL", lambda row: row.pool, expendable=1),
             Column(
                 "PROGRESS        ",

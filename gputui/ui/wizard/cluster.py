@@ -66,6 +66,7 @@ class ClusterStep(Page):
             self._note.show(*error_lines(error))
             return
         self._asking, self._confirmed = False, True
+        self.refresh_bindings()
         self.redraw()
 
     def show_fleet(self, fleet: Fleet) -> None:

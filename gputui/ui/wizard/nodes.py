@@ -57,7 +57,7 @@ class Picking(NodeList[NodeView]):
                 lambda view: "[x]" if view.name in self.marked else "[ ]",
                 tone=lambda view: "good" if view.name in self.marked else "dim",
             ),
-            Column("NODE", lambda view: view.name, least=16, keep_end=True),
+            Column("NODE", lambda view: view.name, least=16, host=True),
             Column(
                 "READY",
                 lambda view: ("yes" if view.node.ready else "✗ no") + ", cordoned" * view.node.cordoned,
@@ -124,11 +124,11 @@ class Picking(NodeList[NodeView]):
         super().show_status()
         if view := self.table.current:
             lines = [Line(f"{each.description} is {each.grounds}", "dim") for each in view.gpus.values()]
-            served = [Line(f"Served by {view.owner}.", "warn")] if view.owner.strip("?") else []
-            self._about.show(
-                *served,
-                *(lines or [Line("No label tells of a GPU. That means unknown: pick the node if it has one.", "dim")]),
-            )
+            facts = [view.name]
+            facts += [f"served by {view.owner}"] if view.owner.strip("?") else []
+            facts += [f"tainted {', '.join(map(str, view.node.taints))}"] if view.node.taints else []
+            unknown = Line("No label tells of a GPU. That means unknown: pick the node if it has one.", "dim")
+            self._about.show(Line("; ".join(facts)), *(lines or [unknown]))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in _MARKING:
