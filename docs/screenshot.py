@@ -18,12 +18,13 @@ async def draw(sandbox):
     session = Session(kubeconfig.target())
     session.store.start()
     app = Gputui(Launch(kubeconfig, session, "watch", simulated=True))
-    async with app.run_test(size=(132, 22)) as pilot:
+    async with app.run_test(size=(150, 25)) as pilot:
         await pilot.pause(2)
         sandbox.kubelets.machines["train-1"].unhealthy = 1
         await pilot.pause(3)
         # Without the web font, the picture loads nothing from elsewhere.
-        return re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(), flags=re.DOTALL)
+        picture = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(), flags=re.DOTALL)
+        return picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
 
 
 with Sandbox() as running, tempfile.TemporaryDirectory() as settings:

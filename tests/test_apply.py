@@ -2,12 +2,14 @@
 
 import json
 import shlex
+import shutil
 
 import pytest
 
+from gputui.actions.rollout import Rollout
 from gputui.sandbox import manifests, scenarios
 from gputui.sandbox.machine import Card, Machine, taint
-from tests.support.cluster import DAEMON_SETS, GPU, LABEL, SYSTEM, codes, eventually, finding, pool
+from tests.support.cluster import DAEMON_SETS, GPU, LABEL, ROOT, SYSTEM, codes, eventually, finding, gputui, pool
 
 
 def test_plan_apply_status_and_a_second_apply_that_writes_nothing(cluster, each_helm, writes):
@@ -53,8 +55,6 @@ def test_plan_apply_status_and_a_second_apply_that_writes_nothing(cluster, each_
 def test_a_daemon_set_with_0_of_0_pods_fails_and_fails_again(cluster, writes, monkeypatch):
     """The label vanishes behind gputui's back, as when a controller enforces the node's labels."""
     cluster.add_gpu_nodes("a")
-    from gputui.actions.rollout import Rollout
-
     run = Rollout.run
 
     def with_label_reverted(self, wanted):
@@ -272,8 +272,6 @@ def test_without_helm_looking_works_and_applying_says_how_to_get_it(cluster, mon
 
 
 def test_nothing_is_written_without_a_confirmation_that_names_the_context(cluster, writes, monkeypatch):
-    from tests.support.cluster import gputui
-
     cluster.add_gpu_nodes("a")
     file = cluster.file(pool("a"))
     for answer in ("", "n\n"):
@@ -322,3 +320,23 @@ def test_a_node_has_one_pool_for_each_of_two_vendors(cluster):
     untouched = cluster.pods("gputui-media-plugin")
     cluster.apply(pool("a", replicas=2))
     assert cluster.pods("gputui-media-plugin") == untouched and cluster.api.find(f"{DAEMON_SETS}/gputui-media-plugin")
+
+
+def test_a_pool_whose_nodes_are_all_skipped_is_not_verified(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a", "b"))
+    cluster.set_ready("a", False)
+    assert "Not verified: 1 removed, 1 skipped" in cluster.apply(pool("a", replicas=2), code=1)
+    assert "Pool dev: unfinished" in cluster.run("history").output
+
+
+def test_a_chart_that_breaks_twice_in_a_row_still_stops_at_the_canary(cluster, tmp_path):
+    chart = shutil.copytree(ROOT / "tests/support/official-chart", tmp_path / "fork")
+    template = chart / "templates/all.yaml"
+    good, wanted = template.read_text(), pool("a", "b", "c", chart="./fork")
+    cluster.add_gpu_nodes("a", "b", "c")
+    cluster.apply(wanted)
+    for mistake in ("one", "two"):
+        template.write_text(good.replace("{{ $v.migStrategy }}", mistake))
+        cluster.apply(wanted, code=1)
+        assert [cluster.advertised(name) for name in "abc"] == [{}, {GPU: 2}, {GPU: 2}]

@@ -1,7 +1,9 @@
 """Killed runs, second operators, stuck releases, and a cluster that changes after the preview."""
 
 import itertools
+import os
 import signal
+import subprocess
 import threading
 
 import pytest
@@ -120,9 +122,6 @@ def test_a_run_that_loses_its_lease_stops(cluster, monkeypatch):
 
 @pytest.mark.parametrize("first", [True, False], ids=["pending-install", "pending-upgrade"])
 def test_a_release_that_a_killed_helm_left_pending_is_repaired_only_on_request(cluster, each_helm, tmp_path, first):
-    import os
-    import subprocess
-
     cluster.add_gpu_nodes("a")
     if not first:
         cluster.apply(pool("a"))
@@ -187,4 +186,24 @@ def test_a_lost_connection_ends_the_apply_and_the_next_run_finishes_it(cluster):
     cluster.api.patch(f"{LEASES}/gputui-dev", {"spec": {"leaseDurationSeconds": 1}})
     eventually(lambda: {"unfinished", "dead-lease"} <= codes(cluster.plan(pool("a"))))
     cluster.apply(pool("a"), flags=["--recover"])
+    assert cluster.advertised("a") == {GPU: 2}
+
+
+def test_an_undo_of_two_pools_that_was_cut_off_between_them_goes_back_only_once(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a"), pool("b", name="two"))
+    cluster.apply(pool("a", replicas=2), pool("b", name="two", replicas=2))
+    session = cluster.session()
+    progress = Progress(on_step=lambda text: text.endswith("gputui-two") and progress.cancel.set())
+    apply(session, make_plan(session, [Intent("undo", "dev"), Intent("undo", "two")]), progress)
+    assert progress.error and (cluster.advertised("a"), cluster.advertised("b")) == ({GPU: 2}, {GPU: 4})
+    cluster.run("undo", "dev", "two", "--yes")
+    assert cluster.advertised("a") == cluster.advertised("b") == {GPU: 2}
+
+
+def test_a_remove_that_was_cut_off_can_be_undone(cluster):
+    cluster.add_gpu_nodes("a")
+    cluster.apply(pool("a"))
+    assert killed_at(cluster, 4, "remove", "dev") and cluster.labelled() == {}
+    cluster.run("undo", "dev", "--yes", "--recover")
     assert cluster.advertised("a") == {GPU: 2}

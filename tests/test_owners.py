@@ -10,9 +10,10 @@ import yaml
 from gputui import vendors
 from gputui.cluster.mirror import Mirror
 from gputui.sandbox import manifests, scenarios
-from gputui.sandbox.machine import Card, Machine
-from tests.support.cluster import GPU, codes, eventually, pool
+from gputui.sandbox.machine import Card, Machine, taint
+from tests.support.cluster import GPU, codes, eventually, finding, pool
 
+UNPULLABLE = "mirror.invalid/k8s-device-plugin:v0.20.0"
 SOCKETS = ("/var/lib/kubelet/device-plugins",)
 
 
@@ -144,7 +145,7 @@ def test_a_take_over_that_fails_leaves_the_other_nodes_their_old_plugin(cluster)
     cluster.add(scenarios.nvidia("a"), scenarios.nvidia("b"), objects=[manifests.nvidia_plugin("old")])
     before = cluster.pods("old")
     assert "left-out" in codes(cluster.plan(pool("a", takeOver="kube-system/old"), code=2))
-    broken = pool("a", "b", takeOver="kube-system/old", image="mirror.invalid/k8s-device-plugin:v0.20.0")
+    broken = pool("a", "b", takeOver="kube-system/old", image=UNPULLABLE)
     with never_two_plugins(cluster):
         cluster.apply(broken, code=1, flags=["--rollback-on-failure"])
         eventually(lambda: cluster.advertised("a") and cluster.pods("old").get("b") == before["b"])
@@ -171,8 +172,41 @@ def test_a_node_moves_between_pools_only_after_the_old_pod_has_gone(cluster):
 def test_a_failed_move_is_rolled_back_into_the_old_pool(cluster):
     cluster.add(*(Machine(name, [Card("nvidia")]) for name in "ab"))
     cluster.apply(pool("a", "b"))
-    broken = pool("b", name="new", image="mirror.invalid/k8s-device-plugin:v0.20.0")
+    broken = pool("b", name="new", image=UNPULLABLE)
     with never_two_plugins(cluster):
         cluster.apply(pool("a"), broken, code=1, flags=["--rollback-on-failure"])
     assert cluster.labelled() == {"a": "dev", "b": "dev"} and cluster.advertised("b") == {GPU: 1}
     assert list(cluster.releases()) == ["gputui-dev"]
+
+
+def test_the_undo_that_a_failed_move_names_gives_the_node_back(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a", "b"))
+    output = cluster.apply(pool("a"), pool("b", name="new", image=UNPULLABLE), code=1)
+    cluster.run(*output.rpartition("run: gputui ")[2].split(), "--yes")
+    assert cluster.labelled() == {"a": "dev", "b": "dev"} and cluster.advertised("b") == {GPU: 2}
+
+
+def test_nodes_that_a_selector_let_go_get_their_new_pool_even_if_the_old_one_fails(cluster):
+    cluster.add(*(scenarios.nvidia(name, labels={"tier": "gpu", "rack": name}) for name in "ab"))
+    cluster.apply(pool(selector={"tier": "gpu"}))
+    cluster.apply(pool(selector={"rack": "a"}, image=UNPULLABLE), pool("b", name="new"), code=1)
+    assert cluster.advertised("b") == {GPU: 2}
+
+
+def test_a_take_over_strips_no_node_that_cannot_have_its_turn(cluster):
+    cluster.add(*(scenarios.nvidia(name) for name in "abc"), objects=[manifests.nvidia_plugin("old")])
+    everywhere = pool(selector={"kubernetes.io/os": "linux"}, takeOver="kube-system/old")
+    assert "take-over-by-selector" in codes(cluster.plan(everywhere, code=2))
+    cluster.api.patch("/api/v1/nodes/c", {"spec": {"taints": [taint("karpenter.sh/disrupted:NoSchedule")]}})
+    wanted = pool("a", "b", "c", takeOver="kube-system/old")
+    with never_two_plugins(cluster):
+        assert "2 verified, 1 skipped" in cluster.apply(wanted)
+        assert finding(cluster.plan(pool("a", "b"), code=2), "left-out")["node"] == "c"
+        cluster.api.patch("/api/v1/nodes/c", {"spec": {"taints": None}})
+        assert cluster.advertised("c") == {GPU: 2}
+        assert "the canary c" in cluster.apply(wanted)
+
+    cluster.add_gpu_nodes("later")
+    cluster.apply(pool("later", name="other"))
+    assert "second plugin beside pool other" in cluster.run("undo", "dev", "--yes", code=2).output

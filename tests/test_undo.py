@@ -8,6 +8,7 @@ import yaml
 
 from gputui.model.diff import ObjectChange
 from gputui.model.objects import Ref
+from gputui.model.record import Record, Revision, read_record
 from gputui.sandbox.machine import taint
 from tests.support.cluster import GPU, SYSTEM, eventually, pool
 
@@ -98,3 +99,33 @@ def test_an_export_gives_the_same_result_with_helm_and_kubectl_alone(cluster, tm
         before = cluster.pods()
         cluster.apply(folder / "pools.yaml")
         assert cluster.pods() == before
+
+
+def test_a_broken_newcomer_does_not_roll_back_settings_that_work(cluster):
+    wanted = pool(selector={"tier": "gpu"})
+    cluster.add_gpu_nodes("a", labels={"tier": "gpu"})
+    cluster.apply(wanted)
+    cluster.add_gpu_nodes("b", labels={"tier": "gpu"}, driver=False, taints=[taint("new=1:NoSchedule")])
+    for _ in range(2):
+        assert "undo" not in cluster.apply(wanted, code=1, flags=["--rollback-on-failure"]).lower()
+    assert cluster.advertised("a") == {GPU: 2}
+
+
+def test_an_undo_that_failed_is_finished_by_the_next_and_tolerates_new_taints(cluster):
+    cluster.add_gpu_nodes("a")
+    cluster.apply(pool("a"))
+    cluster.apply(pool("a", replicas=2))
+    cluster.api.patch("/api/v1/nodes/a", {"spec": {"taints": [taint("sku=gpu:NoSchedule")]}})
+    cluster.machine("a").driver = False
+    cluster.run("undo", "dev", "--yes", code=1)
+    cluster.machine("a").driver = True
+    eventually(lambda: cluster.advertised("a"))
+    assert "back to revision 1" in cluster.run("undo", "dev", "--yes").output
+    assert cluster.advertised("a") == {GPU: 2}
+
+
+def test_failed_attempts_never_push_the_last_good_revision_out_of_the_history():
+    good = Revision(1, "apply", pool("a"), "verified")
+    failed = [Revision(n, "apply", pool("a", replicas=n), "failed", undo_to=1) for n in range(2, 20)]
+    stored = read_record(Record(1, (good, *failed)).config_map())
+    assert [each.number for each in stored.revisions] == [1, *range(11, 20)]

@@ -61,9 +61,7 @@ def apply(
                     progress.reached(each.pool, each.node, "skipped" if each.step == "skip" else "waiting", each.note)
         driver = Driver(session, progress, timeout, leases)
         try:
-            for pool in plan.pools:
-                if not progress.failures:
-                    _Change(driver, pool).run()
+            _carry_out(driver, plan)
         except Exception as error:
             if plan.changed and not progress.begun:
                 raise
@@ -71,19 +69,31 @@ def apply(
             progress.error = explained(error)
 
 
+def _carry_out(driver: Driver, plan: Plan) -> None:
+    changes = [_Change(driver, pool) for pool in plan.pools]
+    # Every record first: pools that trade nodes can then be finished, or undone, together.
+    for change in changes:
+        change.begin()
+    let_go: set[str] = set()
+    for pool, change in zip(plan.pools, changes, strict=True):
+        # After a failure, only a pool whose nodes have already lost their plugin to this change goes on.
+        if not driver.progress.failures or any(each.node in let_go for each in pool.nodes("move")):
+            change.run()
+            let_go.update(each.node for each in pool.nodes("hand over") if pool.gives_by_selector)
+
+
 def rollback_of(plan: Plan, progress: Progress) -> list[Intent]:
-    """What takes back a failed apply: an undo of each pool that it changed, and their old nodes for the rest."""
-    undone = [
-        Intent("undo", each.pool.name)
-        for each in plan.pools
-        if each.pool.name in progress.begun and each.target.intent.pool and each.record.current.state != "verified"
-    ]
-    givers = [
-        Intent.apply(each.target.before.pool)
-        for each in plan.pools
-        if each.pool.name not in progress.begun and each.target.before and each.nodes("hand over")
-    ]
-    return undone + givers if undone else []
+    """What takes back a failed apply. Settings that have worked before are not what failed, and stay."""
+    intents = []
+    for each in plan.pools:
+        kind, before = each.target.intent.kind, each.target.before
+        if each.pool.name not in progress.begun:
+            continue
+        if kind == "remove" and before and each.nodes("hand over"):
+            intents.append(Intent.apply(before.pool))
+        elif kind == "apply" and not each.record.proven:
+            intents.append(Intent("undo", each.pool.name))
+    return intents
 
 
 class _Change:
@@ -96,8 +106,6 @@ class _Change:
         self._record = plan.record
 
     def run(self) -> None:
-        if self._plan.changed:
-            self._begin()
         if self._plan.target.removing:
             self._remove()
             return
@@ -127,7 +135,9 @@ class _Change:
             change.node in self._plan.target.members and change.new is not None and needed.get(change.key) == change.new
         )
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
+        if not self._plan.changed:
+            return
         self._driver.checkpoint(f"Recording the pool {self._pool.name}")
         if self._plan.observed.namespace_missing:
             metadata = {"name": self._pool.namespace, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}}
@@ -156,8 +166,6 @@ class _Change:
             ref = Ref.of(original.manifest)
             self._objects.delete(ref, keep_pods=True)
             self._driver.wait_until(lambda _: not self._objects.find(ref), f"{ref} to go")
-        if self._plan.changed:  # a skipped node gets no turn, and must not come back to two plugins
-            self._delete_orphans(self._plan.record.originals, [each.node for each in self._plan.nodes("skip")])
 
     def _delete_orphans(self, originals: tuple[Original, ...], nodes: Iterable[str]) -> None:
         snapshot = self._session.store.snapshot()
@@ -228,21 +236,25 @@ class _Change:
         if pool.selector:
             self._await_leavers()
         self._restore()
+        if not self._plan.target.restores:
+            self._delete_orphans(self._record.originals, self._session.store.snapshot().nodes)
         self._driver.checkpoint()
         self._objects.delete(Ref.of(self._record.config_map()))
 
     def _finish(self) -> None:
         plan, record = self._plan, self._record
-        if self._progress.failures:
+        if self._rollout.halted:
             if plan.changed:
                 self._save(record.in_state("failed"))
+            return
+        if self._progress.only_skipped(self._pool.name):
             return
         if not plan.changed and record.current.state == "verified":
             return
         snapshot, members = self._session.store.snapshot(), plan.target.members
         restored = plan.target.restores
         originals = tuple(each for each in record.originals if each not in restored)
-        self._delete_orphans(originals, snapshot.nodes)
+        self._delete_orphans(originals, snapshot.nodes.keys() - members.keys())
         devices = {name: each for name, each in record.devices.items() if name in members}
         for each in plan.forecasts:
             state = self._progress.nodes.get((each.pool, each.node))

@@ -95,9 +95,14 @@ class Forecaster:
             self._findings.append(Finding("warning", "recounted", "The recorded device counts are replaced."))
         findings = (*target.findings, *self._observed.findings, *self._findings)
         needed = tuple(self._needed.values())
-        return PoolPlan(
-            target, self._observed, record, self._labels, tuple(forecasts), needed, self._takes_over, findings
-        )
+        # A skipped node keeps the old plugin's pod, and so must not get the label until it can have its turn.
+        waiting = {
+            each.node
+            for each in forecasts
+            if each.step == "skip" and takeover.has_orphan(views.get(each.node), self._originals)
+        }
+        labels = tuple(each for each in self._labels if each.node not in waiting)
+        return PoolPlan(target, self._observed, record, labels, tuple(forecasts), needed, self._takes_over, findings)
 
     def _relabelled(self) -> dict[str, Node]:
         nodes = dict(self._fleet.snapshot.nodes)

@@ -14,8 +14,8 @@ from gputui.errors import GputuiError
 from gputui.model.findings import Finding
 from gputui.model.objects import dig
 from gputui.model.plan import Intent, Plan, PoolPlan
-from gputui.model.pool import FORMAT_VERSION, RELEASE_PREFIX
-from gputui.model.record import Record, Revision
+from gputui.model.pool import RELEASE_PREFIX
+from gputui.model.record import Record
 from gputui.model.snapshot import Snapshot
 from gputui.vendors.validate import validate
 
@@ -27,7 +27,8 @@ def make_plan(session: Session, intents: Sequence[Intent], writing: bool = True,
     snapshot = session.store.fresh()
     _require_sight(snapshot, session)
     fleet = Fleet(snapshot)
-    wanted = [targets.resolve(each, fleet, _record(session, snapshot, each.name)) for each in intents]
+    open_intents = targets.still_to_do(intents, snapshot.records)
+    wanted = [targets.resolve(each, fleet, _record(session, fleet, each.name)) for each in open_intents]
     pools = []
     for target in wanted:
         plan = Forecaster(target, wanted, observe(session, target, snapshot), fleet).plan()
@@ -52,7 +53,8 @@ def _require_sight(snapshot: Snapshot, session: Session) -> None:
         raise GputuiError(f"What gputui knows of the cluster is stale. {session.store.stale_reason}", "Try again.")
 
 
-def _record(session: Session, snapshot: Snapshot, name: str) -> Record | None:
+def _record(session: Session, fleet: Fleet, name: str) -> Record | None:
+    snapshot = fleet.snapshot
     for key, stored in snapshot.stored.items():
         if isinstance(stored, GputuiError) and key.endswith(f"/{RELEASE_PREFIX}{name}.record"):
             raise stored
@@ -62,21 +64,17 @@ def _record(session: Session, snapshot: Snapshot, name: str) -> Record | None:
     for daemon_set in snapshot.daemon_sets.values():
         if pool_of(daemon_set) == name:
             pool = validate(dig(session.helm.values(RELEASE_PREFIX + name, daemon_set.namespace), "gputui", "pool"))
-            return Record(FORMAT_VERSION, (Revision(1, "apply", pool.to_json(), "released"),))
+            return targets.rebuilt(pool, fleet)
     return None
-
-
-def _gives_by_selector(plan: PoolPlan) -> bool:
-    return bool(plan.target.before and plan.target.before.pool.selector and plan.nodes("hand over"))
 
 
 def _turn(plan: PoolPlan) -> int:
     """A selector lets go of a node only by its own upgrade. A label is taken by the new pool, node by node."""
-    return 0 if _gives_by_selector(plan) else 1 if plan.nodes("move") else 2
+    return 0 if plan.gives_by_selector else 1 if plan.nodes("move") else 2
 
 
 def _deadlocks(pools: list[PoolPlan]) -> Iterator[Finding]:
-    first = [plan for plan in pools if _gives_by_selector(plan)]
+    first = [plan for plan in pools if plan.gives_by_selector]
     given = {each.node for plan in first for each in plan.nodes("hand over")}
     for plan in first:
         if any(each.node in given for each in plan.nodes("move")):

@@ -48,7 +48,6 @@ class Progress:
     failures: list[Failure] = field(default_factory=list)
     error: GputuiError | None = None
     begun: list[str] = field(default_factory=list)  # the pools that were written to
-    batches: list[int] = field(default_factory=list)
     resources: dict[str, str] = field(default_factory=dict)  # each verified name, with a node that has it
 
     def announce(self, text: str) -> None:
@@ -72,5 +71,9 @@ class Progress:
 
     @property
     def verified(self) -> bool:
-        """Skipped nodes fail nothing; but where all were skipped, nothing was verified either."""
-        return not self.failed and set(self.tally) != {"skipped"}
+        """Skipped nodes fail nothing; but in a pool where all were skipped, nothing was verified either."""
+        return not self.failed and not any(map(self.only_skipped, {pool for pool, _ in self.nodes}))
+
+    def only_skipped(self, pool: str) -> bool:
+        stages = {state.stage for state in self.nodes.values() if state.pool == pool}
+        return "skipped" in stages and "verified" not in stages

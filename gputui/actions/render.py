@@ -45,7 +45,7 @@ def release_of(pool: Pool, revision: Revision, strategy: str = "OnDelete") -> Re
     """OnDelete, because a plugin without GPUs is Ready: a rolling update would take every node to 0."""
     vendor = vendors.ALL[pool.vendor]
     workloads, shared = vendor.workloads(pool), _shared_pod(pool, revision)
-    everything = json.dumps([workloads, shared, revision.restarts, pool.chart_version], sort_keys=True)
+    everything = json.dumps([workloads, shared, revision.restarts, pool.chart, pool.chart_version], sort_keys=True)
     annotations = {
         SETTING_ANNOTATION: vendor.setting(pool).encode(),
         CHECKSUM_ANNOTATION: hashlib.sha256(everything.encode()).hexdigest()[:16],

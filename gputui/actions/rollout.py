@@ -44,6 +44,7 @@ class Rollout:
         self._session, self._progress = driver.session, driver.progress
         self._own = {key_of(change.ref) for change in plan.observed.changes if change.ref.kind == "DaemonSet"}
         self._deleted: set[str] = set()
+        self.halted = False
 
     def await_controller(self) -> Wanted:
         """Until the DaemonSet controller has seen the new templates, it would make pods from the old ones."""
@@ -63,22 +64,22 @@ class Rollout:
     def run(self, wanted: Wanted) -> None:
         # Nodes that are up to date go first, or each retry of a bad change would break one more. Nodes that
         # advertise nothing have nothing to lose, and go with them.
-        cautious = [each for each in self._plan.nodes("restart") if each.before]
+        snapshot = self._session.store.snapshot()
+        serving = (each for each in self._plan.nodes("keep", "restart") if each.before)
+        cautious = [each for each in serving if any(map(wanted.is_outdated, snapshot.pods_on(each.node)))]
         cautious += [] if self._plan.pool.selector else self._plan.nodes("move")
         later = {each.node for each in cautious}
         first = [each for each in self._plan.nodes("new", "keep", "restart", "move") if each.node not in later]
-        snapshot = self._session.store.snapshot()
         cautious.sort(key=lambda each: sum(bool(pod.requests) for pod in snapshot.pods_on(each.node)))
         batches = list(growing(cautious))
         if first:
             self._driver.checkpoint(f"Verifying {plural(len(first), 'node')}")
             self._verify(first, wanted)
         for number, batch in enumerate(batches, 1):
-            if self._progress.failures:
+            if self.halted:
                 return
             name = f"the canary {batch[0].node}" if number == 1 else plural(len(batch), "node")
             self._driver.checkpoint(f"Batch {number} of {len(batches)}: {name}")
-            self._progress.batches.append(len(batch))
             self.move([each for each in batch if each.step == "move"])
             self._verify(batch, wanted)
 
@@ -169,6 +170,7 @@ class Rollout:
     def _explain(self, failed: list[Check], batch: Sequence[Forecast]) -> None:
         if not failed:
             return
+        self.halted = True
         fleet = Fleet(self._session.store.fresh())
         witness = Witness(self._session.api, patient=False)
         had_gpus = {each.node for each in batch if each.before}

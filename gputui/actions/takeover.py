@@ -10,8 +10,9 @@ from gputui.errors import GputuiError
 from gputui.model import labels
 from gputui.model.findings import Finding
 from gputui.model.objects import Json, Pod, dig
+from gputui.model.placement import refusal
 from gputui.model.plan import Target
-from gputui.model.podspec import all_containers, host_paths, main_container
+from gputui.model.podspec import all_containers, host_paths, main_container, pod_spec
 from gputui.model.pool import Pool
 from gputui.model.record import Original
 from gputui.text import did_you_mean, some
@@ -142,21 +143,38 @@ def is_orphan(pod: Pod, originals: Iterable[Original]) -> bool:
     )
 
 
+def has_orphan(view: NodeView | None, originals: Iterable[Original]) -> bool:
+    return bool(view and any(pod.plugin_vendor and is_orphan(pod, originals) for pod in view.pods))
+
+
 def findings(target: Target, replaced: Original | None, fleet: Fleet) -> Iterator[Finding]:
     if target.record.removing == "remove" and target.record.originals:
-        message = f"{some(each.key for each in target.record.originals)}, which it replaced, is not restored."
+        message = f"{some(each.key for each in target.record.originals)}, which it replaced, is gone for good."
         yield Finding("warning", "not-restored", message, fix="To bring it back, undo instead.")
     for each in target.restores:
-        yield Finding("info", "restores", f"The hand-applied DaemonSet {each.key} is restored.")
-    if not replaced:
-        return
-    yield Finding(
-        "info", "take-over", f"The DaemonSet {replaced.key} is deleted. Its manifest is kept, and undo restores it."
-    )
-    if served := _served(fleet, replaced.key):
-        lost = read_pool(fleet, replaced.key, target.pool.name).lost
-        yield Finding("warning", "not-carried-over", f"Not carried over from {replaced.key}: {'; '.join(lost)}.")
-    for view in served:
+        yield from _restoring(each, target, fleet)
+    if replaced:
+        message = f"The DaemonSet {replaced.key} is deleted. Its manifest is kept, and undo restores it."
+        yield Finding("info", "take-over", message)
+        if _served(fleet, replaced.key):
+            lost = read_pool(fleet, replaced.key, target.pool.name).lost
+            yield Finding("warning", "not-carried-over", f"Not carried over from {replaced.key}: {'; '.join(lost)}.")
+    ending = [each for each in with_original(target.record.originals, replaced) if each not in target.restores]
+    still_served = [view for view in fleet.views.values() if has_orphan(view, ending)] if ending else []
+    for view in still_served if not target.removing else ():
         if view.name not in target.members and vendors.only(target.pool.vendor, view.node.advertised):
-            message = f"{replaced.key} also serves this node, which would be left without a plugin."
+            message = "The hand-applied plugin also serves this node, which would be left without one."
             yield Finding("error", "left-out", message, view.name, fix="Add the node to the pool.")
+    if target.pool.selector and sum(view.name in target.members for view in still_served) > 1:
+        message = "With a selector, every node would lose its old plugin at once, with no canary."
+        yield Finding("error", "take-over-by-selector", message, fix="Take over by name, then switch to the selector.")
+
+
+def _restoring(original: Original, target: Target, fleet: Fleet) -> Iterator[Finding]:
+    yield Finding("info", "restores", f"The hand-applied DaemonSet {original.key} is restored.")
+    for view in fleet.views.values():
+        for owner in view.owners_of(target.pool.vendor):
+            own = owner.name in (target.pool.name, original.key) or owner.kind == "pod" or owner.inferred
+            if not (own or owner.leaving or refusal(pod_spec(original.manifest), view.node)):
+                message = f"{original.key} would come back as a second plugin beside {owner}."
+                yield Finding("error", "other-owner", message, view.name, fix=owner.off_switch)

@@ -1,7 +1,7 @@
 """From what was asked to the pool that should exist: its nodes, and the revision that records it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -39,8 +39,10 @@ def resolve(intent: Intent, fleet: Fleet, before: Record | None) -> Target:
         return _applying(intent, intent.pool, fleet, before)
     before = before or recorded(fleet.snapshot, [intent.name])[0]
     current = before.current
-    if intent.kind == "undo" and not before.removing:
-        if current.action == "undo" and before.state == "unfinished":
+    if intent.kind == "undo" and before.removing != "undo":
+        if before.removing:
+            return _undoing(intent, fleet, before, current.number)
+        if before.undoing:  # asking again means finishing that undo, not going back further
             return _target(intent, fleet.snapshot, before, before)
         if current.undo_to is not None:
             return _undoing(intent, fleet, before, current.undo_to)
@@ -48,29 +50,53 @@ def resolve(intent: Intent, fleet: Fleet, before: Record | None) -> Target:
     return Target(intent, before.pool, before, replace(before, removing=kind), {})
 
 
+def still_to_do(intents: Sequence[Intent], records: Mapping[str, Record]) -> list[Intent]:
+    """When an undo of several pools is taken up again, those that it has finished stay as they are."""
+    if not any(each.kind == "undo" and each.name in records and records[each.name].undoing for each in intents):
+        return list(intents)
+
+    def finished(record: Record | None) -> bool:
+        return not record or (record.current.action == "undo" and record.state == "verified")
+
+    return [each for each in intents if each.kind != "undo" or not finished(records.get(each.name))]
+
+
+def rebuilt(pool: Pool, fleet: Fleet) -> Record:
+    """A record for a pool that has lost its own. What came before is unknown, so there is no undo."""
+    record = _applying(Intent.apply(pool), pool, fleet, None).record
+    return replace(record, revisions=(replace(record.current, state="released", undo_to=0),))
+
+
+def _tolerating(revision: Revision, snapshot: Snapshot) -> Revision:
+    pool = Pool.model_validate(revision.pool)
+    tolerated = declared_tolerations(pool) + [toleration_for(taint) for taint in revision.derived]
+    members = _members(pool, revision, snapshot).values()
+    return replace(revision, derived=(*revision.derived, *lasting_taints(members, tolerated)))
+
+
 def _undoing(intent: Intent, fleet: Fleet, before: Record, number: int) -> Target:
     earlier = before.revision(number)
     if not earlier:
-        raise GputuiError(f"The history of {intent.name} no longer reaches revision {number}.", "Apply a pool file.")
+        raise GputuiError(f"The history of {intent.name} goes back no further.", "Apply a pool file, or remove it.")
     drifted = _config_drifted(fleet, before)
     revision = replace(
-        earlier,
+        _tolerating(earlier, fleet.snapshot),
         number=before.current.number + 1,
         action="undo",
         state="started",
         restored=earlier.restored or earlier.number,
         restarts=_more_restarts(before) if drifted else earlier.restarts,
     )
-    return _target(intent, fleet.snapshot, before, replace(before, revisions=(*before.revisions, revision)), drifted)
+    record = replace(before, revisions=(*before.revisions, revision), removing="")
+    return _target(intent, fleet.snapshot, before, record, drifted)
 
 
 def _applying(intent: Intent, pool: Pool, fleet: Fleet, before: Record | None) -> Target:
     aliases, findings = _aliases(intent, pool, fleet.snapshot, before)
-    revision = Revision(1, "apply", pool.to_json(), "started", aliases=aliases)
     kept = before.current.derived if before else ()
-    tolerated = declared_tolerations(pool) + [toleration_for(taint) for taint in kept]
-    members = _members(pool, revision, fleet.snapshot).values()
-    revision = replace(revision, derived=(*kept, *lasting_taints(members, tolerated)))
+    revision = _tolerating(
+        Revision(1, "apply", pool.to_json(), "started", aliases=aliases, derived=kept), fleet.snapshot
+    )
     if not before:
         return _target(intent, fleet.snapshot, None, Record(FORMAT_VERSION, (revision,)), findings=findings)
     current, drifted = before.current, _config_drifted(fleet, before)
@@ -79,7 +105,7 @@ def _applying(intent: Intent, pool: Pool, fleet: Fleet, before: Record | None) -
     if same_pool and not (drifted or before.removing) and (current.aliases, kept) == (aliases, revision.derived):
         return _target(intent, fleet.snapshot, before, before, findings=findings)
     # Undo skips repairs, which changed no setting, and changes that never worked.
-    skipped = same_pool or (current.state != "verified" and current.undo_to is not None)
+    skipped = same_pool or (not before.proven and before.revision(current.undo_to) is not None)
     revision = replace(
         revision,
         number=current.number + 1,

@@ -128,6 +128,10 @@ class PoolPlan:
             or any(each.code in (*RECOVERABLE, "recounted") for each in self.findings)
         )
 
+    @property
+    def gives_by_selector(self) -> bool:
+        return bool(self.target.before and self.target.before.pool.selector and self.nodes("hand over"))
+
     def nodes(self, *steps: Step) -> list[Forecast]:
         return [each for each in self.forecasts if each.step in steps]
 

@@ -85,7 +85,22 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
             return "removal unfinished"
         return "unfinished" if self.current.state in ("started", "released") else self.current.state
 
-    def revision(self, number: int) -> Revision | None:
+    @property
+    def last_verified(self) -> Revision | None:
+        return next((each for each in reversed(self.revisions) if each.state == "verified"), None)
+
+    @property
+    def proven(self) -> bool:
+        """The present settings have worked, even if a later repair with the same settings did not."""
+        return bool(self.last_verified and self.last_verified.pool == self.current.pool)
+
+    @property
+    def undoing(self) -> bool:
+        return self.removing == "undo" or (
+            not self.removing and self.current.action == "undo" and self.current.state != "verified"
+        )
+
+    def revision(self, number: int | None) -> Revision | None:
         return next((each for each in self.revisions if each.number == number), None)
 
     def in_state(self, state: State) -> "Record":
@@ -93,9 +108,14 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
     def config_map(self) -> Json:
         """The record as a viewer without access to Secrets can read it. Old history makes room."""
-        record = replace(self, revisions=self.revisions[-HISTORY_LENGTH:])
-        while len(text := msgspec.json.encode(record)) > _LARGEST and len(record.revisions) > 2:
-            record = replace(record, revisions=record.revisions[1:])
+        needed = (self.current, self.revision(self.current.undo_to), self.last_verified)
+        revisions = list(self.revisions)
+        spare = [each for each in revisions if each not in needed]
+        while True:
+            text = msgspec.json.encode(replace(self, revisions=tuple(revisions)))
+            if not spare or (len(revisions) <= HISTORY_LENGTH and len(text) <= _LARGEST):
+                break
+            revisions.remove(spare.pop(0))
         metadata = {
             "name": f"{RELEASE_PREFIX}{self.name}.record",
             "namespace": self.pool.namespace,
