@@ -144,7 +144,8 @@ def test_a_flag_that_the_version_does_not_know(cluster):
 def test_restart_brings_an_edited_config_into_effect(cluster):
     cluster.load("stale-config")
     cluster.run("restart", "gpu-1", code=2, input="n\n")
-    assert cluster.advertised("gpu-1") == {GPU: 4}
+    gpus = cluster.status()["nodes"]["gpu-1"]["gpus"]["nvidia"]
+    assert (cluster.advertised("gpu-1"), gpus["cards"], gpus["sharing"]["replicas"]) == ({GPU: 4}, 2, 2)
     assert "advertises nvidia.com/gpu: 8" in cluster.run("restart", "gpu-1", "--yes").output
     cluster.doctor(code=0)
 

@@ -137,7 +137,7 @@ def test_a_take_over_keeps_the_settings_and_undo_restores_the_original(cluster, 
         eventually(lambda: len(list(cluster.api.items("/api/v1/pods"))) == 2)
         cluster.plan(read, code=0)
         cluster.run("undo", "dev", "--yes")
-        eventually(lambda: cluster.advertised("a") == cluster.advertised("b") == advertised)
+        assert cluster.advertised("a") == cluster.advertised("b") == advertised
     assert cluster.daemon_set(name)["spec"] == original and cluster.leftovers() == []
 
 

@@ -135,6 +135,7 @@ BOMB = "version: 1\nx-0: &a0 [x, x]\n" + "".join(
         (one("sharing: {mode: mps, replicas: 2}", "intel"), "unavailable on Intel"),
         (one("sharing: {mode: time-slicing, replicas: 2, rename: true}", "intel"), "cannot rename"),
         (one("image: 0.22.0\n    options: {allocationPolicy: packed}", "intel"), "needs plugin 0.23.0"),
+        (one("resources: {limits: {memory: 128m}}"), "write 128Mi"),
         (one("chart: official", "intel"), "use the bundled chart"),
         (one("chart: --post-renderer=sh"), "is not a chart's path"),
         (one("chart: oci://me:hunter2@example.com/chart"), "credentials in the address"),

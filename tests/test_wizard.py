@@ -108,7 +108,8 @@ async def test_choosing_by_selector_shows_what_it_matches(cluster):
     async with operating(cluster) as user:
         await user.sees("2 marked")
         await user.press("slash", *"!nvidia", "enter", then="2 of them hidden")
-        await user.press("escape", "s", *"nvidia.com/gpu.count", then="key=value")
+        await user.press("escape", "s", *"a b", "enter", "escape", then="2 marked")
+        await user.press("s", "ctrl+u", *"nvidia.com/gpu.count", then="key=value")
         await user.press(*"=4", then="the selector matches 1 node")
         await user.press("enter")
         await walk(user, *ON_TO_SHARING, ("enter", "gpu-b: gets the plugin"))

@@ -215,13 +215,14 @@ class _Change:
             if not any(vendors.only(self._pool.vendor, now.nodes[name].advertised) for name in ready(now)):
                 break
         for each in leavers:
-            self._progress.reached(each.pool, each.node, "removed", each.note)
+            self._progress.reached(each.pool, each.node, "waiting" if each.note else "removed")
 
     def _restore(self) -> None:
         for original in self._plan.target.restores:
             self._driver.checkpoint(f"Restoring the DaemonSet {original.key}")
             with ignoring(409):
                 self._objects.create(original.manifest)
+            self._rollout.verify_restored(original)
 
     def _remove(self) -> None:
         pool, state = self._pool, self._plan.observed.release_state

@@ -153,16 +153,13 @@ class Chain:
         hardware = hardware_of(self._fleet, self._view, self._vendor.name)
         if not marked and hardware.cards and not hardware.guess and asked and asked.layout != "mixed":
             hardware = hardware._replace(devices=None)  # for someone else's plugin, only the labels are a witness
-        configs = self._fleet.snapshot.configs_of(plugin.daemon_set).values() if plugin else ()
-        edited = max((config.edited for config in configs if config), default="")
-        started = min((each.started for each in pod.containers if each.started), default=pod.created)
-        if asked and edited > started and not self._vendor.expect(asked, hardware).met_by(capacity):
-            ours = plugin and plugin.owner.kind == "pool"
+        if plugin and asked and plugin.is_newer_than(pod) and not self._vendor.expect(asked, hardware).met_by(capacity):
+            ours = plugin.owner.kind == "pool"
             yield Finding(
                 "error",
                 "not-restarted",
                 f"The config asks for {asked}, but the plugin is older than that edit and reads it only at start.",
-                evidence=f"advertises {describe(capacity)}; started {started}; config edited {edited}",
+                evidence=f"advertises {describe(capacity)}; started {pod.started}; config edited {plugin.edited}",
                 fix="Apply the pool again, which takes back a hand edit; or restart the plugin."
                 if ours
                 else "Restart the plugin on this node.",

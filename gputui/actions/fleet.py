@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gputui import vendors
 from gputui.actions.owners import Owner, Ownership
 from gputui.model import accounting
@@ -271,6 +273,9 @@ class Fleet:
         sources = [plugin and plugin.setting, vendor.labelled_setting(node.labels)]
         if plugin and plugin.adoption.per_node:
             sources.reverse()
+        if pod and plugin and plugin.setting and plugin.is_newer_than(pod) and evidence.cards and not evidence.guess:
+            # The pod runs on a config that is gone, and only the counts tell what that said.
+            sources.append(replace(plugin.setting, replicas=max(1, sum(live.values()) // evidence.cards)))
         if len(vendor.modes) == 1:  # it cannot share, so every count is devices
             sources.append(Setting(layout="unknown"))
         explained = [(each, devices) for each in sources if each and (devices := each.devices(live))]

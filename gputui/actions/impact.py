@@ -29,22 +29,26 @@ def _disruption(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
         yield Finding("warning", "skipped", f"Skipped, and not verified: {each.note}.", each.node)
     for each in plan.nodes("leave"):
         if each.note:
-            yield Finding("info", "restored", f"The node goes {each.note}.", each.node)
+            message = f"Goes {each.note}, all at once: new pods get no GPUs until that plugin is up."
+            yield Finding("warning", "restored", message, each.node)
             continue
         pods = filter(accounting.holds_devices, fleet.snapshot.pods_on(each.node))
         holders = sorted({pod.workload for pod in pods if vendors.only(plan.pool.vendor, pod.requests)})
         message = "The node loses its plugin: running pods keep their GPUs, and new ones get none there."
         yield Finding("warning", "loses-plugin", message, each.node, f"in use by {some(holders)}" if holders else "")
     if restarts := plan.nodes("restart"):
-        message = f"The plugin restarts on {plural(len(restarts), 'node')}, one first and then in growing batches."
-        yield Finding("info", "restarts", f"{message} Running workloads are left alone.")
+        order = ", one first and then in growing batches" * (len(restarts) > 1)
+        message = f"The plugin restarts on {plural(len(restarts), 'node')}{order}. Running workloads are left alone."
+        yield Finding("info", "restarts", message)
     if moves := plan.nodes("move"):
-        message = f"{plural(len(moves), 'node')} will swap plugins, and have none in between."
-        if plan.pool.selector:
+        message = (
+            f"On {plural(len(moves), 'node')}, new pods get no GPUs from the old plugin's end to this one's start."
+        )
+        if plan.pool.selector and len(moves) > 1:
             fix = "List the nodes by name to move one first."
-            yield Finding("warning", "moves", f"{message} With a selector, all swap at once.", fix=fix)
+            yield Finding("warning", "moves", f"{message} With a selector, all move at once.", fix=fix)
         else:
-            yield Finding("info", "moves", f"{message} One goes first.")
+            yield Finding("info", "moves", message)
     if plan.target.before and plan.target.before.state in ("unfinished", "removal unfinished"):
         revision = plan.target.before.current
         yield Finding(
@@ -76,7 +80,7 @@ def _stranded(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
                 yield Finding("warning", "karpenter-rename", message, each.node, fix="Leave sharing.rename off.")
         for name, in_use in (view.used or {}).items():
             if (count := counts.get(name)) is not None and count < in_use:
-                message = f"{name} falls to {plural(count, 'slot')}, {in_use} in use: pods that restart may not fit."
+                message = f"{name} will have {plural(count, 'slot')}, {in_use} in use: pods that restart may not fit."
                 yield Finding("warning", "fewer-slots", message, each.node)
     here = [pod for name in ("", *plan.target.members) for pod in fleet.snapshot.pods_on(name)]
     for name in sorted(dropped):
@@ -131,7 +135,7 @@ def _settings(plan: PoolPlan) -> Iterator[Finding]:
         yield Finding("info", "image-version", f"The image names no version, so gputui assumes {assumed}.")
     if pool.runtime_class_name:
         line = f"runtimeClassName: {pool.runtime_class_name}"
-        message = f"GPU workloads need `{line}` too. The class is no proof of a runtime."
+        message = f"GPU workloads need `{line}` too. The class can exist without the runtime."
         yield Finding("info", "runtime-class", message)
     elif vendor.runtime_class:
         for platform in filter(None, {platform_of(node) for node in plan.target.members.values()}):

@@ -20,7 +20,8 @@ _NOT_PERMITTED = re.compile(r'User ".*" cannot |attempting to grant RBAC')
 _ADMISSION_FIXES = (
     ("PodSecurity", "Use the namespace kube-system, or name a new one: gputui creates it with hostPath allowed."),
     ("RuntimeClass", "Create the RuntimeClass, or remove runtimeClassName."),
-    ("PriorityClass|quota to match", 'Use the namespace kube-system, or set priorityClassName: "".'),
+    ("no PriorityClass", "Create that PriorityClass, or remove priorityClassName."),
+    ("quota to match", 'Use the namespace kube-system, or set priorityClassName: "".'),
     ("must specify", "Set the pool's `resources`, as the namespace's quota demands."),
     ("security context constraint", "Grant the namespace's default service account the privileged SCC."),
     ("", "Change the pool or its namespace so that the cluster's policy admits the pod."),

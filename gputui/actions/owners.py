@@ -44,6 +44,11 @@ class Plugin(NamedTuple):
     owner: Owner
     adoption: Adoption
     setting: Setting | None  # what its manifest and ConfigMap ask for now
+    edited: str  # when its ConfigMap last changed
+
+    def is_newer_than(self, pod: Pod) -> bool:
+        """A plugin reads its config only at start."""
+        return self.edited > pod.started
 
 
 def pool_of(daemon_set: DaemonSet) -> str | None:
@@ -79,15 +84,16 @@ def _manager(daemon_set: DaemonSet) -> tuple[Kind, str, str]:
 
 def _plugin(daemon_set: DaemonSet, snapshot: Snapshot) -> Plugin:
     vendor = vendors.ALL[daemon_set.vendor]
-    configs = {name: config.data for name, config in snapshot.configs_of(daemon_set).items() if config}
-    adoption = vendor.adopt(daemon_set.pod_spec, configs)
+    configs = {name: config for name, config in snapshot.configs_of(daemon_set).items() if config}
+    adoption = vendor.adopt(daemon_set.pod_spec, {name: config.data for name, config in configs.items()})
+    edited = max((config.edited for config in configs.values()), default="")
     options = {key: value for key, value in adoption.options.items() if key != "env"}
     try:
         pool = {"name": "read", "vendor": vendor.name, "nodes": ["any"], "sharing": adoption.sharing}
         setting = vendor.setting(validate({**pool, "options": options})) if adoption.complete else None
     except InvalidPool:
         setting = None
-    return Plugin(daemon_set, Owner(vendor.name, *_manager(daemon_set), daemon_set.key), adoption, setting)
+    return Plugin(daemon_set, Owner(vendor.name, *_manager(daemon_set), daemon_set.key), adoption, setting, edited)
 
 
 class Ownership:

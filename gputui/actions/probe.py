@@ -16,7 +16,7 @@ from gputui.model.diff import to_yaml
 from gputui.model.objects import Json, Pod, Ref
 from gputui.model.placement import lasting_taints, refusal, toleration_for
 from gputui.model.pool import RELEASE_PREFIX
-from gputui.model.setting import Expected, Setting
+from gputui.model.setting import ANY_GPUS
 
 TEST_IMAGE = "docker.io/library/ubuntu:24.04"
 
@@ -51,9 +51,7 @@ def restart(driver: Driver, fleet: Fleet, view: NodeView, pod: Pod) -> Trial:
     setting = None if plugin.adoption.per_node else plugin.setting
     # Someone else's plugin may be running on an older config, so its count tells nothing about the cards.
     hardware = hardware_of(fleet, view, vendor.name, config_drifted=plugin.owner.kind != "pool")
-    expected = (
-        vendor.expect(setting, hardware) if setting else Expected({"any GPU": None}, Setting(), names_known=False)
-    )
+    expected = vendor.expect(setting, hardware) if setting else ANY_GPUS
     driver.checkpoint(f"Deleting {pod.key}")
     driver.session.objects.delete(pods.pod_ref(pod), pod.uid)
     driver.wait_until(lambda now: all(each.uid != pod.uid for each in now.pods_on(view.name)), "the pod to end")

@@ -50,7 +50,7 @@ def platform_defaults(views: Sequence[NodeView], vendor_name: str, runtime_class
         if wanted and platform.needs_runtime_class and (runtime_classes is None or wanted in runtime_classes):
             defaults.fields["runtimeClassName"] = wanted
             defaults.reasons.append(
-                f"Proposed: runtimeClassName {wanted}; GPU workloads need it too. The class is no proof of a runtime."
+                f"Proposed: runtimeClassName {wanted}, for workloads too. The class can exist without the runtime."
             )
         elif wanted and platform.needs_runtime_class:
             defaults.reasons.append(

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from gputui.actions import poolfile
 from gputui.actions.probe import Trial
 from gputui.actions.progress import FINAL, Progress
 from gputui.model.findings import Finding, grouped
@@ -77,6 +78,8 @@ def _outcome(forecast: Forecast) -> Line:
     step = _STEPS[forecast.step]
     if forecast.step in ("skip", "blocked"):
         return Line(f"{step} ({forecast.note})", "warn" if forecast.step == "skip" else "bad")
+    if not (forecast.before or forecast.expected or forecast.note):
+        return Line(step, "warn")
     counts = after if before == after else f"{before} → {after}"
     return Line(f"{step}, {counts}", "warn" if forecast.step == "leave" else "" if before == after else "good")
 
@@ -155,12 +158,24 @@ def outcome_lines(progress: Progress, context: str) -> list[Line]:
     return lines
 
 
+def return_lines(plan: Plan) -> list[Line]:
+    removed = [each.pool for each in plan.pools if each.target.removing]
+    lines = [
+        BLANK,
+        Line("To bring it back, apply this pool file:", "dim"),
+        *map(Line, poolfile.write(removed).splitlines()),
+    ]
+    return lines if removed else []
+
+
 def history_lines(record: Record) -> list[Line]:
-    rows = [("REVISION", "WHEN", "BY", "STATE", "WHAT")]
-    for each in reversed(record.revisions):
-        pool = Pool.model_validate(each.pool)
-        undone = f"undo to {each.restored}: " if each.action == "undo" else ""
-        rows.append((str(each.number), each.at, each.by, each.state, undone + pool_summary(pool)))
+    rows = [("#", "WHEN (UTC)", "BY", "STATE", "CHANGE", "RESULT")]
+    for older, each in reversed(list(zip((None, *record.revisions), record.revisions, strict=False))):
+        keys = sorted(older.pool.keys() | each.pool.keys()) if older else []
+        changed = ", ".join(key for key in keys if older and older.pool.get(key) != each.pool.get(key))
+        deed = f"undo to {each.restored}" if each.action == "undo" else changed or ("repair" if older else "first")
+        summary = pool_summary(Pool.model_validate(each.pool))
+        rows.append((str(each.number), each.at[:16].replace("T", " "), each.by, each.state, deed, summary))
     header, *body = columns(rows)
     return [Line(header, "heading"), *map(Line, body)]
 

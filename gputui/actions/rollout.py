@@ -1,5 +1,6 @@
 """Bringing a pool's nodes to its present template: a canary, growing batches, and a halt at the first failure."""
 
+import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 
@@ -17,8 +18,11 @@ from gputui.cluster.api import ignoring
 from gputui.cluster.objects import in_parallel
 from gputui.errors import GputuiError
 from gputui.model.objects import DEFAULT_STATUS_PERIOD, Pod, Ref
+from gputui.model.placement import refusal
 from gputui.model.plan import Forecast, PoolPlan
 from gputui.model.podspec import pod_spec
+from gputui.model.record import Original
+from gputui.model.setting import ANY_GPUS
 from gputui.model.snapshot import Snapshot
 from gputui.text import plural
 
@@ -72,7 +76,7 @@ class Rollout:
         first = [each for each in self._plan.nodes("new", "keep", "restart", "move") if each.node not in later]
         cautious.sort(key=lambda each: sum(bool(pod.requests) for pod in snapshot.pods_on(each.node)))
         batches = list(growing(cautious))
-        if first:
+        if first and not self.halted:
             self._driver.checkpoint(f"Verifying {plural(len(first), 'node')}")
             self._verify(first, wanted)
         for number, batch in enumerate(batches, 1):
@@ -82,6 +86,14 @@ class Rollout:
             self._driver.checkpoint(f"Batch {number} of {len(batches)}: {name}")
             self.move([each for each in batch if each.step == "move"])
             self._verify(batch, wanted)
+
+    def verify_restored(self, original: Original) -> None:
+        spec, nodes = pod_spec(original.manifest), self._session.store.snapshot().nodes
+        back = [
+            each for each in self._plan.nodes("leave") if each.node in nodes and not refusal(spec, nodes[each.node])
+        ]
+        wanted = Wanted(self._plan.pool.vendor, {original.key: spec}, {})
+        self._verify([dataclasses.replace(each, expected=ANY_GPUS) for each in back], wanted)
 
     def move(self, nodes: Sequence[Forecast]) -> None:
         """The old plugin must be gone before the new one starts: two would fight over one socket."""
@@ -108,6 +120,8 @@ class Rollout:
         self._deleted.update(pod.uid for pod in doomed)
 
     def _verify(self, batch: Sequence[Forecast], wanted: Wanted) -> None:
+        if not batch:
+            return
         began = last_progress = time.monotonic()
         checks = [Check(each.node, each.expected, wanted, began) for each in batch if each.expected]
         going, first_failure = checks, None

@@ -150,7 +150,7 @@ def has_orphan(view: NodeView | None, originals: Iterable[Original]) -> bool:
 def findings(target: Target, replaced: Original | None, fleet: Fleet) -> Iterator[Finding]:
     if target.record.removing == "remove" and target.record.originals:
         message = f"{some(each.key for each in target.record.originals)}, which it replaced, is gone for good."
-        yield Finding("warning", "not-restored", message, fix="To bring it back, undo instead.")
+        yield Finding("warning", "not-restored", message, fix="To have it back, stop here and run undo.")
     for each in target.restores:
         yield from _restoring(each, target, fleet)
     if replaced:

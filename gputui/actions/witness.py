@@ -49,8 +49,7 @@ class Witness:
 
     def just_started(self, pod: Pod, node: Node) -> bool:
         """Too young for the kubelet to have reported on it."""
-        started = max((each.started for each in pod.containers if each.started), default=pod.created)
-        age = self._api.now() - datetime.fromisoformat(started).timestamp()
+        age = self._api.now() - datetime.fromisoformat(pod.started).timestamp()
         return self._patient and age < _SETTLING_PERIODS * node.status_period
 
 

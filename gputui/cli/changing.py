@@ -15,7 +15,7 @@ from gputui.actions.apply import PlanChanged, apply, require_applicable, rollbac
 from gputui.actions.fleet import Fleet
 from gputui.actions.plan import make_plan
 from gputui.actions.progress import FINAL, NodeProgress, Progress
-from gputui.actions.report import BLANK, outcome_lines, plan_lines
+from gputui.actions.report import BLANK, outcome_lines, plan_lines, return_lines
 from gputui.actions.session import Session
 from gputui.cli.options import Common
 from gputui.cli.output import complain, say, say_json
@@ -103,7 +103,7 @@ def change(common: Common, request: Request, manner: Manner) -> int:
     with common.session(watch=True) as session:
         made, progress = _carry_out(session, make_plan(session, request(session)), manner)
         if progress.verified:
-            _say_how_to_return(made)
+            say(return_lines(made))
             return 0
         if progress.failed and not progress.cancel.is_set() and (back := rollback_of(made, progress)):
             _offer_undo(session, back, progress, manner)
@@ -134,17 +134,13 @@ def _offer_undo(session: Session, back: list[Intent], progress: Progress, manner
     if manner.rollback_on_failure or (lost and not manner.yes and confirm(session, "Preview the undo")):
         say([BLANK, Line("Undoing the change", "heading")])
         try:
-            _carry_out(session, make_plan(session, back), replace(manner, yes=manner.rollback_on_failure))
+            _, undoing = _carry_out(session, make_plan(session, back), replace(manner, yes=manner.rollback_on_failure))
+            say([Line(f"✗ The change failed, and {'is undone' if undoing.verified else 'so did its undo'}.", "bad")])
         except GputuiError as error:  # the first change was written, so this must not exit as a refusal
             complain(error)
     else:
         names = " ".join(each.name for each in back if each.kind == "undo")
         say([Line(f"The rollout is halted. Fix the cause and apply again, or run: gputui undo {names}")])
-
-
-def _say_how_to_return(made: Plan) -> None:
-    if removed := [each.pool for each in made.pools if each.target.removing]:
-        say([BLANK, Line("To bring it back, apply this pool file:", "dim"), Line(poolfile.write(removed).rstrip())])
 
 
 def _printing_progress(made: Plan) -> Progress:

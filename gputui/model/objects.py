@@ -84,6 +84,10 @@ class Pod(Struct, frozen=True, gc=False):
         return f"{self.namespace}/{self.owner_name}" if self.owner_kind == "DaemonSet" else ""
 
     @property
+    def started(self) -> str:
+        return max((each.started for each in self.containers if each.started), default=self.created)
+
+    @property
     def short_reason(self) -> str:
         """Without the scheduler's afterthoughts on claims and preemption."""
         return re.split(r" (no new claims|preemption:)", self.reason)[0]

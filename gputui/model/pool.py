@@ -47,7 +47,7 @@ _NAME_RULE = "lower-case letters, digits and '-'"
 Name = Annotated[str, shaped(labels.DNS_NAME, f"a name: use {_NAME_RULE}")]
 LabelKey = Annotated[str, AfterValidator(labels.check_key)]
 LabelValue = Annotated[str, AfterValidator(labels.check_value)]
-Quantity = Annotated[str, shaped(_QUANTITY, "a quantity such as 100m or 64Mi", 24)]
+Quantity = Annotated[str, shaped(_QUANTITY, "a quantity such as 64Mi of memory or 100m of CPU", 24)]
 NodeName = Annotated[str, _on_text(str.strip), shaped(r"[\w.:-]+", "a node's name, hostname or address")]
 Mode = Literal["none", "time-slicing", "mps"]
 
@@ -97,6 +97,9 @@ class Resources(Strict):
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
+        for name, amount in (*self.requests.items(), *self.limits.items()):
+            if name != "cpu" and amount.endswith("m"):
+                raise ValueError(f"{amount} of {name} is thousandths of a byte: write {amount[:-1]}Mi")
         for name in self.requests.keys() & self.limits.keys():
             if parse_quantity(self.requests[name]) > parse_quantity(self.limits[name]):
                 raise ValueError(f"the {name} request is above its limit")

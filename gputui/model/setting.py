@@ -81,6 +81,8 @@ class Expected:
 
     def met_by(self, advertised: Counts) -> bool:
         counts = self.counts
+        if not counts:
+            return bool(advertised)
         if self.setting.devices(advertised) is None:
             return False
         if not self.names_known:
@@ -97,7 +99,10 @@ class Expected:
             unknown = "1 per device" if replicas == 1 else f"{replicas} per device"
             parts.append(f"{name}: {unknown if count is None else count}")
         doubts = ["count guessed"] * self.guess + ["name may differ"] * (not self.names_known)
-        return ", ".join(parts) + (f" ({', '.join(doubts)})" if doubts else "")
+        return (", ".join(parts) or "any GPUs") + (f" ({', '.join(doubts)})" if doubts else "")
+
+
+ANY_GPUS = Expected({}, Setting())  # for a plugin whose settings are not known
 
 
 def describe(counts: Counts) -> str:

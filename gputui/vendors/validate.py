@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from gputui import vendors
 from gputui.errors import GputuiError
-from gputui.model.objects import Json
+from gputui.model.objects import Json, dig
 from gputui.model.pool import Pool
 from gputui.model.yamltext import Path
 from gputui.text import did_you_mean
@@ -47,7 +47,10 @@ class InvalidPool(GputuiError):
 
 def validate(data: Any) -> Pool:
     """The pool with its options in their one canonical form, so that equal pools compare equal."""
-    pool = parsed(Pool, data)
+    try:
+        pool = parsed(Pool, data)
+    except InvalidPool as error:
+        raise InvalidPool(error.problems + _option_problems(data)) from error
     if pool.vendor not in vendors.ALL:
         message = f"{pool.vendor!r} is unknown. {did_you_mean(pool.vendor, vendors.ALL)}Use {', '.join(vendors.ALL)}."
         raise InvalidPool([Problem(("vendor",), message)])
@@ -57,6 +60,17 @@ def validate(data: Any) -> Pool:
     if broken := [*_common_rules(pool, vendor)] or [*vendor.rules(pool)]:
         raise InvalidPool([Problem(tuple(each.field.split(".")), each.rule) for each in broken])
     return pool
+
+
+def _option_problems(data: Any) -> list[Problem]:
+    """So that one wrong field does not hide the others."""
+    vendor, options = vendors.ALL.get(str(dig(data, "vendor")).lower()), dig(data, "options")
+    try:
+        if vendor and isinstance(options, dict):
+            parsed(vendor.options, options, ("options",))
+    except InvalidPool as error:
+        return error.problems
+    return []
 
 
 def changed(pool: Pool, fields: Iterable[tuple[str, object]]) -> Pool:

@@ -154,7 +154,8 @@ class Table(ScrollView, Generic[T], can_focus=True):
             for column, size in self._layout:
                 # The arrow stands in the gap, so that sorting does not move the columns.
                 title = fit(column.title, size, True) if column.right else column.title
-                cells.append((fit(title + "↑↓"[descending] * (column.title == name), size + self._gap), "heading"))
+                arrow = "↑↓"[descending] * (column.title == name)
+                cells.append((fit(title + arrow, size + self._gap), "accent" if arrow else "heading"))
         elif index < len(self.rows):
             row, gap = self.rows[index], " " * self._gap
             for column, size in self._layout:

@@ -8,7 +8,7 @@ from textual.binding import Binding
 
 from gputui.actions.apply import PlanChanged, apply, rollback_of
 from gputui.actions.progress import FINAL, NodeProgress, Progress
-from gputui.actions.report import outcome_lines
+from gputui.actions.report import outcome_lines, return_lines
 from gputui.errors import GputuiError
 from gputui.model.plan import Plan
 from gputui.text import Line, Tone
@@ -127,9 +127,10 @@ class ApplyStep(Page):
         else:
             self._step.show(Line("✗ Not verified.", "bad"))
         self._outcome.display = True
-        self._outcome.set_class(progress.failed, "failed")
-        self._outcome.show(outcome_lines(progress, self.session.target.context))
-        if progress.failed:
+        way_back = return_lines(self._plan) if progress.verified else []
+        self._outcome.show(outcome_lines(progress, self.session.target.context) + way_back)
+        if progress.failed or way_back:
+            self._outcome.add_class("long")
             self._outcome.focus()
         self.refresh_bindings()
 

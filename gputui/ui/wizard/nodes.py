@@ -10,7 +10,6 @@ from gputui.actions import propose
 from gputui.actions.fleet import Fleet, NodeView
 from gputui.model.labels import format_pairs, parse_equalities
 from gputui.model.platforms import node_pool_selector
-from gputui.model.setting import describe
 from gputui.text import Line, Tone, plural
 from gputui.ui.page import Page
 from gputui.ui.widgets.nodelist import NodeList
@@ -26,6 +25,10 @@ _MARKING = ("mark", "mark_all", "mark_range", "clear_marks")
 def _gpus(view: NodeView) -> str:
     counts = (f"{each.cards_text}× " if each.cards else "" for each in view.gpus.values())
     return " + ".join(count + each.model for count, each in zip(counts, view.gpus.values(), strict=True)) or "unknown"
+
+
+def _advertised(view: NodeView) -> str:
+    return ", ".join(f"{count} {name.partition('/')[2]}" for name, count in view.node.advertised.items()) or "nothing"
 
 
 def _evidence(view: NodeView) -> str:
@@ -48,6 +51,7 @@ class Picking(NodeList[NodeView]):
         Binding("ctrl+@,ctrl+space", "mark_range", "Mark a range", show=False, key_display="^space"),
         Binding("ctrl+backslash", "clear_marks", "Clear the marks", show=False, id="clear-marks"),
         Binding("s", "selector", "Selector", tooltip="Choose by label instead of by name, or back", id="selector"),
+        Binding("escape", "cancel", "Cancel"),
     ]
 
     def __init__(self, draft: Draft) -> None:
@@ -67,9 +71,8 @@ class Picking(NodeList[NodeView]):
             Column("GPUS", _gpus, least=17, tone=_dim_without_gpus),
             Column(
                 "ADVERTISES",
-                lambda view: describe(view.node.advertised),
+                _advertised,
                 least=10,
-                keep_end=True,
                 tone=lambda view: "" if view.node.advertised else "dim",
             ),
             Column("TAINTS", lambda view: ", ".join(map(str, view.node.taints)), least=8),
@@ -133,7 +136,21 @@ class Picking(NodeList[NodeView]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in _MARKING:
             return self._draft.selector is None and bool(self.table.rows)
+        if action == "cancel":
+            return self._is_typing_selector or super().check_action("clear_filter", parameters)
         return super().check_action(action, parameters)
+
+    @property
+    def _is_typing_selector(self) -> bool:
+        return self._selector.has_focus or bool(self.selector_problem)
+
+    def action_cancel(self) -> None:
+        if self._is_typing_selector:
+            self.marked = set()
+            self.table.focus()
+            self.action_selector()
+        else:
+            self.action_clear_filter()
 
     def on_table_clicked(self, event: Table.Clicked) -> None:
         if self._draft.selector is None:

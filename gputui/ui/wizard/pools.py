@@ -9,7 +9,8 @@ from gputui.actions import propose, takeover
 from gputui.actions.fleet import Fleet
 from gputui.actions.report import pool_summary
 from gputui.errors import GputuiError
-from gputui.text import Line, plural
+from gputui.text import Line, plural, some
+from gputui.ui.monitor.doctor import Doctor
 from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Column, Table
@@ -53,7 +54,9 @@ class PoolsStep(Page):
             Start("Take over", key, f"{plugin.owner.vendor}, {plugin.setting or 'sharing unknown'}")
             for key, plugin in sorted(takeover.candidates(fleet).items())
         ]
-        self._table.show((add + edit if waiting else edit + add) + adopt, Line(""))
+        broken = [view.name for view in fleet.gpu_nodes if view.tone == "bad" and view.node.ready]
+        diagnose = [Start("Diagnose", "the cluster", f"GPUs are missing on {some(broken)}")] * bool(broken)
+        self._table.show(diagnose + (add + edit if waiting else edit + add) + adopt, Line(""))
 
     def on_table_clicked(self, event: Table.Clicked) -> None:
         if event.twice:
@@ -62,6 +65,9 @@ class PoolsStep(Page):
     def action_next(self) -> None:
         row = self._table.current
         assert row
+        if row.action == "Diagnose":
+            self.app.push_screen(Doctor(None))
+            return
         try:
             if row[:2] not in self._drafts:
                 self._drafts[row.action, row.subject] = self._draft(row)

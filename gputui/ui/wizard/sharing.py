@@ -113,8 +113,9 @@ class SharingStep(Page):
             intents = self._draft.intents(poolfile.anchored(self._pool, Path()), self.fleet)
             self.app.push_screen(PreviewStep(intents, in_wizard=True))
         for field in list(self.query(".invalid").results(Field))[:1]:
-            self._advanced.display |= self._advanced in field.ancestors
-            field.take_focus()
+            if self._advanced in field.ancestors and not self._advanced.display:
+                self.action_advanced()
+            self.call_after_refresh(field.take_focus)
 
     def _check(self) -> None:
         data, shared = deepcopy(self._form) | self._draft.choice_of_nodes(), self._picker.value != "none"

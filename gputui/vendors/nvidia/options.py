@@ -33,7 +33,7 @@ SharedResource = Annotated[
     ),
     AfterValidator(lambda name: PREFIX + name.removeprefix(PREFIX).replace("+", ".")),
 ]
-EnvName = Annotated[str, shaped(r"[A-Za-z_]\w*", "an environment variable's name")]
+EnvName = Annotated[str, shaped(r"[A-Za-z_]\w*", "a variable's name: write NAME: value")]
 
 
 class Options(Strict):
