@@ -183,3 +183,10 @@ def test_credentials_reach_no_screen_log_or_export(cluster, tmp_path):
     seen += cluster.run("status", code=2).output
     assert token not in seen + log.read_text() and "hunter2" not in seen and "not a valid kubeconfig (line" in seen
     assert json.dumps(seen).count("***") == 1
+
+
+def test_a_failing_login_plugin_runs_once_and_not_once_per_watch(cluster):
+    cluster.use_kubeconfig(login_plugin(cluster, "open(here / 'runs', 'a').write('x'); sys.exit(1)"))
+    mirrors = cluster.session().store._mirrors.values()
+    eventually(lambda: sum(bool(each.error) for each in mirrors) > 2)
+    assert (cluster.folder / "runs").read_text() == "x"

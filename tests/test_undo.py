@@ -129,3 +129,12 @@ def test_failed_attempts_never_push_the_last_good_revision_out_of_the_history():
     failed = [Revision(n, "apply", pool("a", replicas=n), "failed", undo_to=1) for n in range(2, 20)]
     stored = read_record(Record(1, (good, *failed)).config_map())
     assert [each.number for each in stored.revisions] == [1, *range(11, 20)]
+
+
+def test_a_broken_node_in_an_untouched_pool_neither_holds_up_nor_undoes_another(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a"))
+    cluster.machine("a").unhealthy = 1
+    eventually(lambda: cluster.advertised("a") == {GPU: 1})
+    cluster.apply(pool("a"), pool("b", name="two"), code=1, flags=["--rollback-on-failure"])
+    assert cluster.advertised("b") == {GPU: 2}

@@ -13,10 +13,10 @@ from gputui.actions.driver import DEFAULT_TIMEOUT, Driver
 from gputui.actions.labelling import chart_labels
 from gputui.actions.plan import make_plan
 from gputui.actions.progress import Progress
-from gputui.actions.rollout import Rollout, key_of
+from gputui.actions.rollout import Rollout
 from gputui.actions.session import Session
 from gputui.actions.verify import full_period
-from gputui.cluster.api import ignoring
+from gputui.cluster.api import Unreachable, ignoring
 from gputui.cluster.lease import Lease, operator
 from gputui.errors import GputuiError, explained
 from gputui.model.diff import ObjectChange
@@ -63,7 +63,8 @@ def apply(
         try:
             _carry_out(driver, plan)
         except Exception as error:
-            if plan.changed and not progress.begun:
+            # Without an answer, the first write may have happened.
+            if plan.changed and not (progress.begun or isinstance(error, Unreachable)):
                 raise
             logging.getLogger(__name__).exception("The apply stopped")
             progress.error = explained(error)
@@ -76,16 +77,22 @@ def _carry_out(driver: Driver, plan: Plan) -> None:
         change.begin()
     let_go: set[str] = set()
     for pool, change in zip(plan.pools, changes, strict=True):
-        # After a failure, only a pool whose nodes have already lost their plugin to this change goes on.
-        if not driver.progress.failures or any(each.node in let_go for each in pool.nodes("move")):
+        # Once new settings have failed, only a pool whose nodes have already lost their plugin goes on.
+        if not _new_settings_failed(plan, driver.progress) or any(each.node in let_go for each in pool.nodes("move")):
             change.run()
             let_go.update(each.node for each in pool.nodes("hand over") if pool.gives_by_selector)
 
 
+def _new_settings_failed(plan: Plan, progress: Progress) -> bool:
+    """A broken node under settings that have worked before says nothing about this change."""
+    failed = {failure.pool for failure in progress.failures}
+    return any(each.pool.name in failed and not each.record.proven for each in plan.pools)
+
+
 def rollback_of(plan: Plan, progress: Progress) -> list[Intent]:
-    """What takes back a failed apply. Settings that have worked before are not what failed, and stay."""
+    """What takes back a failed apply. Settings that have worked before stay."""
     intents = []
-    for each in plan.pools:
+    for each in plan.pools if progress.error or _new_settings_failed(plan, progress) else ():
         kind, before = each.target.intent.kind, each.target.before
         if each.pool.name not in progress.begun:
             continue
@@ -147,8 +154,8 @@ class _Change:
         if not before or record.current.number != before.current.number:
             stamped = replace(record.current, at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", by=operator())
             record = replace(record, revisions=(*record.revisions[:-1], stamped))
-        self._progress.begun.append(self._pool.name)
         self._save(record)
+        self._progress.begun.append(self._pool.name)
 
     def _save(self, record: Record) -> None:
         self._driver.checkpoint()
@@ -198,7 +205,7 @@ class _Change:
         leavers = self._plan.nodes("leave")
         if not leavers:
             return
-        own = {key_of(change.ref) for change in self._plan.observed.changes}
+        own = {change.ref.key for change in self._plan.observed.changes}
 
         def ready(snapshot: Snapshot) -> list[str]:
             return [each.node for each in leavers if each.node in snapshot.nodes and snapshot.nodes[each.node].ready]

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from gputui import vendors
 from gputui.actions import symptoms
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
 from gputui.actions.inventory import hardware_of
+from gputui.actions.nodeview import NodeView
 from gputui.actions.owners import Owner, Plugin
 from gputui.actions.witness import Witness
 from gputui.model import accounting

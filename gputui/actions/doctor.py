@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from gputui import vendors
 from gputui.actions.chain import Chain
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
+from gputui.actions.nodeview import NodeView
 from gputui.actions.session import Session
 from gputui.actions.witness import Witness
 from gputui.cluster.objects import in_parallel

@@ -8,9 +8,10 @@ from msgspec import structs
 
 from gputui import vendors
 from gputui.actions import takeover
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
 from gputui.actions.inventory import hardware_of
 from gputui.actions.labelling import borrowed, label_changes
+from gputui.actions.nodeview import NodeView
 from gputui.actions.owners import Owner
 from gputui.cluster.objects import REVISION_HASH
 from gputui.model.diff import ObjectChange, comparable
@@ -57,9 +58,7 @@ class Forecaster:
         }
         self._labels = label_changes(target, list(self._rivals.values()), fleet.snapshot)
         self._rendered = {
-            f"{change.ref.namespace}/{change.ref.name}": _Rendered(
-                change, change.wanted, observed.template_hashes.get(change.ref.name)
-            )
+            change.ref.key: _Rendered(change, change.wanted, observed.template_hashes.get(change.ref.name))
             for change in observed.changes
             if change.wanted and change.ref.kind == "DaemonSet"
         }

@@ -1,7 +1,8 @@
 """Which device count to hold a node to, when the node, the pool's record and the labels disagree."""
 
 from gputui import vendors
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
+from gputui.actions.nodeview import NodeView
 from gputui.model.record import Record
 from gputui.model.setting import Devices
 from gputui.vendors.base import Hardware

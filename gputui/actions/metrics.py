@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from prometheus_client.parser import text_string_to_metric_families
 
 from gputui import vendors
-from gputui.actions.fleet import NodeView
+from gputui.actions.nodeview import NodeView
 from gputui.cluster import pods
 from gputui.cluster.api import Api
 from gputui.errors import GputuiError

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from gputui import vendors
 from gputui.actions.driver import Driver
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
 from gputui.actions.inventory import hardware_of
+from gputui.actions.nodeview import NodeView
 from gputui.actions.verify import PATIENCE, Check, Wanted
 from gputui.cluster import decode, lease, pods
 from gputui.cluster.api import ignoring

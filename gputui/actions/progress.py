@@ -13,6 +13,9 @@ Stage = Literal["waiting", "labelled", "pod placed", "Ready", "advertising", "ve
 FINAL: tuple[Stage, ...] = ("verified", "removed", "failed", "skipped")
 
 
+MOST_EXPLAINED = 10  # failures; the rest are only named
+
+
 class NodeProgress(NamedTuple):
     pool: str
     node: str
@@ -22,6 +25,7 @@ class NodeProgress(NamedTuple):
 
 @dataclass(frozen=True)
 class Failure:
+    pool: str
     node: str
     reason: str
     lost_gpus: bool = False

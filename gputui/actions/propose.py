@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from gputui import vendors
 from gputui.actions import takeover
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
 from gputui.actions.inventory import hardware_of
+from gputui.actions.nodeview import NodeView
 from gputui.model.findings import Remedy
 from gputui.model.objects import Json
 from gputui.model.platforms import platform_of

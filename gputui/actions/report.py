@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gputui.actions import poolfile
 from gputui.actions.probe import Trial
-from gputui.actions.progress import FINAL, Progress
+from gputui.actions.progress import FINAL, MOST_EXPLAINED, Progress
 from gputui.model.findings import Finding, grouped
 from gputui.model.labels import format_pairs
 from gputui.model.plan import Forecast, Plan, PoolPlan
@@ -33,7 +33,6 @@ _STEPS = {
     "hand over": "moves",
 }
 _DIFF_TONES: dict[str, Tone] = {"+++": "heading", "---": "heading", "+": "good", "-": "bad", "@": "accent"}
-_MOST_FAILURES = 10
 
 
 def nodes_text(names: Sequence[str]) -> str:
@@ -127,7 +126,7 @@ def check_command(resource: str, node: str, context: str) -> str:
 
 def outcome_lines(progress: Progress, context: str) -> list[Line]:
     lines = []
-    for failure in progress.failures[:_MOST_FAILURES]:
+    for failure in progress.failures[:MOST_EXPLAINED]:
         verdict = "lost its GPUs" if failure.lost_gpus else "failed"
         lines.append(Line(f"✗ {failure.node} {verdict}: {failure.reason}", "bad"))
         lines += [
@@ -136,7 +135,7 @@ def outcome_lines(progress: Progress, context: str) -> list[Line]:
         ]
         details = (("pod", filter(None, [failure.pod])), ("event", failure.events), ("log", failure.log))
         lines += [Line(f"  {label}: {text}", "dim") for label, texts in details for text in texts]
-    if more := [failure.node for failure in progress.failures[_MOST_FAILURES:]]:
+    if more := [failure.node for failure in progress.failures[MOST_EXPLAINED:]]:
         lines.append(Line(f"✗ Also failed: {nodes_text(more)}", "bad"))
     if progress.error:
         lines += [

@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gputui import vendors
-from gputui.actions import doctor, takeover
+from gputui.actions import takeover
 from gputui.actions.driver import Driver
-from gputui.actions.fleet import Fleet
-from gputui.actions.progress import FINAL, Failure
-from gputui.actions.verify import PATIENCE, Check, Wanted
-from gputui.actions.witness import Witness
+from gputui.actions.postmortem import explain
+from gputui.actions.progress import FINAL
+from gputui.actions.verify import NO_POD, PATIENCE, Check, Wanted
 from gputui.cluster import pods
 from gputui.cluster.api import ignoring
 from gputui.cluster.objects import in_parallel
@@ -26,9 +24,6 @@ from gputui.model.setting import ANY_GPUS
 from gputui.model.snapshot import Snapshot
 from gputui.text import plural
 
-_MOST_DIAGNOSED = 10
-_LAST_LINES = 8
-
 
 def growing(nodes: Sequence[Forecast]) -> Iterator[Sequence[Forecast]]:
     """1, 2, 4, …"""
@@ -38,15 +33,11 @@ def growing(nodes: Sequence[Forecast]) -> Iterator[Sequence[Forecast]]:
         size *= 2
 
 
-def key_of(ref: Ref) -> str:
-    return f"{ref.namespace}/{ref.name}"
-
-
 class Rollout:
     def __init__(self, driver: Driver, plan: PoolPlan) -> None:
         self._driver, self._plan = driver, plan
         self._session, self._progress = driver.session, driver.progress
-        self._own = {key_of(change.ref) for change in plan.observed.changes if change.ref.kind == "DaemonSet"}
+        self._own = {change.ref.key for change in plan.observed.changes if change.ref.kind == "DaemonSet"}
         self._deleted: set[str] = set()
         self.halted = False
 
@@ -58,11 +49,11 @@ class Rollout:
                 for _ in self._driver.ticks():
                     live = self._session.objects.find(change.ref)
                     if live and (found := self._session.objects.template_hash(live)):
-                        hashes[key_of(change.ref)] = found
+                        hashes[change.ref.key] = found
                         break
                 else:
                     raise GputuiError(f"No controller has picked up {change.ref}.", "Check kube-controller-manager.")
-        specs = {key_of(Ref.of(each)): pod_spec(each) for each in self._plan.needed}
+        specs = {Ref.of(each).key: pod_spec(each) for each in self._plan.needed}
         return Wanted(self._plan.pool.vendor, specs, hashes)
 
     def run(self, wanted: Wanted) -> None:
@@ -152,16 +143,18 @@ class Rollout:
         if going and self._session.store.stale_since:
             raise GputuiError("The connection to the cluster broke.", "Run the same change again to go on.")
         for check in going if not first_failure else ():
-            check.stage, check.detail = "failed", f"{check.detail}, after {self._driver.timeout:.0f} s"
+            check.fail(f", after {self._driver.timeout:.0f} s")
         self._report(going)
-        self._explain([check for check in checks if check.stage == "failed"], batch)
+        if failed := [check for check in checks if check.stage == "failed"]:
+            self.halted = True
+            self._progress.failures += explain(self._session, self._plan, failed)
 
     def _give_up_on_stalled(self, checks: list[Check]) -> None:
         """A pod that is still starting gets the whole timeout, unless the last word on it is a warning."""
 
         def is_stuck(check: Check) -> bool:
             if check.stage != "pod placed" or not check.pod:
-                return check.stage == "Ready" or check.detail == "no pod yet"
+                return check.stage == "Ready" or check.detail == NO_POD
             with ignoring(403):
                 return any(
                     each.warning for each in pods.events(self._session.api, check.pod.namespace, check.pod.name)[-1:]
@@ -170,41 +163,10 @@ class Rollout:
 
         for check, stuck in zip(checks, in_parallel(is_stuck, checks), strict=True):
             if stuck:
-                check.stage = "failed"
+                check.fail()
 
     def _report(self, checks: list[Check]) -> None:
         for check in checks:
-            detail = (
-                "the DaemonSet made no pod" if (check.stage, check.detail) == ("failed", "no pod yet") else check.detail
-            )
-            self._progress.reached(self._plan.pool.name, check.node, check.stage, detail)
+            self._progress.reached(self._plan.pool.name, check.node, check.stage, check.detail)
             for name in check.advertised if check.stage == "verified" else ():
                 self._progress.resources.setdefault(name, check.node)
-
-    def _explain(self, failed: list[Check], batch: Sequence[Forecast]) -> None:
-        if not failed:
-            return
-        self.halted = True
-        fleet = Fleet(self._session.store.fresh())
-        witness = Witness(self._session.api, patient=False)
-        had_gpus = {each.node for each in batch if each.before}
-        vendor = self._plan.pool.vendor
-        for index, check in enumerate(failed):
-            view = fleet.views.get(check.node)
-            reason = self._progress.nodes[self._plan.pool.name, check.node].detail
-            lost = check.node in had_gpus and not (view and vendors.only(vendor, view.node.advertised))
-            if not view or index >= _MOST_DIAGNOSED:
-                self._progress.failures.append(Failure(check.node, reason, lost))
-                continue
-            pod = check.pod and fleet.snapshot.pods.get(check.pod.key)
-            self._progress.failures.append(
-                Failure(
-                    check.node,
-                    reason,
-                    lost,
-                    f"{pod.key} is {pod.status}" if pod else "",
-                    tuple(map(str, witness.events(pod.namespace, pod.name)))[-_LAST_LINES:] if pod else (),
-                    tuple(witness.log(pod))[-_LAST_LINES:] if pod else (),
-                    tuple(doctor.examine(fleet, view, vendor, witness)),
-                )
-            )

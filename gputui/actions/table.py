@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gputui.actions.fleet import Gpus, NodeView, Usage
+from gputui.actions.nodeview import Gpus, NodeView, Usage
 
 
 class Row(NamedTuple):

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gputui import vendors
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
+from gputui.actions.nodeview import NodeView
 from gputui.actions.owners import Plugin
 from gputui.errors import GputuiError
 from gputui.model import labels

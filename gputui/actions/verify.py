@@ -12,6 +12,7 @@ from gputui.model.setting import Expected, describe
 from gputui.model.snapshot import Snapshot
 
 PATIENCE = 5  # status periods without progress; the NVIDIA plugin retries every three
+NO_POD = "no pod yet"
 _BROKEN_PATIENCE = 2
 _BROKEN = ("BackOff", "ErrImage", "InvalidImageName", "ConfigError", "Failed")
 _ORDER: tuple[Stage, ...] = ("waiting", "labelled", "pod placed", "Ready", "advertising", "verified")
@@ -77,6 +78,9 @@ class Check:
             if now - self._broken_since > _BROKEN_PATIENCE * node.status_period:
                 self.stage = "failed"
 
+    def fail(self, remark: str = "") -> None:
+        self.stage, self.detail = "failed", self.detail.replace(NO_POD, "the DaemonSet made no pod") + remark
+
     def forget_hold(self) -> None:
         """Time without a connection proves nothing."""
         self._matching_since = None
@@ -86,9 +90,7 @@ class Check:
         pods = [pod for pod in found if pod and not pod.terminating and not self._wanted.is_outdated(pod)]
         self.pod = min(pods, key=lambda pod: (pod.ready, not pod.plugin_vendor), default=None)
         if not self.pod or len(pods) < len(found):
-            return "labelled", "the old pod is ending" if any(
-                pod and pod not in pods for pod in found
-            ) else "no pod yet"
+            return "labelled", "the old pod is ending" if any(pod and pod not in pods for pod in found) else NO_POD
         self.advertised = advertised = vendors.only(self._wanted.vendor, node.advertised)
         identity = [(pod.uid, [each.restarts for each in pod.containers]) for pod in pods]
         if identity != self._identity:

@@ -25,7 +25,7 @@ class Witness:
             try:
                 self._events[namespace, name] = pods.events(self._api, namespace, name)
             except GputuiError as error:
-                self._events[namespace, name] = [Event("", name, False, "Events unreadable", error.message, "")]
+                self._events[namespace, name] = [Event(False, "Events unreadable", error.message, "")]
         return self._events[namespace, name]
 
     def log(self, pod: Pod) -> list[str]:

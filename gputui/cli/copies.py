@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 import yaml
 
-from gputui.actions.fleet import Fleet, Gpus, NodeView
+from gputui.actions.fleet import Fleet
+from gputui.actions.nodeview import Gpus, NodeView
 from gputui.cluster import decode
 from gputui.errors import GputuiError
 from gputui.model.platforms import host_plugin, platform_of

@@ -1,5 +1,6 @@
 """`demo` and `sandbox`: a scenario, or a copy of real nodes, on a local control plane."""
 
+import os
 import shlex
 import signal
 import sys
@@ -51,6 +52,7 @@ def demo(common: Common, theme: str | None, scenario: str | None, nodes_from: st
         return
     require_terminal()
     with _running(common, scenario, nodes_from, programs) as sandbox:
+        os.environ["KUBECACHEDIR"] = str(sandbox.processes.folder)  # or Helm would leave a cache in ~/.kube
         inside = replace(common, kubeconfig=str(sandbox.kubeconfig))
         open_app(inside, "auto", theme, str(sandbox.programs["helm"]), simulated=True)
 

@@ -22,6 +22,7 @@ def open_app(
     common: Common, start: "Start", theme: str | None, helm: str | None = None, simulated: bool = False
 ) -> None:
     require_terminal()
+    gc.disable()  # imports make no garbage, and collecting during them costs a tenth of the start
     from gputui.actions.session import Session
     from gputui.cluster.kubeconfig import Kubeconfig
 
@@ -33,7 +34,9 @@ def open_app(
         # A login plugin may prompt, which it can do only before the app has the terminal.
         with suppress(GputuiError):  # the app shows the cause, with a retry
             session.api.log_in(interactive=True)
-        session.store.start()  # the first pages arrive while Textual is being imported
+        # The first nodes arrive while Textual is being imported; the rest waits until they are drawn.
+        session.store.pace.pause(1)
+        session.store.start()
 
     os.environ.setdefault("TEXTUAL_FPS", "240")  # a key waits for the next frame; idle frames cost nothing
     from gputui.ui.app import Gputui, Launch
@@ -43,6 +46,7 @@ def open_app(
     sys.setswitchinterval(0.001)
     gc.freeze()
     gc.set_threshold(20_000)
+    gc.enable()
     try:
         app.run()
     finally:

@@ -28,6 +28,7 @@ PAGE_SIZE = 500
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 _CONNECTIONS = 20
+_LOGIN_PAUSE = 30.0
 _TRIES_WHEN_BUSY = 6
 
 log = logging.getLogger(__name__)
@@ -37,10 +38,8 @@ class ApiError(GputuiError):
     """The server answered, and refused."""
 
     def __init__(self, status: int, message: str) -> None:
-        fixes = {401: "Log in again, or check the kubeconfig's user.", 403: ""}
-        if status == 401:
-            message = "The API server rejected the credentials."
-        super().__init__(message, fixes.get(status, ""))
+        rejected = ("The API server rejected the credentials.", "Log in again, or check the kubeconfig's user.")
+        super().__init__(*(rejected if status == 401 else (message,)))
         self.status = status
 
 
@@ -59,6 +58,7 @@ class Api:
         self.read_only = read_only
         self._lock = threading.Lock()
         self._session: tuple[Login, urllib3.PoolManager] | None = None
+        self._failed_login: tuple[GputuiError, float] | None = None
         self._server_time = ("", 0.0)
 
     def log_in(self, interactive: bool = False, rejected: Login | None = None) -> tuple[Login, urllib3.PoolManager]:
@@ -66,7 +66,7 @@ class Api:
         with self._lock:
             session = self._session
             if not session or session[0] is rejected or (session[0].expires or float("inf")) < time.time():
-                login = log_in(self.target, interactive)
+                login = self._attempt_login(interactive)
                 login.configuration.connection_pool_maxsize = _CONNECTIONS
                 try:
                     session = self._session = (login, RESTClientObject(login.configuration).pool_manager)
@@ -76,6 +76,16 @@ class Api:
                         "Use an http or https proxy-url, or install PySocks for a SOCKS proxy.",
                     ) from error
             return session
+
+    def _attempt_login(self, interactive: bool) -> Login:
+        """A plugin may open a browser each time it runs, so a failure answers for all watches for a while."""
+        if self._failed_login and time.monotonic() < self._failed_login[1]:
+            raise GputuiError(self._failed_login[0].message, self._failed_login[0].fix)
+        try:
+            return log_in(self.target, interactive)
+        except GputuiError as error:
+            self._failed_login = (error, time.monotonic() + _LOGIN_PAUSE)
+            raise
 
     def open(
         self,

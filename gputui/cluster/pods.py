@@ -26,8 +26,6 @@ def events(api: Api, namespace: str, name: str) -> list[Event]:
     """The events of one object, oldest first."""
     found = (
         Event(
-            kind=each["involvedObject"].get("kind", ""),
-            name=name,
             warning=each.get("type") == "Warning",
             reason=each.get("reason", ""),
             message=each.get("message", "").strip(),

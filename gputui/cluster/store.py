@@ -48,8 +48,16 @@ class Store:
         self._own_version = 0
         self._silent_since: float | None = None
         self._cached = (-1, Snapshot())
+        self._after_nodes: list[Mirror[Any]] = []
         self._mirrors: dict[str, Mirror[Any]] = {
-            "nodes": Mirror(api, ("/api/v1/nodes",), self._paced(decode.node), changed, on_change=self._node_changed),
+            "nodes": Mirror(
+                api,
+                ("/api/v1/nodes",),
+                self._paced(decode.node),
+                changed,
+                on_change=self._node_changed,
+                on_listed=self._start_rest,
+            ),
             "pods": Mirror(api, ("/api/v1/pods",), self._paced(decode.pod), changed, _UNFINISHED, self._plugin_changed),
             "daemonsets": Mirror(
                 api,
@@ -64,7 +72,9 @@ class Store:
         }
 
     def start(self, watch: bool = True) -> None:
-        for mirror in self._mirrors.values():
+        # One long list at a time is gentler on the server, and on the screen. A single read wants both at once.
+        self._after_nodes = [self._mirrors["pods"]] if watch else []
+        for mirror in [each for each in self._mirrors.values() if each not in self._after_nodes]:
             mirror.start(watch)
         if watch:
             threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
@@ -147,9 +157,14 @@ class Store:
         with self._changed:
             return list(islice(reversed(self._feed), last))[::-1]
 
+    def _start_rest(self) -> None:
+        while self._after_nodes:
+            self._after_nodes.pop().start()
+
     def _paced(self, convert: Callable[[msgspec.Raw], T]) -> Callable[[msgspec.Raw], T]:
         def paced(raw: msgspec.Raw) -> T:
-            self.pace.give_way()
+            if convert is not decode.node or self._mirrors["nodes"].items:  # nothing goes before the first rows
+                self.pace.give_way()
             return convert(raw)
 
         return paced

@@ -142,8 +142,6 @@ class DeviceSlice(Struct, frozen=True, gc=False):
 
 
 class Event(Struct, frozen=True):
-    kind: str
-    name: str
     warning: bool
     reason: str
     message: str
@@ -164,8 +162,12 @@ class Ref(NamedTuple):
         metadata = manifest["metadata"]
         return cls(manifest["apiVersion"], manifest["kind"], metadata.get("namespace", ""), metadata["name"])
 
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
     def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+        return f"{self.kind} {self.key}"
 
 
 def dig(tree: Any, *path: str) -> Any:

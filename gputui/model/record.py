@@ -54,8 +54,7 @@ class Original(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        ref = Ref.of(self.manifest)
-        return f"{ref.namespace}/{ref.name}"
+        return Ref.of(self.manifest).key
 
 
 class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -1,14 +1,24 @@
 """The cluster at one moment."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from gputui.errors import GputuiError
 from gputui.model.objects import DaemonSet, DeviceSlice, Node, PluginConfig, Pod
 from gputui.model.podspec import config_map_names
 from gputui.model.record import Record
+
+T = TypeVar("T", Pod, DeviceSlice)
+
+
+def _by_node(items: Iterable[T]) -> dict[str, list[T]]:
+    grouped = defaultdict(list)
+    for each in items:
+        grouped[each.node].append(each)
+    return dict(grouped)
 
 
 @dataclass(frozen=True)
@@ -31,17 +41,11 @@ class Snapshot:
 
     @cached_property
     def pods_by_node(self) -> dict[str, list[Pod]]:
-        by_node = defaultdict(list)
-        for pod in self.pods.values():
-            by_node[pod.node].append(pod)
-        return dict(by_node)
+        return _by_node(self.pods.values())
 
     @cached_property
     def slices_by_node(self) -> dict[str, list[DeviceSlice]]:
-        by_node = defaultdict(list)
-        for each in self.slices.values():
-            by_node[each.node].append(each)
-        return dict(by_node)
+        return _by_node(self.slices.values())
 
     def pods_on(self, node: str) -> list[Pod]:
         return self.pods_by_node.get(node, [])

@@ -46,7 +46,6 @@ class Launch:
 class Gputui(App[None]):
     CSS_PATH = "styles.tcss"
     TITLE = "gputui"
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
     BINDINGS = [
         Binding("question_mark", "help", "Help", id="help"),
@@ -80,7 +79,8 @@ class Gputui(App[None]):
         self.set_interval(1, self._show_age)
         if self.session:
             self._follow(self.session)
-        self.push_screen(ClusterStep(self.launch.start))
+        connected = self.session and self.session.store.snapshot().nodes
+        self.push_screen(Monitor() if connected and self.launch.start == "watch" else ClusterStep(self.launch.start))
 
     async def on_event(self, event: events.Event) -> None:
         if self.session and isinstance(event, events.Key):

@@ -12,6 +12,7 @@ _PAUSE = 0.1  # batches changes, and leaves time for keys
 
 
 _PAUSE_WHILE_LOADING = 0.4
+_FOR_FIRST_ROWS = 0.15
 
 
 class LiveFleet:
@@ -37,10 +38,15 @@ class LiveFleet:
                 continue
             seen, began = version, time.monotonic()
             try:
-                store.pace.give_way()
-                fleet = Fleet(store.snapshot(), fleet, store.pace.give_way)
+                first = not (fleet and fleet.views)
+                fleet = Fleet(store.snapshot(), fleet) if first else Fleet(store.snapshot(), fleet, store.pace.give_way)
                 _ = fleet.totals, fleet.unserved  # worked out here, not on the UI's thread
-                store.pace.give_way()
+                if first and fleet.views:
+                    store.pace.pause(_FOR_FIRST_ROWS)
+                elif not first:
+                    store.pace.give_way()
+                    if fleet.snapshot.loading:  # the sooner this is drawn, the sooner a key behind it is
+                        store.pace.make_room()
             except Exception as error:
                 logging.getLogger(__name__).exception("Cannot work out the fleet")
                 self._deliver(self, error)

@@ -21,7 +21,7 @@ _IMAGES = [
         ],
         "sizeBytes": 10**8 + n,
     }
-    for n in range(29)
+    for n in range(35)
 ]
 
 

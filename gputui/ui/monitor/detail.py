@@ -6,7 +6,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from gputui.actions import metrics
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
+from gputui.actions.nodeview import NodeView
 from gputui.actions.witness import Witness, telling_container
 from gputui.cluster.pods import LogFollower
 from gputui.errors import GputuiError

@@ -7,7 +7,7 @@ from textual.binding import Binding
 
 from gputui.actions import propose
 from gputui.actions.doctor import diagnose
-from gputui.actions.fleet import NodeView
+from gputui.actions.nodeview import NodeView
 from gputui.actions.report import SEVERITIES, finding_lines, nodes_text
 from gputui.errors import GputuiError
 from gputui.model.findings import Finding, grouped

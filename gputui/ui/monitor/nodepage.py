@@ -8,7 +8,7 @@ from textual.binding import Binding
 
 from gputui.actions import probe
 from gputui.actions.driver import Driver
-from gputui.actions.fleet import NodeView
+from gputui.actions.nodeview import NodeView
 from gputui.actions.progress import Progress
 from gputui.actions.report import trial_lines
 from gputui.actions.session import Session

@@ -6,7 +6,8 @@ from typing import Any
 
 from textual.binding import Binding
 
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
+from gputui.actions.nodeview import NodeView
 from gputui.actions.table import Row, rows_of
 from gputui.text import Line, plural
 from gputui.ui.monitor.totals import bar
@@ -86,12 +87,12 @@ class Nodes(NodeList[Row]):
         title, descending = self.table.sorted_by
         views.sort(key=lambda view: view.node.name)
         views.sort(key=_SORTS[title][1], reverse=descending)
-        return [row for view in views for row in self._rows_of(view)]
-
-    def _rows_of(self, view: NodeView) -> list[Row]:
-        rows = self._known_rows.get(view.node.name)
-        if not rows or rows[0].view is not view:
-            rows = self._known_rows[view.node.name] = rows_of(view)
+        known, rows = self._known_rows, []
+        for view in views:
+            own = known.get(view.node.name)
+            if not own or own[0].view is not view:
+                own = known[view.node.name] = rows_of(view)
+            rows += own
         return rows
 
     def show_fleet(self, fleet: Fleet) -> None:

@@ -7,7 +7,8 @@ from typing import Generic, TypeVar
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
-from gputui.actions.fleet import Fleet, Usage
+from gputui.actions.fleet import Fleet
+from gputui.actions.nodeview import Usage
 from gputui.model.changes import Change
 from gputui.model.objects import Pod
 from gputui.model.record import Record

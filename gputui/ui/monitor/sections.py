@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
 from gputui.actions.metrics import Card
+from gputui.actions.nodeview import NodeView
 from gputui.actions.table import total_text
 from gputui.model import accounting
 from gputui.model.objects import Event

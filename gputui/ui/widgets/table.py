@@ -141,10 +141,11 @@ class Table(ScrollView, Generic[T], can_focus=True):
         return super().render_lines(crop)
 
     def repaint(self) -> None:
-        """Only the lines whose content has changed."""
-        for y in range(self.size.height):
-            if self._drawn.get(y) != self._line(y):
-                self.refresh(Region(0, y, self.size.width, 1))
+        """Only from the first to the last line whose content has changed."""
+        width, height = self.size
+        changed = [y for y in range(height) if self._drawn.get(y) != self._line(y)]
+        if changed:
+            self.refresh(Region(0, changed[0], width, changed[-1] - changed[0] + 1))
 
     def _line(self, y: int) -> _Drawn:
         index = round(self.scroll_y) + y - 1

@@ -7,7 +7,8 @@ from textual.binding import Binding
 from textual.widgets import Input
 
 from gputui.actions import propose
-from gputui.actions.fleet import Fleet, NodeView
+from gputui.actions.fleet import Fleet
+from gputui.actions.nodeview import NodeView
 from gputui.model.labels import format_pairs, parse_equalities
 from gputui.model.platforms import node_pool_selector
 from gputui.text import Line, Tone, plural

@@ -7,7 +7,7 @@ from textual.binding import Binding
 
 from gputui import vendors
 from gputui.actions import propose
-from gputui.actions.fleet import NodeView
+from gputui.actions.nodeview import NodeView
 from gputui.errors import GputuiError
 from gputui.text import Line, plural, some
 from gputui.ui.page import Page
