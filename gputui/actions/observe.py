@@ -32,7 +32,7 @@ def observe(session: Session, target: Target, snapshot: Snapshot) -> Observed:
     pool = target.pool
     release = None if target.removing else release_of(pool, target.record.current)
     try:
-        _ = session.helm.major
+        session.helm.require()
         rendered = session.helm.render(release) if release else []
     except GputuiError as error:
         return Observed(findings=(Finding("error", "helm", error.message, fix=error.fix),))

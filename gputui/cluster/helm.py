@@ -73,6 +73,10 @@ class Helm:
             raise GputuiError(f"Helm {version[:20]} is not supported.", "Install Helm 3 or 4.")
         return int(version[1])
 
+    def require(self) -> None:
+        if not self._executable:
+            raise HelmMissing
+
     def chart(self, source: ChartSource) -> Path:
         """A remote chart is pulled once, so the chart that was previewed is the one that is applied."""
         if source not in self._charts:
@@ -136,8 +140,7 @@ class Helm:
         self._api.target.reread()
 
     def _execute(self, arguments: list[str], stdin: bytes) -> bytes:
-        if not self._executable:
-            raise HelmMissing
+        self.require()
         target = self._api.target
         # These variables would send Helm to another cluster or store than the one on the screen.
         env = {key: value for key, value in os.environ.items() if not key.startswith("HELM_KUBE")}
@@ -151,7 +154,7 @@ class Helm:
             try:
                 # Its own session keeps Ctrl+C from cutting a write short, and login prompts off the screen.
                 process = subprocess.Popen(
-                    [self._executable, *arguments],
+                    [str(self._executable), *arguments],
                     env=env,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,

@@ -68,10 +68,10 @@ class Nvidia(Vendor):
     def is_plugin(self, traits: Traits) -> bool:
         if re.search(r"nvidia-(gpu-)?device-plugin", traits.words) or _PLUGIN_ENV & traits.env:
             return True
-        if re.search("rdma|sriov|kubevirt|rocm|amd", traits.images):
+        # The image is weaker evidence. AMD's has the same name, and NVIDIA's plugin has no use for /sys.
+        if re.search("rdma|sriov|kubevirt|rocm", traits.images) or traits.host_paths & {"/sys", "/sys/class/drm"}:
             return False
         return bool(
-            re.search(r"nvidia\S*device-plugin", traits.images)
-            or ("k8s-device-plugin" in traits.images and "/sys" not in traits.host_paths)
+            re.search(r"(nvidia\S*|k8s-)device-plugin", traits.images)
             or ("plugin" in traits.images and "NVIDIA_VISIBLE_DEVICES" in traits.env)
         )
