@@ -62,8 +62,9 @@ def parse(text: str, exporter: Exporter) -> list[Card]:
         if (metric := known.get(sample.name)) and math.isfinite(sample.value):
             name = "/".join(filter(None, (sample.labels.get(label) for label in exporter.card_labels)))
             card = cards.setdefault(name, Card(name))
-            # Several series per card (engines, sensors): the highest is the one that matters.
-            card.readings[metric.reading] = max(sample.value * metric.scale, card.readings.get(metric.reading, 0))
+            # Of a card's several engines or sensors, the highest is the one that matters.
+            values = (sample.value * metric.scale, card.readings.get(metric.reading, 0))
+            card.readings[metric.reading] = sum(values) if metric.summed else max(values)
             if sample.labels.get("pod"):
                 card.holders.add(f"{sample.labels.get('namespace', '')}/{sample.labels['pod']}")
     return list(cards.values())

@@ -81,6 +81,7 @@ class Metric(NamedTuple):
     name: str
     reading: str  # load, memory_used, memory_free, memory_total, temperature or power
     scale: float = 1.0
+    summed: bool = False  # a card has one series for each of its parts, and none for the whole
 
 
 class Exporter(NamedTuple):
