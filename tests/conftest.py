@@ -1,8 +1,5 @@
-import functools
-import http.server
 import os
 import subprocess
-import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from gputui.sandbox import programs
 from gputui.sandbox.sandbox import Sandbox
 from tests.support.cluster import PERIOD, ROOT, Cluster, closed_port
+from tests.support.servers import website
 from tests.support.writes import watch_writes
 
 settings.register_profile(
@@ -26,7 +24,7 @@ def isolated(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("GPUTUI_NVIDIA_CHART_REPO", f"http://127.0.0.1:{closed_port()}")
-    for name in ("XDG_CONFIG_HOME", "HELM_CACHE_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"):
+    for name in ("XDG_CONFIG_HOME", "HELM_CACHE_HOME", "DOCKER_CONFIG", "HELM_DATA_HOME", "KUBECACHEDIR"):
         monkeypatch.setenv(name, str(tmp_path / name.lower()))
 
 
@@ -68,9 +66,6 @@ def official_chart(cluster, tmp_path, monkeypatch):
     served, helm = tmp_path / "repository", cluster.sandbox.programs["helm"]
     subprocess.run([helm, "package", ROOT / "tests/support/official-chart", "-d", served], check=True)
     subprocess.run([helm, "repo", "index", served], check=True)
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-        monkeypatch.setenv("GPUTUI_NVIDIA_CHART_REPO", f"http://127.0.0.1:{server.server_port}")
+    with website(lambda path, _: ("application/octet-stream", (served / path[1:]).read_bytes())) as address:
+        monkeypatch.setenv("GPUTUI_NVIDIA_CHART_REPO", f"http://{address}")
         yield served
-        server.shutdown()

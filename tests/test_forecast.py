@@ -1,5 +1,7 @@
 """What can be known before anything is written."""
 
+import hashlib
+import json
 import shutil
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from gputui.sandbox import manifests, scenarios
 from gputui.sandbox.machine import Card, Machine, taint
 from tests.support.cluster import GPU, ROOT, codes, eventually, finding, pool
+from tests.support.servers import website
 
 MPS = {"mode": "mps", "replicas": 4}
 
@@ -247,3 +250,32 @@ def test_the_official_charts_mps_label_is_planned_recorded_and_given_back(cluste
 def test_an_unreachable_chart_repository_is_a_blocking_finding(cluster):
     cluster.add_gpu_nodes("a")
     assert "helm pull failed" in finding(cluster.plan(pool("a", chart="official"), code=2), "helm")["message"]
+
+
+def test_a_copy_of_the_official_chart_comes_from_a_file_or_an_oci_registry(
+    cluster, official_chart, each_helm, monkeypatch
+):
+    (archive,), plane = official_chart.glob("*.tgz"), cluster.sandbox.control_plane
+    served = {}
+
+    def blob(kind, body):
+        digest = f"sha256:{hashlib.sha256(body).hexdigest()}"
+        served[digest] = (kind, body)
+        return {"mediaType": kind, "digest": digest, "size": len(body)}
+
+    config = blob("application/vnd.cncf.helm.config.v1+json", b'{"name": "nvidia-device-plugin", "version": "0.20.0"}')
+    chart = blob("application/vnd.cncf.helm.chart.content.v1.tar+gzip", archive.read_bytes())
+    manifest = json.dumps({"schemaVersion": 2, "config": config, "layers": [chart]}).encode()
+    served["0.20.0"] = served[blob("application/vnd.oci.image.manifest.v1+json", manifest)["digest"]]
+    plane.authority.cert_pem.write_to_path(cluster.folder / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(cluster.folder / "ca.pem"))
+    cluster.add_gpu_nodes("a")
+    with website(lambda path, _: served.get(path.rpartition("/")[2]), plane.certificate) as address:
+        copy = f"oci://{address}/mirror/nvidia-device-plugin"
+        assert (
+            "not found" in finding(cluster.plan(pool("a", chart=copy, chartVersion="9.9.9"), code=2), "helm")["message"]
+        )
+        cluster.apply(pool("a", chart=copy, replicas=2))
+    assert cluster.advertised("a") == {GPU: 4}
+    cluster.apply(pool("a", chart=f"repository/{archive.name}", replicas=3))
+    assert cluster.advertised("a") == {GPU: 6}

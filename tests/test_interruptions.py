@@ -4,7 +4,6 @@ import itertools
 import os
 import signal
 import subprocess
-import threading
 
 import pytest
 
@@ -16,6 +15,8 @@ from gputui.model.plan import Intent
 from gputui.sandbox import manifests
 from gputui.vendors.validate import validate
 from tests.support.cluster import GPU, LABEL, LEASES, SYSTEM, codes, eventually, finding, pool
+from tests.support.servers import relay
+from tests.support.writes import watch_writes
 
 SLOW_TO_FAIL = {"options": {"env": {"NVIDIA_VISIBLE_DEVICES": "void"}}}
 
@@ -159,34 +160,44 @@ def test_what_changed_since_the_preview_is_planned_again(cluster, writes, change
     cluster.add_gpu_nodes("a")
     session = cluster.session()
     plan = make_plan(session, [Intent.apply(validate(pool("a")))])
+    session.store._mirrors["nodes"].stop()  # a watch that lags must hide nothing
     if change == "label":
         cluster.api.patch("/api/v1/nodes/a", {"metadata": {"labels": {LABEL: "stray"}}})
-        eventually(lambda: LABEL in session.store.snapshot().nodes["a"].labels)
     else:
         cluster.apply(pool("a", replicas=2))
-        eventually(lambda: session.store.snapshot().nodes["a"].advertised)
     writes.clear()
     with pytest.raises(PlanChanged) as changed:
         apply(session, plan, Progress())
     assert all("leases" in each for each in writes)
-    apply(session, changed.value.plan, progress := Progress())
+    apply(cluster.session(), changed.value.plan, progress := Progress())
     assert progress.verified and cluster.advertised("a") == {GPU: 2}
 
 
-def test_a_lost_connection_ends_the_apply_and_the_next_run_finishes_it(cluster):
+def test_a_connection_lost_at_each_write_ends_the_apply_and_the_next_run_finishes_it(cluster, monkeypatch):
     cluster.add_gpu_nodes("a")
-    session, sandbox = cluster.session(), cluster.sandbox
-    plan = make_plan(session, [Intent.apply(validate(pool("a")))])
-    progress = Progress(on_step=lambda text: text.startswith("Labelling") and sandbox.processes.stop("kube-apiserver"))
-    runner = threading.Thread(target=apply, args=(session, plan, progress))
-    runner.start()
-    runner.join()
-    sandbox.control_plane.start_api_server()
-    assert "Cannot reach" in progress.error.message and not progress.verified
-    cluster.api.patch(f"{LEASES}/gputui-dev", {"spec": {"leaseDurationSeconds": 1}})
-    eventually(lambda: {"unfinished", "dead-lease"} <= codes(cluster.plan(pool("a"))))
-    cluster.apply(pool("a"), flags=["--recover"])
-    assert cluster.advertised("a") == {GPU: 2}
+    writes, last = [], None
+
+    def count(write):
+        writes.append(write)
+        line.cut |= len(writes) == last
+
+    with relay(cluster.sandbox.control_plane.port) as line:
+        cluster.use_kubeconfig(server=f"https://{line.address}")
+        watch_writes(monkeypatch.setattr, count, unless=cluster.api)
+        for write in itertools.count(1):
+            writes, last = [], write
+            # The first rounds create the pool, and the later ones change it.
+            wanted = pool("a", replicas=write + 1)
+            broken = cluster.run("apply", "-f", cluster.file(wanted), "--yes", code=None)
+            if broken.exit_code == 0:
+                break
+            assert broken.exit_code == (2 if write == 1 else 1) and "✓ Done" not in broken.output, broken.output
+            line.cut, last = False, None
+            if write > 1:  # the holder, this process, is still alive
+                cluster.api.patch(f"{LEASES}/gputui-dev", {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
+            cluster.apply(wanted, flags=["--recover"])
+            assert cluster.advertised("a") == {GPU: 2 * write + 2}
+    assert writes[write - 1 :] == ["DELETE leases/gputui-dev"], "only the Lease's return may fail unnoticed"
 
 
 def test_an_undo_of_two_pools_that_was_cut_off_between_them_goes_back_only_once(cluster):

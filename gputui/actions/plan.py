@@ -23,8 +23,8 @@ _INDISPENSABLE = ("pods", "daemonsets", "configmaps")
 
 
 def make_plan(session: Session, intents: Sequence[Intent], writing: bool = True, locked: bool = False) -> Plan:
-    """`writing`: the plan is meant to be applied now. `locked`: the caller holds the pools' Leases."""
-    snapshot = session.store.fresh()
+    """`writing`: the plan is meant to be applied now. `locked`: the last look before writing, with the Leases held."""
+    snapshot = session.store.fresh(nodes_too=locked)
     _require_sight(snapshot, session)
     fleet = Fleet(snapshot)
     open_intents = targets.still_to_do(intents, snapshot.records)

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Generic, Literal, TypeVar
 
@@ -98,6 +98,10 @@ class Mirror(Generic[T]):
             with suppress(ValueError, RuntimeError, OSError):  # it has ended already
                 response.shutdown()
 
+    def read(self) -> dict[str, T]:
+        """The objects as the server has them now. `items` may lag behind."""
+        return {key: value for kept, _ in self._pages() for key, value in kept.items()}
+
     def _run(self, watch: bool) -> None:
         delay = _FIRST_RETRY
         while not self._stopped:
@@ -135,13 +139,12 @@ class Mirror(Generic[T]):
                 self.broken_since = self.broken_since or time.time()
             self._touch()
 
-    def _list(self) -> None:
-        seen: set[str] = set()
-        position = _Metadata()
-        while self._paths and not self._stopped:
+    def _pages(self) -> Iterator[tuple[dict[str, T], str]]:
+        """What to keep of each page, and the list's resource version."""
+        token = ""
+        while self._paths:
             try:
-                query = {**self._query, "limit": PAGE_SIZE, "continue": position.token}
-                page = _page(self._api.read(self._paths[0], query))
+                page = _page(self._api.read(self._paths[0], {**self._query, "limit": PAGE_SIZE, "continue": token}))
             except ApiError as error:
                 if error.status != 404:
                     raise
@@ -149,14 +152,22 @@ class Mirror(Generic[T]):
                 continue
             decoded = ((raw, self._decode(raw)) for raw in page.items)
             kept = {_header(raw).metadata.key: value for raw, value in decoded if value is not None}
+            yield kept, page.metadata.resource_version
+            if not (token := page.metadata.token):
+                return
+
+    def _list(self) -> None:
+        seen: set[str] = set()
+        listed_at = ""
+        for kept, version in self._pages():
             self._store(list(kept.items()))
             seen.update(kept)
-            position = page.metadata
-            if not position.token:
-                break
+            listed_at = version
+            if self._stopped:
+                return
         self._store([(key, None) for key in self.items.keys() - seen])
         self._on_listed()
-        self._resume_from = position.resource_version
+        self._resume_from = listed_at
         self._recovered()
 
     def _watch(self) -> None:

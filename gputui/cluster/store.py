@@ -25,8 +25,6 @@ T = TypeVar("T")
 
 HEARTBEAT = 2.0  # between beats, and the wait for an answer: a hung server shows within twice this
 _FEED_LENGTH = 2000
-_DAEMON_SETS = "/apis/apps/v1/daemonsets"
-_CONFIG_MAPS = "/api/v1/configmaps"
 _RECORDS = {"labelSelector": RECORD_LABEL}
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _SLICES = tuple(f"/apis/resource.k8s.io/{version}/resourceslices" for version in ("v1", "v1beta2", "v1beta1"))
@@ -61,13 +59,13 @@ class Store:
             "pods": Mirror(api, ("/api/v1/pods",), self._paced(decode.pod), changed, _UNFINISHED, self._plugin_changed),
             "daemonsets": Mirror(
                 api,
-                (_DAEMON_SETS,),
+                ("/apis/apps/v1/daemonsets",),
                 _parsed(decode.daemon_set),
                 changed,
                 on_change=self._plugin_changed,
                 on_listed=self._reload_configs,
             ),
-            "configmaps": Mirror(api, (_CONFIG_MAPS,), _parsed(decode.record), changed, _RECORDS),
+            "configmaps": Mirror(api, ("/api/v1/configmaps",), _parsed(decode.record), changed, _RECORDS),
             "resourceslices": Mirror(api, _SLICES, _parsed(decode.device_slice), changed),
         }
 
@@ -138,18 +136,16 @@ class Store:
                 self._cached = (self.version, snapshot)
             return self._cached[1]
 
-    def fresh(self) -> Snapshot:
+    def fresh(self, nodes_too: bool = False) -> Snapshot:
         """A snapshot to plan on: the small kinds are read again, so that no watch can lag behind a write."""
         snapshot = self.loaded()
+        if nodes_too:
+            snapshot = replace(snapshot, nodes=self._mirrors["nodes"].read())
         if snapshot.knows("daemonsets"):
-            found = {each.key: each for each in map(decode.daemon_set, self._api.items(_DAEMON_SETS)) if each}
+            found = self._mirrors["daemonsets"].read()
             snapshot = replace(snapshot, daemon_sets=found, configs=self._read_configs(found.values()))
         if snapshot.knows("configmaps"):
-            stored = {
-                "{namespace}/{name}".format(**each["metadata"]): decode.record(each)
-                for each in self._api.items(_CONFIG_MAPS, _RECORDS)
-            }
-            snapshot = replace(snapshot, stored=stored)
+            snapshot = replace(snapshot, stored=self._mirrors["configmaps"].read())
         return snapshot
 
     def feed(self, last: int = _FEED_LENGTH) -> list[Change]:

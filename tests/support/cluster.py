@@ -110,9 +110,11 @@ class Cluster:
     def doctor(self, *arguments, code=None):
         return json.loads(self.run("doctor", *arguments, "-o", "json", code=code).stdout)
 
-    def spawn(self, *arguments, module=("gputui",)):
+    def spawn(self, *arguments, module=("gputui",), stdin=subprocess.DEVNULL):
         command = [sys.executable, "-m", *module, *map(str, arguments), "--kubeconfig", self.kubeconfig]
-        return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        return subprocess.Popen(
+            command, cwd=ROOT, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
 
     def tool(self, name, *arguments):
         command = [self.sandbox.programs[name], "--kubeconfig", self.kubeconfig, *arguments]
