@@ -1,20 +1,22 @@
 """Kubeconfigs as they really come. Each works for both the API and Helm, or names the cause."""
 
+import base64
 import json
 import os
-import select
+import pty
 import socket
-import socketserver
 import sys
-import threading
+from urllib.parse import parse_qs
 
 import pytest
 import yaml
+from kubernetes.config import incluster_config
 
 from gputui.cluster import api, credentials
 from gputui.cluster.kubeconfig import Kubeconfig
 from gputui.errors import GputuiError
 from tests.support.cluster import GPU, closed_port, eventually, gputui, pool
+from tests.support.servers import relay, website
 
 
 def login_plugin(cluster, body):
@@ -113,33 +115,94 @@ def test_a_broken_exec_plugin_names_the_cause(cluster, monkeypatch, body, cause)
 
 
 def test_tls_server_name_and_a_proxy(cluster):
-    port, tunnels = cluster.sandbox.control_plane.port, []
-
-    class Proxy(socketserver.BaseRequestHandler):
-        def handle(self):
-            tunnels.append(self.request.recv(4096))
-            with socket.create_connection(("127.0.0.1", port)) as server:
-                self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                other = {self.request: server, server: self.request}
-                while data := (source := select.select(list(other), [], [])[0][0]).recv(65536):
-                    other[source].sendall(data)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as proxy:
-        proxy.daemon_threads = True
-        threading.Thread(target=proxy.serve_forever, args=(0.05,)).start()
-        try:
-            # Only the proxy leads to the server, whose certificate does not have this address.
-            route = {
-                "server": f"https://127.0.0.2:{closed_port()}",
-                "proxy_url": f"http://127.0.0.1:{proxy.server_address[1]}",
-            }
-            cluster.use_kubeconfig(**route)
-            assert "TLS failed" in cluster.run("status", code=2).stderr
-            cluster.use_kubeconfig(**route, tls_server_name="kubernetes.default")
-            assert works(cluster) and any(b"Go-http-client" in each for each in tunnels)
-        finally:
-            proxy.shutdown()
+    with relay(cluster.sandbox.control_plane.port, as_proxy=True) as proxy:
+        # Only the proxy leads to the server, whose certificate does not have this address.
+        route = {"server": f"https://127.0.0.2:{closed_port()}", "proxy_url": f"http://{proxy.address}"}
+        cluster.use_kubeconfig(**route)
+        assert "TLS failed" in cluster.run("status", code=2).stderr
+        cluster.use_kubeconfig(**route, tls_server_name="kubernetes.default")
+        assert works(cluster) and any(b"Go-http-client" in each for each in proxy.greetings)
     assert "the proxy failed" in cluster.run("status", code=2).stderr
+
+
+def test_a_kubeconfig_that_impersonates_has_only_that_users_rights(cluster):
+    cluster.add_gpu_nodes("a")
+    user = {"token": cluster.sandbox.control_plane.token, "as": "intern", "as-uid": "7"}
+    user |= {"as-groups": ["one", "two"], "as-user-extra": {"example.com/ticket": ["a, b", "c"]}}
+    cluster.use_kubeconfig(user)
+    assert 'User "intern" cannot list' in cluster.run("status", code=2).stderr
+    review = cluster.session().api.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    by_kubectl = json.loads(cluster.tool("kubectl", "auth", "whoami", "-o", "json"))
+    assert review["status"]["userInfo"].items() >= by_kubectl["status"]["userInfo"].items()
+    assert review["status"]["userInfo"]["groups"][:2] == ["one", "two"]
+
+
+def account_token(cluster):
+    """A real token of a service account that may do everything."""
+    subject = {"kind": "ServiceAccount", "name": "robot", "namespace": "default"}
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
+    binding = {"kind": "ClusterRoleBinding", "metadata": {"name": "robot"}, "subjects": [subject], "roleRef": role}
+    cluster.sandbox.save({"apiVersion": "rbac.authorization.k8s.io/v1", **binding})
+    accounts = "/api/v1/namespaces/default/serviceaccounts"
+    cluster.api.send("POST", accounts, {"metadata": {"name": "robot"}})
+    return cluster.api.send("POST", f"{accounts}/robot/token", {"spec": {}})["status"]["token"]
+
+
+def test_inside_a_pod_the_service_account_is_used(cluster, monkeypatch):
+    plane, token, authority = cluster.sandbox.control_plane, cluster.folder / "token", cluster.folder / "ca.crt"
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(authority))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    assert "token file does not exist" in gputui("doctor").stderr
+    token.write_text(account_token(cluster))
+    plane.authority.cert_pem.write_to_path(authority)
+    cluster.add_gpu_nodes("a")
+    report = json.loads(gputui("status", "-o", "json").stdout)
+    assert (report["context"], [each["name"] for each in report["nodes"]]) == ("in-cluster", ["a"])
+
+
+def test_an_expired_oidc_token_is_renewed_once_and_saved_for_helm(cluster):
+    plane, token, spent = cluster.sandbox.control_plane, account_token(cluster), []
+
+    def issuer(path, posted):
+        if not posted:
+            return "application/json", json.dumps({"token_endpoint": f"https://{address}/token"}).encode()
+        spent.append(parse_qs(posted)["refresh_token"][0])
+        if spent[-1] == "first-refresh-token":
+            return "application/json", json.dumps({"id_token": token, "refresh_token": "second"}).encode()
+        return None
+
+    def log_in_with(**changes):
+        expired = "e30." + base64.urlsafe_b64encode(b'{"exp":1000}').decode() + ".e30"
+        config = {"idp-issuer-url": f"https://{address}", "client-id": "kubernetes", "id-token": expired}
+        config |= {"refresh-token": "first-refresh-token", "idp-certificate-authority": str(cluster.folder / "ca.pem")}
+        config |= {key.replace("_", "-"): value for key, value in changes.items()}
+        cluster.use_kubeconfig({"auth-provider": {"name": "oidc", "config": config}})
+
+    plane.authority.cert_pem.write_to_path(cluster.folder / "ca.pem")
+    with website(issuer, plane.certificate) as address:
+        log_in_with(idp_certificate_authority="")
+        assert "CERTIFICATE_VERIFY_FAILED" in cluster.run("status", code=2).stderr and not spent
+        log_in_with(refresh_token="revoked", id_token="")
+        assert "did not renew the token" in cluster.run("status", code=2).stderr
+        log_in_with()
+        assert works(cluster) and spent == ["revoked", "first-refresh-token"]
+    assert "refresh-token: second" in cluster.kubeconfig.read_text()
+    cluster.use_kubeconfig({"auth-provider": {"name": "gcp"}})
+    assert "auth-provider gcp, which Kubernetes has removed" in cluster.run("status", code=2).stderr
+
+
+def test_a_login_plugin_may_prompt_on_a_terminal(cluster):
+    cluster.add_gpu_nodes("a")
+    user = login_plugin(cluster, "print('Code?', file=sys.stderr); reply(token=input())")
+    cluster.use_kubeconfig({"exec": user["exec"] | {"interactiveMode": "IfAvailable"}})
+    keyboard, terminal = pty.openpty()
+    with os.fdopen(keyboard, "w") as typing, os.fdopen(terminal) as stdin:
+        status = cluster.spawn("status", stdin=stdin)
+        assert status.stdout.readline() == "Code?\n"
+        print(cluster.sandbox.control_plane.token, file=typing, flush=True)
+        assert "no plugin" in status.communicate()[0] and status.returncode == 0
 
 
 def test_a_hung_server_times_out(cluster, monkeypatch):

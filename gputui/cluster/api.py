@@ -27,6 +27,7 @@ READ_TIMEOUT = 30.0
 PAGE_SIZE = 500
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+_HEADERS = {"User-Agent": f"gputui/{__version__}", "Content-Type": "application/json"}
 _CONNECTIONS = 20
 _LOGIN_PAUSE = 30.0
 _TRIES_WHEN_BUSY = 6
@@ -108,12 +109,7 @@ class Api:
                     method,
                     login.configuration.host + address,
                     body=None if body is None else json.dumps(body),
-                    headers={
-                        "User-Agent": f"gputui/{__version__}",
-                        "Content-Type": "application/json",
-                        **login.headers,
-                        **(headers or {}),
-                    },
+                    headers=login.headers | {**_HEADERS, **(headers or {})},
                     timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, read_timeout), read=read_timeout),
                     retries=False,
                     preload_content=False,

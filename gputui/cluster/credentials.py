@@ -1,4 +1,4 @@
-"""Logging in: tokens, certificates and exec plugins."""
+"""Logging in: tokens, certificates, exec plugins and impersonation."""
 
 import json
 import os
@@ -7,12 +7,15 @@ import subprocess
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from kubernetes.client.configuration import Configuration
 from kubernetes.config.config_exception import ConfigException
 from kubernetes.config.incluster_config import load_incluster_config
 from kubernetes.config.kube_config import FileOrData, KubeConfigLoader
+from urllib3 import HTTPHeaderDict
 
+from gputui.cluster import oidc
 from gputui.cluster.kubeconfig import Target
 from gputui.errors import GputuiError
 from gputui.text import keep_secret
@@ -22,7 +25,7 @@ EXEC_TIMEOUT = 60.0
 
 class Login(NamedTuple):
     configuration: Configuration
-    headers: dict[str, str]
+    headers: HTTPHeaderDict
     expires: float | None
 
 
@@ -31,8 +34,35 @@ class _Loader(KubeConfigLoader):
 
     _user: Any
     _cluster: Any
+    _config_persister: Any
     interactive = False
     expires: float | None = None
+
+    def impersonation(self) -> HTTPHeaderDict:
+        """Helm acts as the user that `as` names. The library would act as the one behind it, who may do more."""
+        user, headers = self._user.value if self._user else {}, HTTPHeaderDict()
+        extras = {f"Extra-{quote(key, safe='')}": values for key, values in (user.get("as-user-extra") or {}).items()}
+        wanted = {"User": [user.get("as")], "Uid": [user.get("as-uid")], "Group": user.get("as-groups"), **extras}
+        for name, values in wanted.items():
+            for value in filter(None, values or ()):
+                headers.add(f"Impersonate-{name}", str(value))
+        return headers
+
+    def _load_auth_provider_token(self) -> object:
+        provider = self._user.value.get("auth-provider")
+        if provider and provider["name"] != "oidc":
+            raise GputuiError(
+                f"The kubeconfig logs in with the auth-provider {provider['name']}, which Kubernetes has removed.",
+                "Fetch the cluster's credentials again; they now name an exec plugin.",
+            )
+        if provider and not provider["config"].get("id-token"):
+            self._refresh_oidc(self._user["auth-provider"])
+            self._config_persister()
+        return super()._load_auth_provider_token()
+
+    def _refresh_oidc(self, provider: Any) -> None:
+        config = provider["config"].value
+        config |= oidc.renewed(config, Path(self._user.path).parent)
 
     def _load_from_exec_plugin(self) -> bool:
         if "exec" not in self._user:
@@ -93,7 +123,7 @@ class _Loader(KubeConfigLoader):
 
 def log_in(target: Target, interactive: bool = False) -> Login:
     configuration = Configuration()
-    expires = None
+    expires, headers = None, HTTPHeaderDict()
     try:
         if target.paths:
             merger = target.reread().merger
@@ -101,16 +131,17 @@ def log_in(target: Target, interactive: bool = False) -> Login:
             loader = _Loader(merger.config, target.context, config_base_path=None, config_persister=merger.save_changes)
             loader.interactive = interactive
             loader.load_and_set(configuration)
-            expires = loader.expires
+            expires, headers = loader.expires, loader.impersonation()
         else:
             load_incluster_config(client_configuration=configuration)
-    except (ConfigException, OSError, ValueError, LookupError, TypeError) as error:
+    except (ConfigException, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         # The library's messages can quote a whole kubeconfig entry, credentials included.
         cause = re.split(r"[{'\"]", str(error))[0]
         raise GputuiError(
             f"The credentials of context {target.context} are not usable: {cause or type(error).__name__}",
             "Check the context's user and cluster in the kubeconfig.",
         ) from None
-    header = next(iter(configuration.api_key.values()), "").strip()
-    keep_secret(header.partition(" ")[2])
-    return Login(configuration, {"Authorization": header} if header else {}, expires)
+    if authorization := next(iter(configuration.api_key.values()), "").strip():
+        keep_secret(authorization.partition(" ")[2])
+        headers["Authorization"] = authorization
+    return Login(configuration, headers, expires)

@@ -144,7 +144,7 @@ class Helm:
         target = self._api.target
         # These variables would send Helm to another cluster or store than the one on the screen.
         env = {key: value for key, value in os.environ.items() if not key.startswith("HELM_KUBE")}
-        env |= {"KUBECONFIG": os.pathsep.join(target.paths), "HELM_DRIVER": "secret"}
+        env |= {"KUBECONFIG": os.pathsep.join(target.paths) or os.devnull, "HELM_DRIVER": "secret"}
         if target.paths:
             env["HELM_KUBECONTEXT"] = target.context
         log.debug("helm %s", arguments)

@@ -1,0 +1,44 @@
+"""Renewing the token of a kubeconfig's `oidc` auth-provider.
+
+The library's own renewal trusts any certificate of the issuer, has no timeout, and fails for a client without a secret.
+"""
+
+import base64
+import json
+import ssl
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+from urllib.request import urlopen
+
+from gputui.errors import GputuiError
+from gputui.text import keep_secret
+
+TIMEOUT = 15.0
+
+
+def renewed(config: dict[str, Any], folder: Path) -> dict[str, str]:
+    """The provider's config entries that replace the old ones. `folder` is the kubeconfig's."""
+    by_hand = "Log in again, the way that made this kubeconfig."
+    if not config.get("refresh-token"):
+        raise GputuiError("The OIDC token has expired, and the kubeconfig has no refresh token.", by_hand)
+    issuer, authority = config["idp-issuer-url"].rstrip("/"), config.get("idp-certificate-authority")
+    tls = ssl.create_default_context(
+        cafile=folder / authority if authority else None,
+        cadata=base64.b64decode(config.get("idp-certificate-authority-data", "")).decode() or None,
+    )
+
+    def ask(url: str, form: dict[str, str] | None = None) -> Any:
+        with urlopen(url, urlencode(form).encode() if form else None, TIMEOUT, context=tls) as response:
+            return json.load(response)
+
+    form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"], "client_id": config["client-id"]}
+    form |= {"client_secret": config["client-secret"]} if config.get("client-secret") else {}
+    keep_secret(form["refresh_token"])
+    try:
+        reply = ask(ask(f"{issuer}/.well-known/openid-configuration")["token_endpoint"], form)
+        return {"id-token": reply["id_token"], "refresh-token": reply.get("refresh_token") or form["refresh_token"]}
+    except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
+        cause = getattr(error, "reason", "it gave no token in time")
+        raise GputuiError(f"The OIDC issuer {issuer} did not renew the token: {cause}.", by_hand) from None
