@@ -85,9 +85,9 @@ def test_a_take_over_killed_halfway_is_finished_or_undone(cluster):
 
 
 def test_a_second_operator_is_told_who_holds_the_lease_and_ctrl_c_gives_it_back(cluster):
-    cluster.sandbox.kubelets.status_period = 30  # keeps the first run waiting
     cluster.add_gpu_nodes("a")
-    cluster.sandbox.kubelets.status_period = 0.4
+    slow = {"gputui.io/status-period-seconds": "30"}  # keeps the first run waiting
+    cluster.api.patch("/api/v1/nodes/a", {"metadata": {"annotations": slow}})
     first = cluster.spawn("apply", "-f", cluster.file(pool("a", **SLOW_TO_FAIL)), "--yes")
     eventually(cluster.pods)
     for flags in ((), ("--recover",)):

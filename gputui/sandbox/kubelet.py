@@ -229,7 +229,8 @@ class Kubelets:
             if status != self._reported.get(name):
                 with ignoring(404):
                     self._api.patch(f"/api/v1/nodes/{name}/status", {"status": status})
-                self._reported[name] = status
+                if self.machines[name] is machine:  # not replaced meanwhile by one of the same name
+                    self._reported[name] = status
 
     def _set_status(self, run: Run, status: Json) -> None:
         with ignoring(422):  # a newer pod has the name
