@@ -22,6 +22,7 @@ def isolated(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or name.startswith(("KUBERNETES_", "HELM_", "NO_COLOR")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("GOGC", "off")  # each of Helm's many short runs starts a third sooner
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("GPUTUI_NVIDIA_CHART_REPO", f"http://127.0.0.1:{closed_port()}")
     for name in ("XDG_CONFIG_HOME", "HELM_CACHE_HOME", "DOCKER_CONFIG", "HELM_DATA_HOME", "KUBECACHEDIR"):

@@ -340,3 +340,42 @@ def test_a_chart_that_breaks_twice_in_a_row_still_stops_at_the_canary(cluster, t
         template.write_text(good.replace("{{ $v.migStrategy }}", mistake))
         cluster.apply(wanted, code=1)
         assert [cluster.advertised(name) for name in "abc"] == [{}, {GPU: 2}, {GPU: 2}]
+
+
+@pytest.mark.parametrize("chart", ["bundled", "official"])
+def test_turning_mps_off_leaves_each_node_its_daemon_until_its_turn(cluster, official_chart, chart):
+    def daemons():
+        pods = (each["spec"] for each in cluster.api.items("/api/v1/pods"))
+        return sorted(each["nodeName"] for each in pods if each["containers"][0]["command"] == ["mps-control-daemon"])
+
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a", "b", chart=chart, sharing={"mode": "mps", "replicas": 2}))
+    cluster.machine("a").driver = False
+    output = cluster.apply(whole := pool("a", "b", chart=chart), code=1)
+    assert "MPS daemon ends with its plugin" in output and "left alone" not in output
+    assert "b" in daemons() and cluster.advertised("b") == {GPU: 4}
+    cluster.machine("a").driver = True
+    cluster.api.send("DELETE", f"{SYSTEM}/pods", query={"fieldSelector": "spec.nodeName=a"})
+    cluster.apply(whole)
+    eventually(lambda: daemons() == [])
+    assert "mps-start" in codes(cluster.plan(pool("a", "b", chart=chart, sharing={"mode": "mps", "replicas": 2})))
+
+
+def test_pods_whose_daemon_set_was_deleted_without_them_still_go_one_first(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a", "b"))
+    cluster.tool("kubectl", "delete", "daemonset", "gputui-dev-plugin", "--cascade=orphan", "-n", "kube-system")
+    cluster.apply(pool("a", "b", options={"env": {"NVIDIA_VISIBLE_DEVICES": "void"}}), code=1)
+    assert (cluster.advertised("a"), cluster.advertised("b")) == ({}, {GPU: 2})
+
+
+def test_a_second_config_map_in_a_charts_copy_is_no_drift(cluster, tmp_path):
+    template = shutil.copytree(ROOT / "tests/support/official-chart", tmp_path / "fork") / "templates/all.yaml"
+    volumes = "      volumes:\n"
+    template.write_text(
+        template.read_text().replace(volumes, volumes + "        - {name: ca, configMap: {name: ca}}\n")
+    )
+    cluster.add(scenarios.nvidia("a"), objects=[manifests.config_map("ca", {"ca.crt": "text"})])
+    cluster.apply(pool("a", chart="./fork"))
+    assert cluster.pod_spec("gputui-dev")["volumes"][0]["name"] == "ca"
+    cluster.plan(pool("a", chart="./fork"), code=0)

@@ -279,3 +279,10 @@ def test_a_copy_of_the_official_chart_comes_from_a_file_or_an_oci_registry(
     assert cluster.advertised("a") == {GPU: 4}
     cluster.apply(pool("a", chart=f"repository/{archive.name}", replicas=3))
     assert cluster.advertised("a") == {GPU: 6}
+
+
+def test_the_new_pools_of_one_file_are_checked_against_each_other(cluster, official_chart):
+    cluster.add_gpu_nodes("a", labels={"tier": "gpu"})
+    cluster.add_gpu_nodes("b", labels={"team": "ml"})
+    pools = pool(selector={"tier": "gpu"}), pool(name="dev-plugin", selector={"team": "ml"}, chart="official")
+    assert {"may-overlap", "name-taken"} <= codes(cluster.plan(*pools, code=2))

@@ -173,6 +173,17 @@ def test_what_changed_since_the_preview_is_planned_again(cluster, writes, change
     assert progress.verified and cluster.advertised("a") == {GPU: 2}
 
 
+def test_a_node_that_would_lose_its_plugin_only_since_the_preview_is_shown_first(cluster):
+    cluster.add_gpu_nodes("a", labels={"tier": "gpu", "zone": "1"})
+    cluster.apply(pool(selector={"tier": "gpu"}))
+    session = cluster.session()
+    plan = make_plan(session, [Intent.apply(validate(pool(selector={"tier": "gpu", "zone": "1"})))])
+    cluster.add_gpu_nodes("b", labels={"tier": "gpu", "zone": "2"})
+    with pytest.raises(PlanChanged) as changed:
+        apply(session, plan, Progress())
+    assert [each.node for each in changed.value.plan.findings if each.code == "loses-plugin"] == ["b"]
+
+
 def test_a_connection_lost_at_each_write_ends_the_apply_and_the_next_run_finishes_it(cluster, monkeypatch):
     cluster.add_gpu_nodes("a")
     writes, last = [], None

@@ -210,3 +210,29 @@ def test_a_take_over_strips_no_node_that_cannot_have_its_turn(cluster):
     cluster.add_gpu_nodes("later")
     cluster.apply(pool("later", name="other"))
     assert "second plugin beside pool other" in cluster.run("undo", "dev", "--yes", code=2).output
+
+
+def test_an_owner_is_seen_behind_a_passing_taint_and_beside_another_vendors_pool(cluster):
+    starting = scenarios.nvidia(
+        "starting", labels={"team": "x"}, taints=[taint("node.cilium.io/agent-not-ready:NoSchedule")]
+    )
+    both = scenarios.nvidia("both", host_plugin={GPU: 2})
+    both.cards.append(Card("intel"))
+    cluster.add(starting, both, objects=[manifests.nvidia_plugin(nodeSelector={"team": "x"}, tolerations=[])])
+    cluster.apply(pool("both", name="media", vendor="intel"))
+    errors = [
+        each for each in cluster.plan(pool("both", "starting"), code=2)["findings"] if each["severity"] == "error"
+    ]
+    assert [(each["node"], each["code"]) for each in errors] == [("both", "other-owner"), ("starting", "hand-applied")]
+
+
+def test_a_skipped_node_stays_in_its_old_pool_until_it_can_move(cluster):
+    cluster.add_gpu_nodes("a", "b", "c")
+    cluster.apply(pool("a", "b"), pool("c", name="prod"))
+    cluster.set_taints("b", "node.kubernetes.io/network-unavailable:NoSchedule")
+    moved = pool("a"), pool("b", "c", name="prod")
+    assert "loses-plugin" in codes(cluster.plan(pool("a"), pool(name="prod", selector={"kubernetes.io/hostname": "b"})))
+    assert "1 skipped" in cluster.apply(*moved) and cluster.labelled()["b"] == "dev"
+    cluster.set_taints("b")
+    cluster.apply(*moved)
+    assert cluster.labelled()["b"] == "prod"

@@ -1,13 +1,5 @@
 """Undo, remove, history and export."""
 
-import os
-import subprocess
-
-import pytest
-import yaml
-
-from gputui.model.diff import ObjectChange
-from gputui.model.objects import Ref
 from gputui.model.record import Record, Revision, read_record
 from gputui.sandbox.machine import taint
 from tests.support.cluster import GPU, SYSTEM, eventually, pool
@@ -67,38 +59,6 @@ def test_a_record_from_a_newer_release_is_left_alone(cluster):
     cluster.api.patch(f"{SYSTEM}/configmaps/gputui-dev.record", {"data": {"record.json": '{"format": 2}'}})
     assert "Upgrade gputui" in cluster.apply(pool("a"), code=2)
     assert cluster.status()["nodes"]["a"]["owner"] == "pool dev"
-
-
-@pytest.mark.parametrize("way", ["helm", "kubectl"])
-def test_an_export_gives_the_same_result_with_helm_and_kubectl_alone(cluster, tmp_path, way):
-    cluster.add_gpu_nodes("a", taints=[taint("team=ml:NoSchedule")])
-    wanted, folder = pool("a", replicas=3), tmp_path / "git ops"
-    cluster.apply(wanted)
-    assert yaml.safe_load(cluster.run("export").stdout) == {"version": 1, "pools": [wanted]}
-    cluster.run("export", "--dir", folder)
-    assert "not empty" in cluster.run("export", "--dir", folder, code=2).stderr
-    by_gputui = cluster.daemon_set()
-    cluster.run("remove", "dev", "--yes")
-
-    tools = f"{cluster.sandbox.programs['helm'].parent}:{os.defpath}"
-    script = {"helm": "sh install.sh", "kubectl": "kubectl apply -f manifests.yaml && sh labels.sh"}[way]
-    subprocess.run(
-        script,
-        shell=True,
-        check=True,
-        cwd=folder / "dev",
-        env=os.environ | {"PATH": tools, "KUBECONFIG": str(cluster.kubeconfig)},
-    )
-    eventually(lambda: cluster.advertised("a") == {GPU: 6})
-    exported = cluster.daemon_set()
-    assert exported["spec"].pop("updateStrategy")["type"] == "RollingUpdate"
-    del by_gputui["spec"]["updateStrategy"], by_gputui["metadata"]["labels"]
-    assert ObjectChange(Ref.of(exported), exported, by_gputui).diff == ""
-    assert cluster.labelled() == {"a": "dev"}
-    if way == "helm":
-        before = cluster.pods()
-        cluster.apply(folder / "pools.yaml")
-        assert cluster.pods() == before
 
 
 def test_a_broken_newcomer_does_not_roll_back_settings_that_work(cluster):

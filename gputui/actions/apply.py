@@ -11,8 +11,10 @@ from gputui import vendors
 from gputui.actions import takeover
 from gputui.actions.driver import DEFAULT_TIMEOUT, Driver
 from gputui.actions.labelling import chart_labels
+from gputui.actions.owners import is_left_by
 from gputui.actions.plan import make_plan
 from gputui.actions.progress import Progress
+from gputui.actions.render import namespace_of
 from gputui.actions.rollout import Rollout
 from gputui.actions.session import Session
 from gputui.actions.verify import full_period
@@ -119,7 +121,8 @@ class _Change:
         moving = {each.node for each in self._plan.nodes("move")}
         own = [each for each in self._plan.labels if each.node not in moving or each.key != self._pool.label]
         added = [each for each in own if self._is_wanted(each)]
-        self._take_over()
+        if self._plan.takes_over:
+            self._delete_but_keep_pods(Ref.of(self._plan.takes_over.manifest))
         if self._plan.target.before:
             self._label("Labelling", added)
         if self._pool.selector and moving:
@@ -130,10 +133,14 @@ class _Change:
         wanted = self._rollout.await_controller()
         if not self._plan.target.before:
             self._label("Labelling", added)
-        self._label("Taking labels off", [each for each in own if not self._is_wanted(each)])
+        dropped = [each for each in own if not self._is_wanted(each)]
+        # A helper that a label places must outlast the old plugin's pod on its node.
+        last = [each for each in dropped if each.key != self._pool.label and each.node in self._plan.target.members]
+        self._label("Taking labels off", [each for each in dropped if each not in last])
         self._await_leavers()
         self._restore()
         self._rollout.run(wanted)
+        self._label("Taking labels off", [] if self._rollout.halted else last)
         self._finish()
 
     def _is_wanted(self, change: LabelChange) -> bool:
@@ -147,9 +154,8 @@ class _Change:
             return
         self._driver.checkpoint(f"Recording the pool {self._pool.name}")
         if self._plan.observed.namespace_missing:
-            metadata = {"name": self._pool.namespace, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}}
             with ignoring(409):
-                self._objects.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+                self._objects.create(namespace_of(self._pool))
         record, before = self._record, self._plan.target.before
         if not before or record.current.number != before.current.number:
             stamped = replace(record.current, at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", by=operator())
@@ -167,17 +173,16 @@ class _Change:
             self._driver.checkpoint(f"{verb} {plural(len({each.node for each in changes}), 'node')}")
             self._driver.write_labels(changes)
 
-    def _take_over(self) -> None:
-        if original := self._plan.takes_over:
-            self._driver.checkpoint(f"Deleting the DaemonSet {original.key}; its pods stay until their turn")
-            ref = Ref.of(original.manifest)
-            self._objects.delete(ref, keep_pods=True)
-            self._driver.wait_until(lambda _: not self._objects.find(ref), f"{ref} to go")
+    def _delete_but_keep_pods(self, ref: Ref) -> None:
+        self._driver.checkpoint(f"Deleting the DaemonSet {ref.key}; its pods stay until their turn")
+        self._objects.delete(ref, keep_pods=True)
+        self._driver.wait_until(lambda _: not self._objects.find(ref), f"{ref} to go")
 
     def _delete_orphans(self, originals: tuple[Original, ...], nodes: Iterable[str]) -> None:
         snapshot = self._session.store.snapshot()
-        pods = (pod for name in nodes for pod in snapshot.plugin_pods(name, self._pool.vendor))
-        self._rollout.delete([pod for pod in pods if takeover.is_orphan(pod, originals)])
+        pods = [pod for name in nodes for pod in snapshot.pods_on(name)]
+        taken_over = (pod for pod in pods if pod.plugin_vendor and takeover.is_orphan(pod, originals))
+        self._rollout.delete([*taken_over, *(pod for pod in pods if is_left_by(pod, self._pool))])
 
     def _release(self) -> None:
         release, state = self._plan.observed.release, self._plan.observed.release_state
@@ -186,6 +191,9 @@ class _Change:
             # Helm's own way out is a rollback or an uninstall, and either could take pods away.
             self._driver.checkpoint(f"Discarding the stuck revision {state.revision}")
             self._objects.delete(Ref("v1", "Secret", release.namespace, state.secret))
+        for change in self._plan.observed.changes:
+            if change.ref.kind == "DaemonSet" and not change.wanted:  # Helm would end its pods on all nodes at once
+                self._delete_but_keep_pods(change.ref)
         self._driver.checkpoint(f"Running Helm for the release {release.name}")
         self._session.helm.upgrade(release)
         for change in self._plan.observed.changes:
@@ -244,8 +252,9 @@ class _Change:
         if pool.selector:
             self._await_leavers()
         self._restore()
-        if not self._plan.target.restores:
-            self._delete_orphans(self._record.originals, self._session.store.snapshot().nodes)
+        self._delete_orphans(
+            () if self._plan.target.restores else self._record.originals, self._session.store.snapshot().nodes
+        )
         self._driver.checkpoint()
         self._objects.delete(Ref.of(self._record.config_map()))
 
@@ -267,10 +276,9 @@ class _Change:
         for each in plan.forecasts:
             state = self._progress.nodes.get((each.pool, each.node))
             if each.expected and state and state.stage == "verified" and each.node in snapshot.nodes:
-                seen = each.expected.setting.devices(
-                    vendors.only(self._pool.vendor, snapshot.nodes[each.node].advertised)
-                )
-                devices |= {each.node: seen} if seen else {}
+                node = snapshot.nodes[each.node]
+                if seen := each.expected.setting.devices(vendors.only(self._pool.vendor, node.advertised)):
+                    devices[node.name] = replace(seen, uid=node.uid)
         needed = chart_labels(plan.target)
         self._save(
             replace(

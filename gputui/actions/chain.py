@@ -67,7 +67,7 @@ class Chain:
         evidence, title = self._gpus.evidence, self._vendor.title
         for plugin in self._fleet.ownership.plugins.values():
             refused = refusal(plugin.daemon_set.pod_spec, self._node)
-            if plugin.owner.vendor == self._vendor.name and refused and refused.reason.startswith("the taint"):
+            if plugin.owner.vendor == self._vendor.name and refused and refused.by_taint:
                 yield self._placement(plugin, refused.reason)
                 return
         waiting = [pod for pod in self._fleet.snapshot.pending if vendors.only(self._vendor.name, pod.requests)]

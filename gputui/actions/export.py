@@ -9,8 +9,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gputui.actions import poolfile
-from gputui.actions.labelling import chart_labels
-from gputui.actions.render import release_of
+from gputui.actions.fleet import Fleet
+from gputui.actions.labelling import borrowed, chart_labels, label_changes
+from gputui.actions.render import namespace_of, release_of
 from gputui.actions.session import Session
 from gputui.errors import GputuiError
 from gputui.model.diff import to_yaml
@@ -31,6 +32,8 @@ def write_folder(session: Session, folder: Path, targets: Sequence[Target]) -> N
     """Builds it aside and moves it into place, so that a failure leaves nothing half written."""
     for finding in (each for target in targets for each in target.findings if each.severity == "error"):
         raise GputuiError(finding.message, finding.fix)
+    fleet = Fleet(session.store.fresh())
+    _require_free_nodes(targets, fleet)
     try:
         if folder.exists() and any(folder.iterdir()):
             raise GputuiError(f"{folder} is not empty.", "Choose a new folder.")
@@ -39,7 +42,7 @@ def write_folder(session: Session, folder: Path, targets: Sequence[Target]) -> N
             built.mkdir()
             write_file(built / "pools.yaml", [target.pool for target in targets])
             for target in targets:
-                _write_pool(session, built / target.pool.name, target)
+                _write_pool(session, built / target.pool.name, target, fleet)
             folder.mkdir(exist_ok=True)
             for entry in built.iterdir():
                 entry.rename(folder / entry.name)
@@ -47,46 +50,60 @@ def write_folder(session: Session, folder: Path, targets: Sequence[Target]) -> N
         raise GputuiError(f"Cannot write {folder}: {error.strerror}.", "Choose another place.") from error
 
 
-def _write_pool(session: Session, folder: Path, target: Target) -> None:
+def _require_free_nodes(targets: Sequence[Target], fleet: Fleet) -> None:
+    """A script cannot wait for another plugin to leave, as an apply does."""
+    claimed: dict[tuple[str, str], str] = {}
+    for target in targets:
+        pool = target.pool
+        own = {key for key, plugin in fleet.ownership.plugins.items() if plugin.is_of(pool)}
+        for view in filter(None, map(fleet.views.get, target.members)):
+            if (other := claimed.setdefault((pool.vendor, view.name), pool.name)) != pool.name:
+                raise GputuiError(f"{view.name} is in both pools {other} and {pool.name}.", "Keep it in one.")
+            for owner in view.owners_of(pool.vendor):
+                if not (
+                    owner.daemon_set in own or owner[1:3] == ("pool", pool.name) or owner.leaving or owner.inferred
+                ):
+                    problem = f"{view.name} is served by {owner}, so the export would put a second plugin there."
+                    raise GputuiError(problem, "Apply the change with gputui first, and export the result.")
+
+
+def _write_pool(session: Session, folder: Path, target: Target, fleet: Fleet) -> None:
     pool = target.pool
     release = release_of(pool, target.record.current, strategy="RollingUpdate")  # nobody drives this rollout
     folder.mkdir()
     source = session.helm.chart(release.chart)
     chart = "chart" if source.is_dir() else "chart.tgz"
     (shutil.copytree if source.is_dir() else shutil.copyfile)(source, folder / chart)
-    revision = replace(
-        target.record.current, number=1, state="verified", at="", by="export", undo_to=None, restored=None
-    )
-    record = Record(target.record.format, (revision,))
+    # What the export replaces is unknown, so its record offers no undo.
+    revision = replace(target.record.current, number=1, state="verified", at="", by="export", undo_to=0, restored=None)
+    record = Record(target.record.format, (revision,), borrowed(target, fleet.snapshot))
     pairs = {**({} if pool.selector else {pool.label: pool.name}), **chart_labels(target)}
-    labelling = [
-        ["kubectl", "label", "--overwrite", "node", node, *(f"{key}={value}" for key, value in pairs.items())]
-        for node in (target.members if pairs else ())
+    label = ["kubectl", "label", "--overwrite", "node"]
+    dropping = [
+        [*label, each.node, f"{each.key}-" if each.new is None else f"{each.key}={each.new}"]
+        for each in label_changes(target, (), fleet.snapshot)
+        if each.node not in target.members or each.key not in pairs
     ]
-    installing = [
-        [
-            "helm",
-            "upgrade",
-            "--install",
-            pool.release,
-            f"./{chart}",
-            "--namespace",
-            pool.namespace,
-            "--create-namespace",
-            "--values",
-            "values.yaml",
-        ],
-        ["kubectl", "apply", "--filename", "record.yaml"],
-        ["sh", "./labels.sh"],
-    ]
+    adding = [[*label, node, f"{key}={value}"] for node in target.members for key, value in pairs.items()]
     files = {
         "values.yaml": to_yaml(release.values),
         "manifests.yaml": "".join(f"---\n{to_yaml(each)}" for each in session.helm.render(release)),
         "record.yaml": to_yaml(record.config_map()),
-        "labels.sh": _script(labelling),
-        "install.sh": _script(installing),
+        "labels.sh": _script(adding),
     }
-    for name, text in files.items():
+    helm = ["helm", "upgrade", "--install", pool.release, f"./{chart}", "--namespace", pool.namespace]
+    installing = [
+        ["sh", "./labels.sh"],
+        [*helm, "--create-namespace", "--values", "values.yaml"],
+        ["kubectl", "apply", "--filename", "record.yaml"],
+    ]
+    if session.objects.lacks_namespace(pool.namespace):
+        files["namespace.yaml"] = to_yaml(namespace_of(pool))
+        installing.insert(0, ["kubectl", "apply", "--filename", "namespace.yaml"])
+    if dropping:
+        files["unlabel.sh"] = _script(dropping)
+        installing.append(["sh", "./unlabel.sh"])
+    for name, text in (files | {"install.sh": _script(installing)}).items():
         (folder / name).write_text(text, encoding="utf-8")
 
 

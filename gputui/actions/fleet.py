@@ -158,9 +158,12 @@ class Fleet:
         """The setting in effect: the pod's own mark, else the first source that explains the node's counts."""
         vendor = vendors.ALL[evidence.vendor]
         pod = next((pod for pod in pods if pod.plugin_vendor == vendor.name and not pod.terminating), None)
-        if pod and (marked := Setting.decode(pod.annotations)):
-            return marked, marked.devices(live) if pod.ready else None
         plugin = self.ownership.plugins.get(pod.daemon_set) if pod else None
+        if pod and (marked := Setting.decode(pod.annotations)):
+            if not (plugin and pod.restarted and self.ownership.has_outrun(pod)):
+                return marked, marked.devices(live) if pod.ready else None
+            # It has read the config again, at a time when that may have said something else.
+            return marked if plugin.is_newer_than(pod) else plugin.setting, None
         sources = [plugin and plugin.setting, vendor.labelled_setting(node.labels)]
         if plugin and plugin.adoption.per_node:
             sources.reverse()

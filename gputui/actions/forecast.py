@@ -1,6 +1,6 @@
 """What each node will do after a change, worked out from the rendered objects."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,11 +8,12 @@ from msgspec import structs
 
 from gputui import vendors
 from gputui.actions import takeover
+from gputui.actions.conflicts import Conflicts
 from gputui.actions.fleet import Fleet
 from gputui.actions.inventory import hardware_of
 from gputui.actions.labelling import borrowed, label_changes
 from gputui.actions.nodeview import NodeView
-from gputui.actions.owners import Owner
+from gputui.actions.owners import is_left_by
 from gputui.cluster.objects import REVISION_HASH
 from gputui.model.diff import ObjectChange, comparable
 from gputui.model.findings import Finding
@@ -20,7 +21,7 @@ from gputui.model.objects import Json, Node, Pod, Ref, dig
 from gputui.model.placement import refusal
 from gputui.model.plan import Forecast, Observed, PoolPlan, Step, Target
 from gputui.model.podspec import pod_spec
-from gputui.model.setting import CHECKSUM_ANNOTATION, Devices
+from gputui.model.setting import CHECKSUM_ANNOTATION, Devices, Expected
 from gputui.text import plural, some
 from gputui.vendors.base import Hardware
 
@@ -38,9 +39,12 @@ class _Rendered:
         live, wanted = self.change.live or self.manifest, self.manifest
         return bool(comparable(live, wanted)["spec"]["template"] != comparable(wanted, wanted)["spec"]["template"])
 
+    @property
+    def checksum(self) -> object:
+        return dig(self.manifest, "spec", "template", "metadata", "annotations", CHECKSUM_ANNOTATION)
+
     def outdates(self, pod: Pod) -> bool:
-        checksum = dig(self.manifest, "spec", "template", "metadata", "annotations", CHECKSUM_ANNOTATION)
-        if pod.annotations.get(CHECKSUM_ANNOTATION) != checksum:
+        if pod.annotations.get(CHECKSUM_ANNOTATION) != self.checksum:
             return True
         # The same settings, yet a hand edit may have made another template: the live one, or the pod's.
         from_live_template = self.live_hash in (None, pod.labels.get(REVISION_HASH))
@@ -70,7 +74,9 @@ class Forecaster:
         }
         self._takes_over = takeover.original(target, fleet)
         self._originals = takeover.with_original(target.record.originals, self._takes_over)
+        self._conflicts = Conflicts(target, self._rivals, fleet, self._takes_over, self._originals)
         self._findings: list[Finding] = []
+        self._doubted: set[str] = set()
 
     def plan(self) -> PoolPlan:
         target, views = self._target, self._fleet.views
@@ -80,13 +86,20 @@ class Forecaster:
             Forecast(self._pool.name, name, "skip", False, note="has left the cluster") for name in target.gone
         ]
         outsiders = [view for name, view in sorted(views.items()) if name not in target.members]
-        forecasts += [self._leaver(view) for view in outsiders if any(map(self._is_mine, view.owners))]
+        forecasts += [self._leaver(view) for view in outsiders if any(map(self._conflicts.is_mine, view.owners))]
         self._check_reach([nodes[view.name] for view in outsiders])
-        self._findings += takeover.findings(target, self._takes_over, self._fleet)
+        self._findings += [*takeover.findings(target, self._takes_over, self._fleet), *self._conflicts.on_removal()]
+        skipped = [views[each.node] for each in forecasts if each.step == "skip" and each.node in views]
+        behind = {view.name for view in skipped if self._conflicts.stays_behind(view)}
+        for view in skipped:
+            if view.name not in behind and any(each.name in self._rivals for each in self._conflicts.others(view)):
+                message = "The node loses its plugin now, and gets the new one only when it can take a pod again."
+                self._findings.append(Finding("warning", "loses-plugin", message, view.name))
         record = structs.replace(
             target.record,
             borrowed=borrowed(target, self._fleet.snapshot),
-            devices=target.record.devices | dict(self._known_devices(forecasts)),
+            devices=target.record.devices
+            | dict(self._known_devices(each for each in forecasts if each.node not in behind)),
             originals=self._originals,
             objects=tuple(change.ref for change in self._observed.changes) or target.record.objects,
         )
@@ -94,14 +107,11 @@ class Forecaster:
             self._findings.append(Finding("warning", "recounted", "The recorded device counts are replaced."))
         findings = (*target.findings, *self._observed.findings, *self._findings)
         needed = tuple(self._needed.values())
-        # A skipped node keeps the old plugin's pod, and so must not get the label until it can have its turn.
-        waiting = {
-            each.node
-            for each in forecasts
-            if each.step == "skip" and takeover.has_orphan(views.get(each.node), self._originals)
-        }
-        labels = tuple(each for each in self._labels if each.node not in waiting)
-        return PoolPlan(target, self._observed, record, labels, tuple(forecasts), needed, self._takes_over, findings)
+        labels = tuple(each for each in self._labels if each.node not in behind)
+        doubted = frozenset(self._doubted)
+        return PoolPlan(
+            target, self._observed, record, labels, tuple(forecasts), needed, doubted, self._takes_over, findings
+        )
 
     def _relabelled(self) -> dict[str, Node]:
         nodes = dict(self._fleet.snapshot.nodes)
@@ -112,24 +122,23 @@ class Forecaster:
             nodes[name] = structs.replace(nodes[name], labels=labels)
         return nodes
 
-    def _is_mine(self, owner: Owner) -> bool:
-        return (owner.kind, owner.name) == ("pool", self._pool.name)
-
     def _member(self, view: NodeView, relabelled: Node) -> Forecast:
         target, vendor = self._target, self._vendor
         hardware = hardware_of(self._fleet, view, vendor.name, target.config_drifted, target.intent.recount)
         refusals = {key: refusal(pod_spec(each.manifest), relabelled) for key, each in self._rendered.items()}
         refused = next((found for key in self._needed if (found := refusals[key])), None)
+        expected = vendor.expect(self._setting, hardware)
         forecast = Forecast(
             self._pool.name,
             view.name,
-            self._step(view),
+            self._step(view, expected),
             runs=not refused if self._observed.release else None,
             before=vendors.only(vendor.name, view.node.advertised),
-            expected=vendor.expect(self._setting, hardware),
+            expected=expected,
             daemon_sets={key: not found for key, found in refusals.items()},
         )
-        obstacles = [*self._conflicts(view), *vendor.obstacles(self._pool, hardware), *self._doubts(view, hardware)]
+        obstacles = [*self._conflicts.on_member(view), *vendor.obstacles(self._pool, hardware)]
+        obstacles += self._doubts(view, hardware)
         if refused and not refused.passing:
             fix = "Take the node out of the pool, or change what keeps the pod away."
             obstacles.append(
@@ -143,32 +152,23 @@ class Forecaster:
             return replace(forecast, step="skip", note=refused.reason if refused and view.node.ready else "not Ready")
         return forecast
 
-    def _step(self, view: NodeView) -> Step:
-        if any(not self._is_mine(owner) and not owner.inferred for owner in view.owners_of(self._vendor.name)):
+    def _step(self, view: NodeView, expected: Expected) -> Step:
+        if any(not owner.inferred for owner in self._conflicts.others(view)):
             return "move"
         pods = [(pod, self._rendered[pod.daemon_set]) for pod in view.pods if pod.daemon_set in self._rendered]
-        if not pods:
+        left = [pod for pod in view.pods if is_left_by(pod, self._pool) and not pod.terminating]
+        if not (pods or left):
             return "new"
-        return "restart" if any(each.outdates(pod) for pod, each in pods) else "keep"
-
-    def _conflicts(self, view: NodeView) -> Iterator[Finding]:
-        for rival in self._rivals.values():
-            if view.name in rival.members:
-                message = f"The node is in both pools {' and '.join(sorted([self._pool.name, rival.pool.name]))}."
-                yield Finding("error", "overlap", message, fix="A node has one plugin per vendor: keep it in one pool.")
-        for owner in view.owners_of(self._vendor.name):
-            if not (self._is_mine(owner) or self._makes_way(owner, view)):
-                code = {"pool": "overlap", "manual": "hand-applied"}.get(owner.kind, "other-owner")
-                message = f"The node's {self._vendor.title} GPUs are served by {owner}; a second plugin would fight it."
-                yield Finding("error", code, message, evidence=owner.daemon_set, fix=owner.off_switch)
-
-    def _makes_way(self, owner: Owner, view: NodeView) -> bool:
-        if owner.inferred:  # a count outlives its plugin, so on a pool's former node it proves no owner
-            return any(view.name in each.devices for each in self._fleet.snapshot.records.values())
-        if owner.kind == "pod":
-            return owner.leaving or takeover.is_orphan(self._fleet.snapshot.pods[owner.name], self._originals)
-        replaced = self._takes_over is not None and owner.daemon_set == self._takes_over.key
-        return owner.leaving or replaced or (owner.kind == "pool" and owner.name in self._rivals)
+        capacity = {
+            name: view.node.capacity.get(name, 0) for name in vendors.only(self._vendor.name, view.node.advertised)
+        }
+        miscounts = bool(capacity) and not expected.met_by(capacity)
+        outrun = (pod for pod, _ in pods if pod.ready and self._fleet.ownership.has_outrun(pod))
+        doubted = {pod.uid for pod in outrun if pod.restarted or miscounts}
+        self._doubted |= doubted
+        checksums = {each.checksum for each in self._rendered.values()}
+        unwanted = any(pod.annotations.get(CHECKSUM_ANNOTATION) not in checksums for pod in left)
+        return "restart" if doubted or unwanted or any(each.outdates(pod) for pod, each in pods) else "keep"
 
     def _doubts(self, view: NodeView, hardware: Hardware) -> Iterator[Finding]:
         title = self._vendor.title
@@ -195,9 +195,9 @@ class Forecaster:
             message = f"The chart renders no {self._vendor.title} device plugin."
             self._findings.append(Finding("error", "no-plugin-in-chart", message, fix="Check the pool's `chart`."))
 
-    def _known_devices(self, forecasts: list[Forecast]) -> Iterator[tuple[str, Devices]]:
+    def _known_devices(self, forecasts: Iterable[Forecast]) -> Iterator[tuple[str, Devices]]:
         for each in forecasts:
             if (expected := each.expected) and expected.names_known and not expected.guess:
                 counts = {name: count for name, count in expected.devices.items() if count}
                 if len(counts) == len(expected.devices):
-                    yield each.node, Devices(counts, self._setting.layout)
+                    yield each.node, Devices(counts, self._setting.layout, self._target.members[each.node].uid)

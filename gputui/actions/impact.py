@@ -1,6 +1,6 @@
 """What a change means for those who use the nodes. None of it blocks; all of it is said."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gputui import vendors
 from gputui.actions.fleet import Fleet
@@ -9,18 +9,18 @@ from gputui.model import accounting
 from gputui.model.findings import Finding
 from gputui.model.labels import format_pairs
 from gputui.model.objects import Json
-from gputui.model.plan import PoolPlan
+from gputui.model.plan import PoolPlan, Target
 from gputui.model.platforms import platform_of
 from gputui.model.podspec import image_version, pod_spec, privileges
 from gputui.text import plural, some
 
 
-def impact(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
+def impact(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator[Finding]:
     yield from _disruption(plan, fleet)
     yield from _stranded(plan, fleet)
     if not plan.target.removing:
         yield from _added_privileges(plan)
-        yield from _future_nodes(plan, fleet)
+        yield from _future_nodes(plan, everyone, fleet)
         yield from _settings(plan)
 
 
@@ -38,8 +38,11 @@ def _disruption(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
         yield Finding("warning", "loses-plugin", message, each.node, f"in use by {some(holders)}" if holders else "")
     if restarts := plan.nodes("restart"):
         order = ", one first and then in growing batches" * (len(restarts) > 1)
-        message = f"The plugin restarts on {plural(len(restarts), 'node')}{order}. Running workloads are left alone."
-        yield Finding("info", "restarts", message)
+        before = plan.target.before
+        cautions = list(vendors.ALL[plan.pool.vendor].restart_cautions(before.pool, plan.pool)) if before else []
+        message = f"The plugin restarts on {plural(len(restarts), 'node')}{order}."
+        yield Finding("info", "restarts", message + " Running workloads are left alone." * (not cautions))
+        yield from cautions
     if moves := plan.nodes("move"):
         message = (
             f"On {plural(len(moves), 'node')}, new pods get no GPUs from the old plugin's end to this one's start."
@@ -108,12 +111,15 @@ def _added_privileges(plan: PoolPlan) -> Iterator[Finding]:
             yield Finding("warning", "privileges", f"{name} gains privileges: {', '.join(sorted(added))}.")
 
 
-def _future_nodes(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
+def _future_nodes(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator[Finding]:
     pool = plan.pool
-    for other in fleet.ownership.pools.values() if pool.selector else ():
+    after = fleet.ownership.pools | {each.pool.name: None if each.removing else each.pool for each in everyone}
+    for other in filter(None, after.values()) if pool.selector else ():
         exclusive = any(other.selector.get(key, value) != value for key, value in pool.selector.items())
         if other.selector and other.vendor == pool.vendor and other.name != pool.name and not exclusive:
-            message = f"A future node could match the selectors of both {pool.name} and {other.name}."
+            message = (
+                f"A future node could match the selectors of both {' and '.join(sorted([pool.name, other.name]))}."
+            )
             yield Finding("warning", "may-overlap", message, fix="Select on one label key, with different values.")
     if pool.selector and (needed := chart_labels(plan.target)):
         message = f"The chart needs the label {format_pairs(needed)}, which nodes that join later will lack."

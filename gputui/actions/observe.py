@@ -39,9 +39,7 @@ def observe(session: Session, target: Target, snapshot: Snapshot) -> Observed:
     wanted = {Ref.of(each): each for each in (session.objects.placed(one, pool.namespace) for one in rendered)}
     own = [Ref.of(each.manifest) for each in snapshot.daemon_sets.values() if pool_of(each) == pool.name]
     refs = dict.fromkeys([*wanted, *target.record.objects, *own])
-    namespace_missing, state = False, None
-    with ignoring(403):
-        namespace_missing = not session.api.find(f"/api/v1/namespaces/{pool.namespace}")
+    namespace_missing, state = session.objects.lacks_namespace(pool.namespace), None
     with ignoring(403):
         state = session.objects.release_state(pool.release, pool.namespace)
     findings = list(_stuck(state, pool.release))

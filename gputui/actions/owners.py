@@ -9,8 +9,8 @@ from gputui.model.evidence import Evidence
 from gputui.model.objects import DaemonSet, Node, Pod, dig
 from gputui.model.placement import refusal
 from gputui.model.platforms import host_plugin
-from gputui.model.pool import RELEASE_PREFIX
-from gputui.model.setting import SETTING_ANNOTATION, Setting
+from gputui.model.pool import RELEASE_PREFIX, Pool
+from gputui.model.setting import CHECKSUM_ANNOTATION, SETTING_ANNOTATION, Setting
 from gputui.model.snapshot import Snapshot
 from gputui.vendors.base import Adoption
 from gputui.vendors.validate import InvalidPool, validate
@@ -18,6 +18,7 @@ from gputui.vendors.validate import InvalidPool, validate
 Kind = Literal["pool", "helm", "operator", "argocd", "flux", "manual", "pod", "cloud", "host", "dra"]
 
 HELM_RELEASE = "meta.helm.sh/release-name"
+_INSTANCE = "app.kubernetes.io/instance"
 _TITLES = {"helm": "Helm", "argocd": "Argo CD", "flux": "Flux", "manual": "DaemonSet", "dra": "DRA"}
 _UNSEEN = "or unseen plugin"
 
@@ -50,6 +51,16 @@ class Plugin(NamedTuple):
         """A plugin reads its config only at start."""
         return self.edited > pod.started
 
+    def is_of(self, pool: Pool) -> bool:
+        """Made from the pool's chart, by gputui or from an export."""
+        instance = dig(self.daemon_set.manifest, "spec", "template", "metadata", "labels", _INSTANCE)
+        return (self.daemon_set.namespace, instance) == (pool.namespace, pool.release)
+
+
+def is_left_by(pod: Pod, pool: Pool) -> bool:
+    """A pod of the pool whose DaemonSet was deleted without its pods."""
+    return not pod.owner_kind and (pod.namespace, pod.labels.get(_INSTANCE)) == (pool.namespace, pool.release)
+
 
 def pool_of(daemon_set: DaemonSet) -> str | None:
     release = dig(daemon_set.manifest, "metadata", "annotations", HELM_RELEASE) or ""
@@ -67,7 +78,7 @@ def _manager(daemon_set: DaemonSet) -> tuple[Kind, str, str]:
         return "operator", f"{parent['kind']}/{parent['name']}", switch
     application = marks.get("argocd.argoproj.io/tracking-id") or marks.get("argocd.argoproj.io/instance")
     if application or any("argocd" in manager for manager in metadata["managers"]):
-        name = (application or marks.get("app.kubernetes.io/instance", daemon_set.name)).partition(":")[0]
+        name = (application or marks.get(_INSTANCE, daemon_set.name)).partition(":")[0]
         return ("argocd", name, f"In Git, remove the plugin from the application {name}, or change it {exclude}.")
     if name := marks.get("helm.toolkit.fluxcd.io/name") or marks.get("kustomize.toolkit.fluxcd.io/name"):
         return "flux", name, f"In Git, remove the plugin from {name}, or change it {exclude}."
@@ -109,13 +120,14 @@ class Ownership:
         """Everyone who runs a plugin on the node or is about to, whether or not it has a GPU."""
         pods = [pod for pod in snapshot.pods_on(node.name) if pod.plugin_vendor]
         found = list(self._daemon_sets(node, pods))
+        claiming = [pool for pool, selector in self._claims if labels.matches(selector, node.labels)]
         found += [
             Owner(pool.vendor, "pool", pool.name, f"Take the node out of the pool {pool.name}.")
-            for pool, selector in self._claims
-            if labels.matches(selector, node.labels)
-            and not any(each.kind in ("pool", "argocd", "flux") and each.vendor == pool.vendor for each in found)
+            for pool in claiming
+            if not any(each.kind in ("pool", "argocd", "flux") and each.vendor == pool.vendor for each in found)
         ]
-        found += [_pod_owner(pod) for pod in pods if pod.daemon_set not in self.plugins]
+        loose = (pod for pod in pods if pod.daemon_set not in self.plugins)
+        found += [_pod_owner(pod) for pod in loose if not any(is_left_by(pod, pool) for pool in claiming)]
         drivers = {(each.vendor, each.driver) for each in snapshot.slices_by_node.get(node.name, ())}
         found += [Owner(vendor, "dra", driver, "Take the DRA driver off this node.") for vendor, driver in drivers]
         for vendor in evidence.keys() - {owner.vendor for owner in found}:
@@ -128,10 +140,18 @@ class Ownership:
                 found.append(Owner(vendor, "host", _UNSEEN, switch))
         return found
 
+    def has_outrun(self, pod: Pod) -> bool:
+        """The config has changed since the pod was made. Pods share it, and read it again when they restart."""
+        plugin = self.plugins.get(pod.daemon_set)
+        if not (plugin and plugin.edited):
+            return False
+        checksum = dig(plugin.daemon_set.manifest, "spec", "template", "metadata", "annotations", CHECKSUM_ANNOTATION)
+        return plugin.is_newer_than(pod) or pod.annotations.get(CHECKSUM_ANNOTATION) != checksum
+
     def _daemon_sets(self, node: Node, pods: list[Pod]) -> Iterator[Owner]:
         for key, plugin in self.plugins.items():
             refused = refusal(plugin.daemon_set.pod_spec, node)
-            if not refused:
+            if not refused or refused.passing:
                 yield plugin.owner
             elif any(pod.daemon_set == key for pod in pods):
                 yield plugin.owner._replace(leaving=refused.evicts)

@@ -1,5 +1,6 @@
 """Making a plan. The wizard and the commands show and apply the same one."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -36,8 +37,8 @@ def make_plan(session: Session, intents: Sequence[Intent], writing: bool = True,
         # While a live run is at work, its release is pending for good reason.
         busy = any(each.code == "locked" for each in held)
         own = [each for each in plan.findings if not (busy and each.code == "stuck-release")]
-        pools.append(replace(plan, findings=(*held, *own, *impact(plan, fleet))))
-    general = [*_deadlocks(pools), *permissions.check(session, pools, writing)]
+        pools.append(replace(plan, findings=(*held, *own, *impact(plan, wanted, fleet))))
+    general = [*_deadlocks(pools), *_shared_objects(pools), *permissions.check(session, pools, writing)]
     if not snapshot.knows("resourceslices"):
         general.append(Finding("info", "not-checked", "DRA drivers were not checked: you may not list ResourceSlices."))
     return Plan(tuple(intents), tuple(sorted(pools, key=_turn)), tuple(general))
@@ -71,6 +72,12 @@ def _record(session: Session, fleet: Fleet, name: str) -> Record | None:
 def _turn(plan: PoolPlan) -> int:
     """A selector lets go of a node only by its own upgrade. A label is taken by the new pool, node by node."""
     return 0 if plan.gives_by_selector else 1 if plan.nodes("move") else 2
+
+
+def _shared_objects(pools: list[PoolPlan]) -> Iterator[Finding]:
+    wanted = Counter(change.ref for plan in pools for change in plan.observed.changes if change.wanted)
+    for ref in (ref for ref, count in wanted.items() if count > 1):
+        yield Finding("error", "name-taken", f"Two pools would make {ref}.", fix="Give one of them another name.")
 
 
 def _deadlocks(pools: list[PoolPlan]) -> Iterator[Finding]:

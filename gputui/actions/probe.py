@@ -57,7 +57,7 @@ def restart(driver: Driver, fleet: Fleet, view: NodeView, pod: Pod) -> Trial:
     driver.session.objects.delete(pods.pod_ref(pod), pod.uid)
     driver.wait_until(lambda now: all(each.uid != pod.uid for each in now.pods_on(view.name)), "the pod to end")
     check = Check(
-        view.name, expected, Wanted(vendor.name, {pod.daemon_set: plugin.daemon_set.pod_spec}, {}), time.monotonic()
+        view.name, expected, Wanted(vendor.name, {pod.daemon_set: plugin.daemon_set.pod_spec}), time.monotonic()
     )
     for snapshot in driver.ticks():
         now = time.monotonic()

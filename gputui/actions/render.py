@@ -23,6 +23,12 @@ def declared_tolerations(pool: Pool) -> list[Json]:
     return own + [toleration.manifest() for toleration in pool.tolerations]
 
 
+def namespace_of(pool: Pool) -> Json:
+    """A plugin mounts host paths, which only this Pod Security level allows."""
+    metadata = {"name": pool.namespace, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+
+
 def _shared_pod(pool: Pool, revision: Revision) -> Json:
     # In the affinity, so that the node selector is the pool's own and nothing else.
     platform = [

@@ -2,10 +2,11 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from gputui import vendors
 from gputui.actions import takeover
 from gputui.actions.driver import Driver
 from gputui.actions.postmortem import explain
@@ -20,17 +21,20 @@ from gputui.model.placement import refusal
 from gputui.model.plan import Forecast, PoolPlan
 from gputui.model.podspec import pod_spec
 from gputui.model.record import Original
-from gputui.model.setting import ANY_GPUS
+from gputui.model.setting import ANY_GPUS, SETTING_ANNOTATION
 from gputui.model.snapshot import Snapshot
 from gputui.text import plural
 
 
-def growing(nodes: Sequence[Forecast]) -> Iterator[Sequence[Forecast]]:
-    """1, 2, 4, …"""
-    size = 1
-    while size <= len(nodes):
-        yield nodes[size - 1 : 2 * size - 1]
-        size *= 2
+def _batches_left(nodes: int, size: int) -> int:
+    """If each is twice the one before."""
+    return ((nodes + size - 1) // size).bit_length()
+
+
+def _serves(pod: Pod, vendor: str) -> bool:
+    """The vendor's plugin, or a pool's helper of it."""
+    helps = not pod.plugin_vendor and SETTING_ANNOTATION in pod.annotations and bool(vendors.ALL[vendor].helper_paths)
+    return helps or pod.plugin_vendor == vendor
 
 
 class Rollout:
@@ -54,36 +58,43 @@ class Rollout:
                 else:
                     raise GputuiError(f"No controller has picked up {change.ref}.", "Check kube-controller-manager.")
         specs = {Ref.of(each).key: pod_spec(each) for each in self._plan.needed}
-        return Wanted(self._plan.pool.vendor, specs, hashes)
+        return Wanted(self._plan.pool.vendor, specs, self._plan.pool, hashes, self._plan.doubted)
 
     def run(self, wanted: Wanted) -> None:
         # Nodes that are up to date go first, or each retry of a bad change would break one more. Nodes that
         # advertise nothing have nothing to lose, and go with them.
         snapshot = self._session.store.snapshot()
-        serving = (each for each in self._plan.nodes("keep", "restart") if each.before)
+        serving = (each for each in self._plan.nodes("new", "keep", "restart") if each.before)
         cautious = [each for each in serving if any(map(wanted.is_outdated, snapshot.pods_on(each.node)))]
         cautious += [] if self._plan.pool.selector else self._plan.nodes("move")
         later = {each.node for each in cautious}
         first = [each for each in self._plan.nodes("new", "keep", "restart", "move") if each.node not in later]
         cautious.sort(key=lambda each: sum(bool(pod.requests) for pod in snapshot.pods_on(each.node)))
-        batches = list(growing(cautious))
         if first and not self.halted:
             self._driver.checkpoint(f"Verifying {plural(len(first), 'node')}")
             self._verify(first, wanted)
-        for number, batch in enumerate(batches, 1):
-            if self.halted:
-                return
-            name = f"the canary {batch[0].node}" if number == 1 else plural(len(batch), "node")
-            self._driver.checkpoint(f"Batch {number} of {len(batches)}: {name}")
+        number, size = 1, 1
+        while cautious and not self.halted:
+            name = f"the canary {cautious[0].node}" if size == 1 else plural(min(size, len(cautious)), "node")
+            self._driver.checkpoint(f"Batch {number} of {number - 1 + _batches_left(len(cautious), size)}: {name}")
+            batch, cautious = cautious[:size], cautious[size:]
+            nodes = self._session.store.snapshot().nodes
+            absent = {each.node: why for each in batch if (why := wanted.absence(nodes.get(each.node)))}
+            for node, why in absent.items():
+                self._progress.reached(self._plan.pool.name, node, "skipped", why)
+            batch = [each for each in batch if each.node not in absent]
             self.move([each for each in batch if each.step == "move"])
             self._verify(batch, wanted)
+            # A skipped node says nothing about the change, and so earns no larger batch.
+            size += sum(self._progress.nodes[each.pool, each.node].stage == "verified" for each in batch)
+            number += 1
 
     def verify_restored(self, original: Original) -> None:
         spec, nodes = pod_spec(original.manifest), self._session.store.snapshot().nodes
         back = [
             each for each in self._plan.nodes("leave") if each.node in nodes and not refusal(spec, nodes[each.node])
         ]
-        wanted = Wanted(self._plan.pool.vendor, {original.key: spec}, {})
+        wanted = Wanted(self._plan.pool.vendor, {original.key: spec})
         self._verify([dataclasses.replace(each, expected=ANY_GPUS) for each in back], wanted)
 
     def move(self, nodes: Sequence[Forecast]) -> None:
@@ -94,11 +105,12 @@ class Rollout:
 
         def others(snapshot: Snapshot) -> list[Pod]:
             ready = (name for name in names if name in snapshot.nodes and snapshot.nodes[name].ready)
-            found = (pod for name in ready for pod in snapshot.plugin_pods(name, plan.pool.vendor))
+            found = (pod for name in ready for pod in snapshot.pods_on(name) if _serves(pod, plan.pool.vendor))
             return [pod for pod in found if pod.daemon_set not in self._own]
 
         found = others(self._session.store.snapshot())
-        self.delete([pod for pod in found if takeover.is_orphan(pod, plan.record.originals)])
+        left = [pod for pod in found if not pod.owner_kind and SETTING_ANNOTATION in pod.annotations]
+        self.delete([pod for pod in found if pod in left or takeover.is_orphan(pod, plan.record.originals)])
         self._driver.wait_until(lambda snapshot: not others(snapshot), "the previous plugin's pods to end")
         self._driver.write_labels(replace(each, old=None) for each in changes if each.new is not None)
 

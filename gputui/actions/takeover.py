@@ -144,8 +144,8 @@ def is_orphan(pod: Pod, originals: Iterable[Original]) -> bool:
     )
 
 
-def has_orphan(view: NodeView | None, originals: Iterable[Original]) -> bool:
-    return bool(view and any(pod.plugin_vendor and is_orphan(pod, originals) for pod in view.pods))
+def has_orphan(view: NodeView, originals: Iterable[Original]) -> bool:
+    return any(pod.plugin_vendor and is_orphan(pod, originals) for pod in view.pods)
 
 
 def findings(target: Target, replaced: Original | None, fleet: Fleet) -> Iterator[Finding]:

@@ -209,9 +209,8 @@ def _config_drifted(fleet: Fleet, record: Record) -> bool:
     if record.current.state == "started":
         return False
     written = {text.strip() for text in vendors.ALL[record.pool.vendor].workloads(record.pool).config.values()}
-    return any(
-        not config or {text.strip() for text in config.data.values()} != written
-        for plugin in fleet.ownership.plugins.values()
-        if (plugin.owner.kind, plugin.owner.name) == ("pool", record.name)
-        for config in fleet.snapshot.configs_of(plugin.daemon_set).values()
-    )
+    for plugin in fleet.ownership.plugins.values() if written else ():
+        if (plugin.owner.kind, plugin.owner.name) == ("pool", record.name):
+            mounted = filter(None, fleet.snapshot.configs_of(plugin.daemon_set).values())
+            return all({text.strip() for text in config.data.values()} != written for config in mounted)
+    return False

@@ -1,13 +1,18 @@
 """When a node counts as verified, decided from what the watches show."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from gputui import vendors
+from gputui.actions.owners import is_left_by
 from gputui.actions.progress import Stage
 from gputui.cluster.objects import REVISION_HASH
+from gputui.model import labels
 from gputui.model.objects import Counts, Json, Node, Pod
 from gputui.model.placement import refusal
+from gputui.model.pool import Pool
 from gputui.model.setting import Expected, describe
 from gputui.model.snapshot import Snapshot
 
@@ -24,10 +29,14 @@ class Wanted:
 
     vendor: str
     specs: Mapping[str, Json]  # by namespace/name
-    hashes: Mapping[str, str]
+    # The rest only where a pool is rolled out.
+    pool: Pool | None = None
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    doubted: frozenset[str] = frozenset()
 
     def is_outdated(self, pod: Pod) -> bool:
-        return pod.daemon_set in self.hashes and pod.labels.get(REVISION_HASH) != self.hashes[pod.daemon_set]
+        own = pod.daemon_set in self.hashes or bool(self.pool and is_left_by(pod, self.pool))
+        return own and (pod.uid in self.doubted or pod.labels.get(REVISION_HASH) not in self.hashes.values())
 
     def absence(self, node: Node | None) -> str | None:
         """Why a node cannot take part just now. Deleting its pod could leave it without one."""
@@ -35,8 +44,11 @@ class Wanted:
             return "has left the cluster"
         if not node.ready:
             return "not Ready"
-        refusals = (refusal(spec, node) for spec in self.specs.values())
-        return next((each.reason for each in refusals if each and each.passing), None)
+        if self.pool and not labels.matches(self.pool.selector, node.labels):
+            return "no longer matches the selector"
+        labelled = replace(node, labels=node.labels | self.pool.node_selector) if self.pool else node
+        refusals = (refusal(spec, labelled) for spec in self.specs.values())
+        return next((each.reason for each in refusals if each and each.by_taint), None)
 
 
 def full_period(node: Node) -> float:

@@ -34,6 +34,7 @@ class _NodeAnnotations(_Wire, frozen=True):
 
 class _NodeMetadata(_Wire, frozen=True):
     name: str
+    uid: str = ""
     labels: dict[str, str] = {}
     annotations: _NodeAnnotations = _NodeAnnotations()
 
@@ -127,6 +128,7 @@ def node(raw: Raw | bytes) -> Node:
     period = wire.metadata.annotations.status_period
     return Node(
         name=wire.metadata.name,
+        uid=wire.metadata.uid,
         # Thousands of nodes repeat the same few dozen keys and values.
         labels=dict(zip(map(intern, labels), map(intern, labels.values()), strict=True)),
         taints=wire.spec.taints,

@@ -104,6 +104,12 @@ class Objects:
                 problem = f"The label {key} of {node} was changed to {found} by someone else."
                 raise GputuiError(problem, "Plan again to see what is left.") from error
 
+    def lacks_namespace(self, name: str) -> bool:
+        """One that may not be read is taken to exist."""
+        with ignoring(403):
+            return not self._api.find(f"/api/v1/namespaces/{name}")
+        return False
+
     def release_state(self, name: str, namespace: str) -> ReleaseState:
         """From the labels of Helm's Secrets; their contents are not fetched."""
         query = {"labelSelector": f"owner=helm,name={name}"}

@@ -180,7 +180,8 @@ class Store:
         for namespace, name in wanted:
             with ignoring(403, 404):
                 found = self._api.get(f"/api/v1/namespaces/{namespace}/configmaps/{name}")
-                edits = (each.get("time", "") for each in found["metadata"].get("managedFields") or ())
+                writers = found["metadata"].get("managedFields") or ()
+                edits = (each.get("time", "") for each in writers if "f:data" in each.get("fieldsV1", ()))
                 configs[f"{namespace}/{name}"] = PluginConfig(found.get("data") or {}, max(edits, default=""))
         return configs
 

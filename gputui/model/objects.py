@@ -32,6 +32,7 @@ class Node(Struct, frozen=True, gc=False):
     kubelet_version: str = ""
     os_image: str = ""
     status_period: float = DEFAULT_STATUS_PERIOD  # seconds between the kubelet's reports
+    uid: str = ""
 
     @property
     def advertised(self) -> Counts:
@@ -86,6 +87,10 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def started(self) -> str:
         return max((each.started for each in self.containers if each.started), default=self.created)
+
+    @property
+    def restarted(self) -> bool:
+        return any(each.restarts for each in self.containers)
 
     @property
     def short_reason(self) -> str:

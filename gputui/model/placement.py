@@ -38,6 +38,7 @@ _PASSING_PREFIXES = (
 
 class Refusal(NamedTuple):
     reason: str
+    by_taint: bool = False
     passing: bool = False  # only a taint that comes and goes is in the way
     evicts: bool = True  # a pod that is already there is deleted too
 
@@ -94,6 +95,7 @@ def refusal(pod_spec: Json, node: Node) -> Refusal | None:
         return None
     return Refusal(
         f"the taint {min(blocking, key=is_passing)} is not tolerated",
+        by_taint=True,
         passing=all(map(is_passing, blocking)),
         evicts=any(taint.effect == "NoExecute" for taint in blocking),
     )

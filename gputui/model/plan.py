@@ -48,6 +48,10 @@ class Target:
         return bool(self.record.removing)
 
     @property
+    def was_by_selector(self) -> bool:
+        return bool(self.before and self.before.pool.selector)
+
+    @property
     def restores(self) -> tuple[Original, ...]:
         """Taken-over DaemonSets that this change brings back."""
         if self.removing:
@@ -101,6 +105,7 @@ class PoolPlan:
     labels: tuple[LabelChange, ...]
     forecasts: tuple[Forecast, ...]
     needed: tuple[Json, ...]  # the DaemonSets that must run on every node
+    doubted: frozenset[str]  # uids of pods that look up to date, and may have read another config
     takes_over: Original | None
     findings: tuple[Finding, ...]
 
@@ -130,7 +135,7 @@ class PoolPlan:
 
     @property
     def gives_by_selector(self) -> bool:
-        return bool(self.target.before and self.target.before.pool.selector and self.nodes("hand over"))
+        return self.target.was_by_selector and bool(self.nodes("hand over"))
 
     def nodes(self, *steps: Step) -> list[Forecast]:
         return [each for each in self.forecasts if each.step in steps]
@@ -170,7 +175,8 @@ class Plan:
     def essence(self) -> object:
         """What must be the same at the time of writing as in the preview. Readiness may come and go."""
         states = [(each.target.before, each.observed.release_state, set(each.target.members)) for each in self.pools]
-        return self.labels, self.diff, states
+        leavers = [(each.node, each.step) for pool in self.pools for each in pool.nodes("leave", "hand over")]
+        return self.labels, self.diff, states, leavers
 
     def to_json(self) -> Json:
         return {

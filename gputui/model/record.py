@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gputui.errors import GputuiError
-from gputui.model.objects import Json, Ref, Taint
+from gputui.model.objects import Json, Node, Ref, Taint
 from gputui.model.pool import FORMAT_VERSION, RELEASE_PREFIX, Pool
 from gputui.model.setting import Devices
 
@@ -98,6 +98,10 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return self.removing == "undo" or (
             not self.removing and self.current.action == "undo" and self.current.state != "verified"
         )
+
+    def devices_of(self, node: Node) -> Devices | None:
+        found = self.devices.get(node.name)
+        return found if found and found.uid in ("", node.uid) else None
 
     def revision(self, number: int | None) -> Revision | None:
         return next((each for each in self.revisions if each.number == number), None)

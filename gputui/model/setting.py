@@ -19,6 +19,7 @@ class Devices(Struct, frozen=True, omit_defaults=True):
 
     counts: Counts
     layout: str = ""
+    uid: str = ""  # in a record: the Node's, since another machine may take its name
 
 
 class Setting(Struct, frozen=True, omit_defaults=True):

@@ -46,14 +46,18 @@ def daemon_set(name: str, container: Json, host_paths: tuple[str, ...] = (), **s
     }
 
 
-def nvidia_config(name: str, replicas: int, rename: bool = False) -> Json:
-    block = {"renameByDefault": rename, "resources": [{"name": "nvidia.com/gpu", "replicas": replicas}]}
+def config_map(name: str, data: Mapping[str, str]) -> Json:
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": name, "namespace": "kube-system"},
-        "data": {"config.yaml": yaml.safe_dump({"version": "v1", "sharing": {"timeSlicing": block}})},
+        "data": data,
     }
+
+
+def nvidia_config(name: str, replicas: int, rename: bool = False) -> Json:
+    block = {"renameByDefault": rename, "resources": [{"name": "nvidia.com/gpu", "replicas": replicas}]}
+    return config_map(name, {"config.yaml": yaml.safe_dump({"version": "v1", "sharing": {"timeSlicing": block}})})
 
 
 def nvidia_plugin(

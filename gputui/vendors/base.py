@@ -166,6 +166,10 @@ class Vendor(ABC):
         """What stands between this pool and this node's hardware."""
         return ()
 
+    def restart_cautions(self, before: Pool, after: Pool) -> Iterable[Finding]:
+        """How a rollout from one to the other disturbs workloads. A plugin's restart alone does not."""
+        return ()
+
     def labelled_setting(self, labels: Mapping[str, str]) -> Setting | None:
         """The setting in effect, where a labeller publishes it."""
         return None

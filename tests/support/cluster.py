@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -15,6 +16,7 @@ from gputui.cli.main import cli
 from gputui.cluster.api import ignoring
 from gputui.cluster.kubeconfig import Kubeconfig
 from gputui.sandbox import scenarios
+from gputui.sandbox.machine import taint
 from gputui.sandbox.sandbox import collection
 
 ROOT = Path(__file__).parents[2]
@@ -138,6 +140,16 @@ class Cluster:
         self.machine(name).ready = ready
         conditions = [{"type": "Ready", "status": "True" if ready else "Unknown"}]
         self.api.patch(f"/api/v1/nodes/{name}/status", {"status": {"conditions": conditions}})
+
+    def set_taints(self, name, *taints):
+        self.api.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": list(map(taint, taints)) or None}})
+
+    def reboot(self, name):
+        """The node's pods stay, and their containers start again."""
+        kubelets = self.sandbox.kubelets
+        for run in [each for each in list(kubelets.runs.values()) if each.machine.name == name]:
+            run.restarts += 1
+            kubelets._after(0, partial(kubelets._start, run))
 
     def daemon_set(self, name="gputui-dev-plugin"):
         return self.api.find(f"{DAEMON_SETS}/{name}")

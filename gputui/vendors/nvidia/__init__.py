@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from gputui.model.findings import Finding
 from gputui.model.podspec import Traits, image_version
 from gputui.model.pool import Pool
 from gputui.vendors.base import Broken, Vendor, Workloads
@@ -59,6 +60,18 @@ class Nvidia(Vendor):
 
     def workloads(self, pool: Pool) -> Workloads:
         return pod.workloads(self, pool)
+
+    def restart_cautions(self, before: Pool, after: Pool) -> Iterable[Finding]:
+        fix = "Drain the GPU workloads first."
+        if before.sharing.mode == "mps":
+            message = "Each node's MPS daemon ends with its plugin, and so does the GPU work of the pods that use it."
+            yield Finding("warning", "mps-restart", message, fix=fix)
+        elif after.sharing.mode == "mps":
+            message = (
+                "The MPS daemon starts on all nodes at once, before the canary is verified, and claims the cards: "
+                "until a node has had its turn, new GPU processes may fail there."
+            )
+            yield Finding("warning", "mps-start", message, fix=f"{fix} Or move the nodes to a new pool, one first.")
 
     def version_of(self, pool: Pool) -> tuple[int, ...]:
         # The official chart's default image has the chart's version.

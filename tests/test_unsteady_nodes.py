@@ -1,0 +1,104 @@
+"""Nodes that reboot, get tainted, leave or change their cards around an apply."""
+
+import time
+
+from gputui.actions.rollout import Rollout
+from gputui.sandbox import manifests, scenarios
+from gputui.sandbox.machine import Card, Machine
+from tests.support.cluster import GPU, SYSTEM, codes, eventually, pool
+
+BLIND = {"options": {"env": {"NVIDIA_VISIBLE_DEVICES": "void"}}}
+
+
+def before_the_rollout(monkeypatch, action):
+    run = Rollout.run
+
+    def delayed(self, wanted):
+        action()
+        run(self, wanted)
+
+    monkeypatch.setattr(Rollout, "run", delayed)
+
+
+def test_a_skipped_node_that_reboots_into_the_new_config_is_not_miscounted(cluster):
+    cluster.add(*(Machine(name, [Card("nvidia")] * 2) for name in "ab"))
+    cluster.apply(pool("a", "b", replicas=2))
+    cluster.set_ready("b", False)
+    cluster.apply(wanted := pool("a", "b", replicas=4))
+    cluster.set_ready("b", True)
+    cluster.reboot("b")
+    eventually(lambda: cluster.advertised("b") == {GPU: 8})
+    assert cluster.plan(wanted)["forecast"][1]["resources"] == {GPU: 8}
+    cluster.apply(wanted)
+
+
+def test_undo_restarts_an_old_pod_that_has_read_the_failed_config(cluster):
+    cluster.add_gpu_nodes("a", "b", "c")
+    cluster.apply(pool(*"abc", replicas=2))
+    untouched = cluster.pods()["c"]
+    cluster.machine("a").driver = False
+    cluster.apply(pool(*"abc", replicas=4), code=1)
+    cluster.machine("a").driver = True
+    cluster.reboot("b")
+    eventually(lambda: cluster.advertised("b") == {GPU: 8})
+    cluster.run("undo", "dev", "--yes")
+    assert cluster.advertised("b") == {GPU: 4} and cluster.pods()["c"] == untouched
+
+
+def test_a_pod_that_still_runs_a_reverted_hand_edit_is_restarted(cluster):
+    cluster.add_gpu_nodes("a")
+    wanted, path = pool("a", replicas=2), f"{SYSTEM}/configmaps/gputui-dev.config"
+    cluster.apply(wanted)
+    right = cluster.api.get(path)["data"]
+    cluster.api.patch(path, {"data": manifests.nvidia_config("", 8)["data"]})
+    cluster.api.send("DELETE", f"{SYSTEM}/pods")
+    eventually(lambda: cluster.advertised("a") == {GPU: 16})
+    time.sleep(1)  # timestamps have whole seconds
+    cluster.api.patch(path, {"data": right})
+    cluster.apply(wanted)
+    assert cluster.advertised("a") == {GPU: 4}
+
+
+def test_nodes_that_drop_out_during_the_rollout_keep_their_pod_and_earn_no_larger_batch(cluster, monkeypatch):
+    def disturb():
+        cluster.set_ready("a", False)
+        cluster.set_taints("b", "maintenance=true:NoSchedule")
+        cluster.api.patch("/api/v1/nodes/c", {"metadata": {"labels": {"tier": "none"}}})
+        cluster.sandbox.settle()
+
+    cluster.add_gpu_nodes(*"abcdef", labels={"tier": "gpu"})
+    cluster.apply(pool(selector={"tier": "gpu"}))
+    before_the_rollout(monkeypatch, disturb)
+    output = cluster.apply(pool(selector={"tier": "gpu"}, **BLIND), code=1)
+    assert "1 failed, 3 skipped, 2 not reached" in output and "c: skipped (no longer matches" in output
+    assert [name for name in "bdef" if not cluster.advertised(name)] == ["d"]
+
+
+def test_a_dead_nodes_count_proves_no_owner(cluster):
+    cluster.add(scenarios.nvidia("a"), scenarios.nvidia("down", host_plugin={GPU: 2}, ready=False))
+    assert "1 verified, 1 skipped" in cluster.apply(pool("a", "down"))
+    assert cluster.labelled() == {"a": "dev"}, "whatever served it may come back with it"
+    cluster.set_ready("down", True)
+    assert "other-owner" in codes(cluster.plan(pool("a", "down"), code=2))
+
+
+def test_another_machine_of_the_same_name_is_not_held_to_the_old_count(cluster):
+    cluster.add_gpu_nodes("a", count=4)
+    cluster.apply(pool("a"))
+    cluster.api.send("DELETE", "/api/v1/nodes/a")
+    cluster.api.send("DELETE", f"{SYSTEM}/pods", {"gracePeriodSeconds": 0})
+    cluster.add(Machine("a", [Card("nvidia")] * 2))
+    cluster.apply(pool("a"))
+    assert cluster.advertised("a") == {GPU: 2}
+
+
+def test_a_mig_node_that_lost_a_card_fails_until_its_labels_agree(cluster):
+    profile = "nvidia.com/mig-1g.10gb"
+    cluster.add(scenarios.mig("a", ("1g.10gb",) * 7, ("1g.10gb",) * 7))
+    cluster.apply(wanted := pool("a", options={"migStrategy": "mixed"}))
+    cluster.machine("a").cards.pop()
+    cluster.api.send("DELETE", f"{SYSTEM}/pods")
+    eventually(lambda: cluster.advertised("a") == {profile: 7})
+    assert f"expected {profile}: 14" in cluster.apply(wanted, code=1)
+    cluster.api.patch("/api/v1/nodes/a", {"metadata": {"labels": {f"{profile}.count": "7"}}})
+    cluster.apply(wanted)
