@@ -93,6 +93,8 @@ def test_rdma_and_other_device_plugins_are_no_conflict(cluster):
         manifests.daemon_set(f"nvidia-device-plugin-{n}", {"image": image}, (*SOCKETS, "/sys"))
         for n, image in enumerate(images)
     ]
+    for name, image, paths in (("efa", "eks/aws-efa", ["/dev/infiniband"]), ("unheard-of", "example/npu", [])):
+        others.append(manifests.daemon_set(name, {"image": f"{image}-k8s-device-plugin:v1"}, (*SOCKETS, *paths)))
     cluster.add(scenarios.nvidia("a", host_plugin={"nvidia.com/hostdev": 4}), objects=others)
     cluster.apply(pool("a"))
 

@@ -1,5 +1,6 @@
 """The sandbox as a program: private, on loopback, and gone when its parent is."""
 
+import json
 import os
 import re
 import signal
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gputui.cli.copies import copy_of
-from gputui.sandbox import programs
+from gputui.sandbox import programs, scenarios
 from tests.support.cluster import GPU, eventually, gputui, pool
 
 
@@ -71,6 +72,11 @@ def test_a_copy_of_real_nodes_can_be_rehearsed_on(cluster, tmp_path, form):
         pool("instinct-1", name="amd", vendor="amd"),
     )
     assert {name: cluster.advertised(name) for name in real} == real and cluster.advertised("dev-1") == {GPU: 2}
+
+
+def test_nodes_may_come_as_a_bare_list(tmp_path):
+    (tmp_path / "items.json").write_text(json.dumps([scenarios.nvidia(name).manifest(1) for name in "ab"]))
+    assert [len(each.cards) for each in copy_of(str(tmp_path / "items.json")).machines] == [2, 2]
 
 
 def test_bad_requests_are_refused_before_anything_starts(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from textual import events
 
 from gputui.errors import GputuiError
 from gputui.paths import config_dir
@@ -134,6 +135,26 @@ async def test_a_fix_in_gputui_is_one_key_to_its_preview(cluster, scenario, step
         for key, then in steps:
             await user.press(key, then=then)
         assert cluster.advertised("gpu-1") == {GPU: advertised}
+
+
+async def test_a_fix_that_needs_a_value_opens_the_form_at_that_field(cluster):
+    cluster.load("image-pull")
+    async with operating(cluster, "watch") as user:
+        await user.sees("gpu-1", absent="loading")
+        await user.press("d", then="Press f to edit")
+        await user.press("f", then="How do pods")
+        await user.until(lambda: "mirror.invalid" in getattr(user.app.focused, "value", ""))
+        await user.until(lambda: user.app.screen.query_one("#image .label").styles.text_style.underline)
+        await user.press("ctrl+shift+a", "backspace", "enter", then="Press y")
+        await user.press("y", then="✓ Done")
+
+
+async def test_keys_in_quick_succession_each_turn_the_view(cluster):
+    async with operating(cluster, "watch") as user:
+        await user.sees("no rows", absent="loading")
+        for _ in range(2):
+            user.app.post_message(events.Key("tab", None))
+        await user.sees("No pod holds a GPU")
 
 
 async def test_hostile_text_stays_text(cluster, tmp_path, monkeypatch):

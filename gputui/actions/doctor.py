@@ -12,6 +12,7 @@ from gputui.actions.witness import Witness
 from gputui.cluster.objects import in_parallel
 from gputui.errors import GputuiError
 from gputui.model.findings import Finding, Remedy, ranked
+from gputui.model.platforms import platform_of
 from gputui.text import did_you_mean, some
 
 
@@ -26,7 +27,7 @@ def diagnose(session: Session, node: str | None = None) -> list[Finding]:
         for vendor in vendors.ALL
         if vendor in view.gpus
         # A plugin idles on nodes without a GPU. That is news only if it works nowhere, or if one asks.
-        or any(node or owner.daemon_set not in serving for owner in view.owners_of(vendor))
+        or any(node or (owner.daemon_set not in serving and _may_hide_gpus(view)) for owner in view.owners_of(vendor))
     ]
     found = in_parallel(lambda case: examine(fleet, case[0], case[1], witness), cases)
     if node and not cases:
@@ -34,6 +35,11 @@ def diagnose(session: Session, node: str | None = None) -> list[Finding]:
         fix = "If the node has a card, set it up."
         return [Finding("info", "unknown-hardware", message, node, fix=fix, where="gputui", remedy=Remedy("setup", ""))]
     return ranked([*(finding for each in found for finding in each), *(() if node else _cluster_wide(fleet))])
+
+
+def _may_hide_gpus(view: NodeView) -> bool:
+    platform = platform_of(view.node)
+    return not (platform and platform.labels_gpus)
 
 
 def view_of(fleet: Fleet, node: str) -> NodeView:
@@ -75,16 +81,13 @@ def _cluster_wide(fleet: Fleet) -> Iterator[Finding]:
             yield Finding("warning", "unverified-change", message, None, evidence, fix, where="gputui")
     offered = {name for view in fleet.gpu_nodes for name in view.node.advertised}
     for name in sorted({name for pod in snapshot.pending for name in pod.requests} - offered):
-        if others := sorted(each for each in offered if vendors.vendor_of(each) == vendors.vendor_of(name)):
-            waiting = some(pod.key for pod in snapshot.pending if name in pod.requests)
-            message = f"Pods wait for {name}, which no node offers."
-            yield Finding(
-                "warning",
-                "unoffered-resource",
-                message,
-                None,
-                waiting,
-                f"Ask for {some(others)}.",
-                "likely",
-                "workload",
+        vendor, waiting = vendors.vendor_of(name), some(pod.key for pod in snapshot.pending if name in pod.requests)
+        message = f"Pods wait for {name}, which no node offers."
+        if others := sorted(each for each in offered if vendors.vendor_of(each) == vendor):
+            fix = f"Ask for {some(others)}."
+            yield Finding("warning", "unoffered-resource", message, None, waiting, fix, "likely", "workload")
+        elif not any(vendor in view.gpus for view in fleet.gpu_nodes):  # or that node's finding has the cause
+            fix = (
+                "No node shows such a GPU. If one has it, run `gputui setup`; if one should join, check the autoscaler."
             )
+            yield Finding("warning", "unoffered-resource", message, None, waiting, fix, "possible", "cluster")

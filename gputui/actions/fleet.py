@@ -1,19 +1,19 @@
 """Every node with its GPUs, their use and their owner: the numbers behind `status` and the monitor."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 
-from msgspec.structs import replace
-
 from gputui import vendors
+from gputui.actions import sharing
 from gputui.actions.nodeview import Gpus, NodeView, Usage
 from gputui.actions.owners import Owner, Ownership
 from gputui.model import accounting
 from gputui.model.evidence import Evidence
 from gputui.model.findings import Confidence
 from gputui.model.objects import DeviceSlice, Json, Node, Pod
-from gputui.model.setting import Devices, Setting
+from gputui.model.setting import SHARED_SUFFIX
 from gputui.model.snapshot import Snapshot
 from gputui.text import Tone
 from gputui.vendors.base import Hardware
@@ -53,6 +53,11 @@ class Fleet:
     def unserved(self) -> list[NodeView]:
         return [view for view in self.gpu_nodes if view.unserved]
 
+    @property
+    def hidden_kinds(self) -> list[str]:
+        """What may not be listed, and matters. Few roles have ResourceSlices, and few clusters need them."""
+        return sorted(self.snapshot.forbidden - (set() if self.unserved else {"resourceslices"}))
+
     @cached_property
     def totals(self) -> list[Usage]:
         """Per resource and unit, so that slices are never added to cards. Nodes that are not Ready add nothing."""
@@ -60,7 +65,7 @@ class Fleet:
         for view in self.gpu_nodes:
             for gpus in view.gpus.values() if view.node.ready else ():
                 for usage in gpus.usage:
-                    if usage.allocatable:
+                    if usage.served:
                         groups.setdefault(usage[:2], []).append(usage)
         known = self.snapshot.knows("pods")
         return [
@@ -69,6 +74,7 @@ class Fleet:
                 sum(each.capacity for each in group),
                 sum(each.allocatable for each in group),
                 sum(each.used or 0 for each in group) if known else None,
+                served=True,
             )
             for key, group in sorted(groups.items())
         ]
@@ -99,7 +105,7 @@ class Fleet:
         return {
             "nodes": [self.views[name].to_json() for name in sorted(self.views)],
             "pending": pending,
-            "totals": [{**usage._asdict(), "free": usage.free} for usage in self.totals],
+            "totals": [{"resource": each.resource, "unit": each.unit, **each.to_json()} for each in self.totals],
             "forbidden": sorted(self.snapshot.forbidden),
         }
 
@@ -125,8 +131,17 @@ class Fleet:
     def _gpus(self, node: Node, evidence: Evidence, pods: list[Pod], used: dict[str, int] | None) -> Gpus:
         vendor = vendors.ALL[evidence.vendor]
         capacity = vendors.only(vendor.name, node.capacity)
-        live = {name: count for name, count in capacity.items() if node.allocatable.get(name)}
-        setting, devices = self._setting(node, evidence, pods, live)
+        pod = next((pod for pod in pods if pod.plugin_vendor == vendor.name and not pod.terminating), None)
+        # Capacity without allocatable is a lost plugin's for a while. After that, every device of it is unhealthy.
+        registered = bool(pod and pod.ready and pod.age(time.time()) > node.grace)
+        # A sidecar renames resources without a restart, which leaves the old name beside its twin.
+        twins = {name.removesuffix(SHARED_SUFFIX) for name in node.advertised}
+        live = {
+            name: count
+            for name, count in capacity.items()
+            if node.allocatable.get(name) or (registered and count and name.removesuffix(SHARED_SUFFIX) not in twins)
+        }
+        setting, devices = sharing.in_effect(self.ownership, node, evidence, pod, live)
         hardware = Hardware(node, evidence, devices)
         whole = {name: vendor.are_cards(name.removesuffix(".shared"), hardware) for name in capacity}
         counted = sum(devices.counts.values()) if devices and all(whole[name] for name in live) else None
@@ -147,34 +162,11 @@ class Fleet:
                 capacity[name],
                 node.allocatable.get(name, 0),
                 None if used is None else held.get(name, 0),
+                name in live,
             )
             for name in shown
         )
         return Gpus(evidence, setting, devices, counted or evidence.cards, usage)
-
-    def _setting(
-        self, node: Node, evidence: Evidence, pods: list[Pod], live: dict[str, int]
-    ) -> tuple[Setting | None, Devices | None]:
-        """The setting in effect: the pod's own mark, else the first source that explains the node's counts."""
-        vendor = vendors.ALL[evidence.vendor]
-        pod = next((pod for pod in pods if pod.plugin_vendor == vendor.name and not pod.terminating), None)
-        plugin = self.ownership.plugins.get(pod.daemon_set) if pod else None
-        if pod and (marked := Setting.decode(pod.annotations)):
-            if not (plugin and pod.restarted and self.ownership.has_outrun(pod)):
-                return marked, marked.devices(live) if pod.ready else None
-            # It has read the config again, at a time when that may have said something else.
-            return marked if plugin.is_newer_than(pod) else plugin.setting, None
-        sources = [plugin and plugin.setting, vendor.labelled_setting(node.labels)]
-        if plugin and plugin.adoption.per_node:
-            sources.reverse()
-        if pod and plugin and plugin.setting and plugin.is_newer_than(pod) and evidence.cards and not evidence.guess:
-            # The pod runs on a config that is gone, and only the counts tell what that said.
-            sources.append(replace(plugin.setting, replicas=max(1, sum(live.values()) // evidence.cards)))
-        if len(vendor.modes) == 1:  # it cannot share, so every count is devices
-            sources.append(Setting(layout="unknown"))
-        explained = [(each, devices) for each in sources if each and (devices := each.devices(live))]
-        agreeing = [each for each in explained if sum(each[1].counts.values()) == evidence.cards]
-        return next(iter(agreeing + explained), (None if live else sources[0] or None, None))
 
 
 def _state(

@@ -45,7 +45,7 @@ def read_cards(api: Api, view: NodeView) -> list[Card] | None:
         usage = view.gpus[vendor.name].usage if vendor.name in view.gpus else ()
         for card in found:
             # An exporter that names no pods still tells, when every device is taken, that this one is.
-            card.held = bool(card.holders) or (bool(usage) and all(each.free == 0 for each in usage))
+            card.held = bool(card.holders) or (bool(usage) and all(each.used and not each.free for each in usage))
             card.name = f"{vendor.title} {card.name}"
         cards += found
     return cards if running else None

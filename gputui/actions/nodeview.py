@@ -17,6 +17,7 @@ class Usage(NamedTuple):
     capacity: int
     allocatable: int
     used: int | None
+    served: bool = False  # by a plugin; a name that has lost its own says nothing about the devices
 
     @property
     def free(self) -> int | None:
@@ -24,8 +25,10 @@ class Usage(NamedTuple):
 
     @property
     def unhealthy(self) -> int:
-        """A name at 0 has lost its plugin, which says nothing about the devices."""
-        return max(0, self.capacity - self.allocatable) if self.allocatable else 0
+        return max(0, self.capacity - self.allocatable) if self.served else 0
+
+    def to_json(self) -> Json:
+        return {key: getattr(self, key) for key in ("capacity", "allocatable", "used", "free")}
 
 
 class Gpus(NamedTuple):
@@ -95,8 +98,7 @@ class NodeView:
         resources = {}
         for name, capacity in node.capacity.items():
             used = None if self.used is None else self.used.get(name, 0)
-            usage = Usage(name, "", capacity, node.allocatable.get(name, 0), used)
-            resources[name] = {key: getattr(usage, key) for key in ("capacity", "allocatable", "used", "free")}
+            resources[name] = Usage(name, "", capacity, node.allocatable.get(name, 0), used).to_json()
         gpus = {
             name: {
                 "model": each.evidence.model or None,

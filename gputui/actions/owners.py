@@ -12,7 +12,7 @@ from gputui.model.platforms import host_plugin
 from gputui.model.pool import RELEASE_PREFIX, Pool
 from gputui.model.setting import CHECKSUM_ANNOTATION, SETTING_ANNOTATION, Setting
 from gputui.model.snapshot import Snapshot
-from gputui.vendors.base import Adoption
+from gputui.vendors.base import Adoption, Vendor
 from gputui.vendors.validate import InvalidPool, validate
 
 Kind = Literal["pool", "helm", "operator", "argocd", "flux", "manual", "pod", "cloud", "host", "dra"]
@@ -45,7 +45,12 @@ class Plugin(NamedTuple):
     owner: Owner
     adoption: Adoption
     setting: Setting | None  # what its manifest and ConfigMap ask for now
+    by_config: Mapping[str, Setting | None]  # where a node label picks one of several
     edited: str  # when its ConfigMap last changed
+
+    def setting_on(self, node: Node) -> Setting | None:
+        chosen = node.labels.get(vendors.ALL[self.owner.vendor].config_label) if self.by_config else None
+        return self.by_config.get(chosen) if chosen else self.setting
 
     def is_newer_than(self, pod: Pod) -> bool:
         """A plugin reads its config only at start."""
@@ -93,18 +98,27 @@ def _manager(daemon_set: DaemonSet) -> tuple[Kind, str, str]:
     return "manual", daemon_set.key, f"Keep its settings and replace it: `gputui take-over {daemon_set.key}`."
 
 
-def _plugin(daemon_set: DaemonSet, snapshot: Snapshot) -> Plugin:
-    vendor = vendors.ALL[daemon_set.vendor]
-    configs = {name: config for name, config in snapshot.configs_of(daemon_set).items() if config}
-    adoption = vendor.adopt(daemon_set.pod_spec, {name: config.data for name, config in configs.items()})
-    edited = max((config.edited for config in configs.values()), default="")
+def _setting(vendor: Vendor, adoption: Adoption) -> Setting | None:
     options = {key: value for key, value in adoption.options.items() if key != "env"}
+    pool = {"name": "read", "vendor": vendor.name, "nodes": ["any"], "sharing": adoption.sharing, "options": options}
     try:
-        pool = {"name": "read", "vendor": vendor.name, "nodes": ["any"], "sharing": adoption.sharing}
-        setting = vendor.setting(validate({**pool, "options": options})) if adoption.complete else None
+        return vendor.setting(validate(pool)) if adoption.complete else None
     except InvalidPool:
-        setting = None
-    return Plugin(daemon_set, Owner(vendor.name, *_manager(daemon_set), daemon_set.key), adoption, setting, edited)
+        return None
+
+
+def _plugin(daemon_set: DaemonSet, snapshot: Snapshot) -> Plugin:
+    vendor, spec = vendors.ALL[daemon_set.vendor], daemon_set.pod_spec
+    configs = {name: config for name, config in snapshot.configs_of(daemon_set).items() if config}
+    adoption = vendor.adopt(spec, {name: config.data for name, config in configs.items()})
+    by_config = {
+        key: _setting(vendor, vendor.adopt(spec, {name: {key: text}}))
+        for name, config in (configs.items() if adoption.per_node else ())
+        for key, text in config.data.items()
+    }
+    edited = max((config.edited for config in configs.values()), default="")
+    owner = Owner(vendor.name, *_manager(daemon_set), daemon_set.key)
+    return Plugin(daemon_set, owner, adoption, _setting(vendor, adoption), by_config, edited)
 
 
 class Ownership:

@@ -25,7 +25,7 @@ class Defaults(NamedTuple):
 
 def nodes(fleet: Fleet) -> set[str]:
     """A pool has one vendor, so these are the unserved nodes of the most common one."""
-    waiting = [view for view in fleet.unserved if view.node.ready]
+    waiting = [view for view in fleet.unserved if view.node.ready and view.node.runs_linux]
     chosen = vendor(waiting)
     return {view.name for view in waiting if chosen in view.unserved}
 

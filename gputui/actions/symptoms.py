@@ -1,7 +1,7 @@
 """Reading a plugin pod's status, events and log for the cause of its trouble."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gputui.actions.witness import Witness, telling_container
 from gputui.model.findings import Finding, Remedy, Severity
@@ -20,6 +20,14 @@ _ANY_VENDOR = (
         "Use a newer image, or drop the option. An image given by digest alone is taken for the default version.",
         "gputui",
     ),
+    Sign(
+        "out-of-memory",
+        "^OOMKilled",
+        "The plugin was killed for using more memory than it may.",
+        "Raise the memory limit in the pool's `resources`.",
+        "gputui",
+        remedy=Remedy("edit", "", field="resources"),
+    ),
 )
 
 
@@ -28,13 +36,20 @@ def matching(pattern: str, lines: list[str]) -> str:
     return next((line.strip() for line in reversed(lines) if re.search(pattern, line)), "")
 
 
-def missing_pod(daemon_set: DaemonSet, snapshot: Snapshot, witness: Witness) -> Finding:
+def missing_pod(daemon_set: DaemonSet, node: Node, snapshot: Snapshot, witness: Witness) -> Finding:
     events = witness.events(daemon_set.namespace, daemon_set.name)
     if refused := [each for each in events if each.reason == "FailedCreate"]:
         message = f"The API server refuses the pods of {daemon_set.key}."
         fix = "Run the plugin in kube-system, or change the policy or quota that the event names."
         return Finding("error", "admission", message, None, str(refused[-1]), fix, where="cluster")
-    if waiting := [pod for pod in snapshot.pods_on("") if pod.daemon_set == daemon_set.key and pod.reason]:
+    if failed := witness.last_failed(daemon_set, node):
+        message = "The kubelet evicted or refused the plugin's pod, and the DaemonSet waits before it tries again."
+        fix = "Relieve the pressure that the evidence names, and give the plugin the priority system-node-critical."
+        return Finding("error", "evicted", message, None, f"{failed.key}: {failed.reason}", fix, where="host")
+    unscheduled = (
+        pod for pod in snapshot.pods_on("") if (pod.daemon_set, pod.meant_for) == (daemon_set.key, node.name)
+    )
+    if waiting := [pod for pod in unscheduled if pod.reason]:
         fix = "Make room on the node, or give the plugin a priority class."
         return Finding(
             "error",
@@ -74,19 +89,26 @@ class Case:
                 evidence,
                 fix,
                 where="gputui",
+                remedy=Remedy("edit", self.vendor.name, field="image"),
             )
         if evidence := matching(r"no runtime for .* is configured|failed to find runtime handler", warnings):
             message = f"The node's container runtime has no handler for the runtime class {pod.runtime_class}."
             fix = "Install the vendor's container toolkit on the node and restart containerd. Helm cannot fix this."
             return Finding("error", "runtime-missing", message, None, evidence, fix, where="host")
         container, log = telling_container(pod), self.witness.log(pod)
-        if known := self._known([*warnings, *(each.message for each in pod.containers), *log]):
+        statuses = [text for each in pod.containers for text in (each.message, each.ending)]
+        if known := self._known([*warnings, *statuses, *log]):
             return known
         tail = "\n".join(log[-_LAST_LINES:])
         if container and container.exit_code:
             kind = "init container" if container.init else "container"
             message = f"The {kind} {container.name} exits with {container.exit_code}, for an unknown reason."
-            return Finding("error", "crash", message, None, tail or container.message, "Read its log.", "possible")
+            evidence = tail if tail and container.ending == "Error" else f"{container.ending}\n{tail}".strip()
+            return Finding("error", "crash", message, None, evidence, "Read its log.", "possible")
+        if container and container.init and container.state == "running" and self.witness.age(pod) > self.node.grace:
+            message = f"The init container {container.name} does not finish, so the plugin never starts."
+            fix = "It waits for something on the node, most often the driver or the container toolkit. Check those."
+            return Finding("error", "init-stuck", message, None, tail, fix, "likely", "host")
         if warnings or pod.reason:
             evidence = warnings[-1] if warnings else pod.reason
             return Finding(
@@ -132,7 +154,10 @@ class Case:
                 sign.without
             )
             if applies and (line := matching(sign.pattern, lines)):
+                # Where no one value is the fix, the operator gets the pool's form.
+                remedy = sign.remedy or (Remedy("edit", "") if sign.where == "gputui" else None)
+                remedy = replace(remedy, vendor=self.vendor.name) if remedy else None
                 return Finding(
-                    "error", sign.code, sign.cause, None, line, sign.fix, sign.confidence, sign.where, sign.remedy
+                    "error", sign.code, sign.cause, None, line, sign.fix, sign.confidence, sign.where, remedy
                 )
         return None

@@ -23,8 +23,8 @@ class Row(NamedTuple):
 
     @property
     def cards(self) -> str:
-        if self.dra_devices:
-            return str(self.dra_devices)
+        if self.dra_cards:
+            return str(self.dra_cards)
         return self.gpus.cards_text if self._opens_vendor and self.gpus else ""
 
     @property
@@ -38,11 +38,12 @@ class Row(NamedTuple):
 
     @property
     def resource(self) -> str:
-        return self.usage.resource if self.usage else "DRA devices" if self.dra_devices else ""
+        return self.usage.resource if self.usage else "DRA devices" if self.dra_cards else ""
 
     @property
-    def dra_devices(self) -> int:
-        return sum(len(each.devices) for each in self.view.slices if self.gpus and each.vendor == self.gpus.vendor)
+    def dra_cards(self) -> int:
+        own = (each for each in self.view.slices if self.gpus and each.vendor == self.gpus.vendor)
+        return len({card for each in own for card in each.cards})
 
     def number(self, name: str) -> str:
         """allocatable, used, free or unhealthy. Forbidden is unknown, not zero."""

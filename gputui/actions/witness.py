@@ -1,12 +1,11 @@
 """Events and logs for a diagnosis, each fetched once and only when asked for."""
 
 from contextlib import suppress
-from datetime import datetime
 
 from gputui.cluster import pods
 from gputui.cluster.api import Api
 from gputui.errors import GputuiError
-from gputui.model.objects import ContainerState, Event, Node, Pod
+from gputui.model.objects import ContainerState, DaemonSet, Event, Node, Pod
 
 _SETTLING_PERIODS = 2
 
@@ -47,10 +46,21 @@ class Witness:
             return earlier or [f"(log unreadable: {error.message})"]
         return latest if latest == earlier else earlier + latest
 
+    def last_failed(self, daemon_set: DaemonSet, node: Node) -> Pod | None:
+        """The watches leave finished pods out, and an evicted one is finished."""
+        with suppress(GputuiError):
+            own = pods.failed(self._api, daemon_set.namespace, node.name)
+            return max(
+                (pod for pod in own if pod.daemon_set == daemon_set.key), key=lambda pod: pod.created, default=None
+            )
+        return None
+
+    def age(self, pod: Pod) -> float:
+        return pod.age(self._api.now())
+
     def just_started(self, pod: Pod, node: Node) -> bool:
         """Too young for the kubelet to have reported on it."""
-        age = self._api.now() - datetime.fromisoformat(pod.started).timestamp()
-        return self._patient and age < _SETTLING_PERIODS * node.status_period
+        return self._patient and self.age(pod) < _SETTLING_PERIODS * node.status_period
 
 
 def telling_container(pod: Pod) -> ContainerState | None:

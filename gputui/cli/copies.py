@@ -34,16 +34,21 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node
 
 def copy_of(name: str) -> Scenario:
     try:
-        if Path(name).stat().st_size > MAX_BYTES:
+        with Path(name).open("rb") as file:  # may be a pipe, which has no size
+            text = file.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
             raise GputuiError(
                 f"{name} is larger than the limit of {MAX_BYTES // 2**20} MiB.", "Copy fewer nodes, with -l."
             )
-        documents: list[Any] = [each for each in yaml.load_all(Path(name).read_bytes(), _Loader) if each]
-        items = [item for document in documents for item in document.get("items", [document])]
+        documents: list[Any] = [each for each in yaml.load_all(text, _Loader) if each]
+        lists = (each if isinstance(each, list) else each.get("items", [each]) for each in documents)
+        items = [item for each in lists for item in each]
         nodes = [decode.node(msgspec.json.encode(item)) for item in items if item.get("kind", "Node") == "Node"]
     except OSError as error:
         raise GputuiError(f"Cannot read {name}: {error.strerror}.", _HOW) from error
-    except (yaml.YAMLError, msgspec.MsgspecError, AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, TypeError) as error:
+        raise GputuiError(f"{name} is not a list of nodes.", _HOW) from error
+    except (yaml.YAMLError, msgspec.MsgspecError, ValueError) as error:
         raise GputuiError(f"{name} is not a list of nodes: {error}", _HOW) from error
     if not nodes:
         raise GputuiError(f"{name} has no nodes.", _HOW)

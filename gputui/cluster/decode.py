@@ -182,6 +182,7 @@ def pod(raw: Raw | bytes) -> Pod | None:
         reason=dig(conditions, "PodScheduled", "message") or status.get("message", ""),
         plugin_vendor=plugin,
         exporter_vendor=exporter,
+        meant_for=_pinned_node(spec) if system else "",
         labels=metadata.labels if system else {},
         annotations=metadata.annotations if system else {},
         containers=container_states(status) if system else (),
@@ -189,11 +190,17 @@ def pod(raw: Raw | bytes) -> Pod | None:
     )
 
 
+def _pinned_node(spec: Json) -> str:
+    terms = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
+    return next((name for term in terms or () for each in term.get("matchFields", ()) for name in each["values"]), "")
+
+
 def container_states(status: Json) -> tuple[ContainerState, ...]:
     states = []
     for key in ("initContainerStatuses", "containerStatuses"):
         for each in status.get(key) or ():
             state, detail = next(iter((each.get("state") or {"waiting": {}}).items()))
+            ended = detail if state == "terminated" else dig(each, "lastState", "terminated") or {}
             states.append(
                 ContainerState(
                     name=each["name"],
@@ -204,7 +211,8 @@ def container_states(status: Json) -> tuple[ContainerState, ...]:
                     message=detail.get("message", ""),
                     restarts=each.get("restartCount", 0),
                     started=detail.get("startedAt") or "",
-                    exit_code=detail.get("exitCode", dig(each, "lastState", "terminated", "exitCode")),
+                    exit_code=ended.get("exitCode"),
+                    ending=": ".join(filter(None, (ended.get("reason"), ended.get("message")))),
                 )
             )
     return tuple(states)
@@ -234,10 +242,13 @@ def device_slice(manifest: Json) -> DeviceSlice | None:
     vendor = next((each for each in vendors.ALL.values() if each.dra_driver == spec["driver"]), None)
     if not vendor or not spec.get("nodeName"):
         return None
-    devices = []
+    devices, cards = [], set()
     for device in spec.get("devices") or ():
         detail = device.get("basic", device)  # v1beta1 nests the details
         names = (dig(detail, "attributes", key, "string") for key in ("productName", "model", "profile"))
         words = [*names, dig(detail, "capacity", "memory", "value")]
         devices.append((device["name"], " ".join(filter(None, words))))
-    return DeviceSlice(manifest["metadata"]["name"], spec["nodeName"], vendor.name, spec["driver"], tuple(devices))
+        identities = (dig(detail, "attributes", key, "string") for key in ("parentUUID", "uuid"))
+        cards.add(next(filter(None, identities), device["name"]))
+    name = manifest["metadata"]["name"]
+    return DeviceSlice(name, spec["nodeName"], vendor.name, spec["driver"], tuple(devices), frozenset(cards))

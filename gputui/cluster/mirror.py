@@ -180,6 +180,8 @@ class Mirror(Generic[T]):
             self.reconnect()
         try:
             for lines in self._api.lines(self._response):
+                if self._wake.is_set():  # we have shut the socket, and what is still read is not decrypted
+                    return
                 for line in lines:
                     self._handle(_event(line))
         except Unreachable as error:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+import msgspec
 import urllib3
 
+from gputui.cluster import decode
 from gputui.cluster.api import Api, Query, Unreachable
 from gputui.model.objects import Event, Pod, Ref
 
@@ -36,6 +38,12 @@ def events(api: Api, namespace: str, name: str) -> list[Event]:
         )
     )
     return sorted(found, key=lambda event: event.at)
+
+
+def failed(api: Api, namespace: str, node: str) -> list[Pod]:
+    query = {"fieldSelector": f"spec.nodeName={node},status.phase=Failed"}
+    found = api.items(f"/api/v1/namespaces/{namespace}/pods", query)
+    return [pod for each in found if (pod := decode.pod(msgspec.json.encode(each)))]
 
 
 def log(api: Api, pod: Pod, container: str, previous: bool = False) -> list[str]:

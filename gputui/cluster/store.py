@@ -63,7 +63,7 @@ class Store:
                 _parsed(decode.daemon_set),
                 changed,
                 on_change=self._plugin_changed,
-                on_listed=self._reload_configs,
+                on_listed=self.reload_configs,
             ),
             "configmaps": Mirror(api, ("/api/v1/configmaps",), _parsed(decode.record), changed, _RECORDS),
             "resourceslices": Mirror(api, _SLICES, _parsed(decode.device_slice), changed),
@@ -185,7 +185,7 @@ class Store:
                 configs[f"{namespace}/{name}"] = PluginConfig(found.get("data") or {}, max(edits, default=""))
         return configs
 
-    def _reload_configs(self) -> None:
+    def reload_configs(self) -> None:
         with self._changed:
             self._configs_due = False
             daemon_sets = list(self._mirrors["daemonsets"].items.values())
@@ -201,7 +201,7 @@ class Store:
             try:
                 self._api.read("/version", timeout=HEARTBEAT)
                 if self._configs_due:
-                    self._reload_configs()
+                    self.reload_configs()
             except ApiError:
                 pass  # a refusal is an answer too; the watches report their own
             except GputuiError:

@@ -15,11 +15,12 @@ _ORDER = {"error": 0, "warning": 1, "info": 2}
 
 @dataclass(frozen=True)
 class Remedy:
-    """A fix that gputui can preview: restart a plugin, set up a node, or change fields of its pool."""
+    """A fix one key away: restart a plugin, set up a node, change fields of its pool, or edit that in the wizard."""
 
-    kind: Literal["restart", "setup", "change"]
+    kind: Literal["restart", "setup", "change", "edit"]
     vendor: str
     fields: tuple[tuple[str, object], ...] = ()
+    field: str = ""  # where editing starts
 
 
 @dataclass(frozen=True)

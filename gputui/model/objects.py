@@ -1,6 +1,7 @@
 """Slim copies of Kubernetes objects: only the fields that gputui reads."""
 
 import re
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -39,6 +40,15 @@ class Node(Struct, frozen=True, gc=False):
         """What pods can get now. A name at 0 is a leftover."""
         return {name: count for name, count in self.allocatable.items() if count}
 
+    @property
+    def grace(self) -> float:
+        """The seconds that capacity may outlive its plugin: five minutes, and the report of its end."""
+        return 32 * self.status_period + 1
+
+    @property
+    def runs_linux(self) -> bool:
+        return self.labels.get("kubernetes.io/os", "linux") == "linux"
+
 
 class ContainerState(Struct, frozen=True, gc=False):
     name: str
@@ -50,6 +60,7 @@ class ContainerState(Struct, frozen=True, gc=False):
     restarts: int = 0
     started: str = ""
     exit_code: int | None = None  # of this run or, while waiting, of the last one
+    ending: str = ""  # that run's reason and message, such as OOMKilled
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -71,6 +82,7 @@ class Pod(Struct, frozen=True, gc=False):
     plugin_vendor: str = ""
     exporter_vendor: str = ""
     # The rest is kept for plugins, their helpers and exporters only.
+    meant_for: str = ""  # a DaemonSet's pod has its node before it is scheduled
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     containers: tuple[ContainerState, ...] = ()
@@ -87,6 +99,10 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def started(self) -> str:
         return max((each.started for each in self.containers if each.started), default=self.created)
+
+    def age(self, now: float) -> float:
+        """Seconds since it last started."""
+        return now - datetime.fromisoformat(self.started).timestamp()
 
     @property
     def restarted(self) -> bool:
@@ -144,6 +160,7 @@ class DeviceSlice(Struct, frozen=True, gc=False):
     vendor: str
     driver: str
     devices: tuple[tuple[str, str], ...]  # name, description
+    cards: frozenset[str]  # several devices may be parts of one
 
 
 class Event(Struct, frozen=True):

@@ -39,7 +39,7 @@ _PASSING_PREFIXES = (
 class Refusal(NamedTuple):
     reason: str
     by_taint: bool = False
-    passing: bool = False  # only a taint that comes and goes is in the way
+    passing: bool = False  # what is in the way comes and goes
     evicts: bool = True  # a pod that is already there is deleted too
 
 
@@ -79,6 +79,8 @@ def refusal(pod_spec: Json, node: Node) -> Refusal | None:
     """Why the DaemonSet with this pod creates none on the node, or None when it does."""
     for key, value in (pod_spec.get("nodeSelector") or {}).items():
         if node.labels.get(key) != value:
+            if node.labels.get(key, "").startswith("paused-for-"):  # by an operator, for a driver or MIG change
+                return Refusal(f"the node has the label {key}={node.labels[key]}", passing=True)
             return Refusal(f"the node lacks the label {key}={value}")
     required = dig(pod_spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     if required:

@@ -11,21 +11,27 @@ class Platform(NamedTuple):
     recognises: Callable[[Node], bool]
     advice: str
     needs_runtime_class: bool = False
+    labels_gpus: bool = False  # so a node without evidence has none
 
 
 PLATFORMS = (
     Platform(
-        "AKS", lambda node: "kubernetes.azure.com/cluster" in node.labels, "AKS installs the driver but no plugin."
+        "AKS",
+        lambda node: "kubernetes.azure.com/cluster" in node.labels,
+        "AKS installs the driver but no plugin.",
+        labels_gpus=True,
     ),
     Platform(
         "EKS",
         lambda node: "-eks-" in node.kubelet_version,
         "EKS GPU images have the driver; Bottlerocket and Auto Mode bring a plugin too.",
+        labels_gpus=True,
     ),
     Platform(
         "GKE",
         lambda node: "-gke." in node.kubelet_version,
         "GKE runs its own NVIDIA plugin unless the node pool opts out.",
+        labels_gpus=True,
     ),
     Platform(
         "k3s",

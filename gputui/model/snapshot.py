@@ -47,6 +47,10 @@ class Snapshot:
     def slices_by_node(self) -> dict[str, list[DeviceSlice]]:
         return _by_node(self.slices.values())
 
+    @cached_property
+    def daemon_sets_with_pods(self) -> set[str]:
+        return {pod.daemon_set for pod in self.pods.values()}
+
     def pods_on(self, node: str) -> list[Pod]:
         return self.pods_by_node.get(node, [])
 

@@ -37,7 +37,7 @@ def run(container: Container) -> Outcome:
             return _intel(container)
         if program.endswith("/k8s-device-plugin") or "rocm/k8s-device-plugin" in image:
             return _amd(container)
-        if program == "nvidia-device-plugin" or "k8s-device-plugin" in image:
+        if program == "nvidia-device-plugin" or "/k8s-device-plugin" in image:
             return nvidia.plugin(container)
     except ValueError as error:
         return Outcome([str(error)], exit_code=2)

@@ -148,7 +148,7 @@ class Amd(Vendor):
             "/dev/kfd" in traits.host_paths
             or re.search(r"-pulse\b|-resource_naming_strategy|/k8s-device-plugin\b", traits.words)
             or re.search(r"(rocm|amd(?!64))\S*device-plugin", traits.images)
-            or ("k8s-device-plugin" in traits.images and "/sys" in traits.host_paths)
+            or ("/k8s-device-plugin" in traits.images and "/sys" in traits.host_paths)
         )
 
     def rules(self, pool: Pool) -> Iterable[Broken]:

@@ -134,6 +134,7 @@ class Vendor(ABC):
     main_options: ClassVar[tuple[str, ...]]  # the wizard keeps the others under "Advanced"
     renames: ClassVar[bool] = False
     runtime_class: ClassVar[str | None] = None
+    config_label: ClassVar[str] = ""  # the node label that picks one of several configs
     helper_paths: ClassVar[tuple[str, ...]] = ()  # host paths that mark the plugin's helper pods
     official: ClassVar[OfficialChart | None] = None
 

@@ -40,7 +40,7 @@ _TELLING = (
 def detect(node: Node) -> dict[str, Evidence]:
     """Evidence by vendor, surest first. No evidence means unknown, not "no GPU"."""
     telling = tuple(item for item in node.labels.items() if _is_telling(item[0]))
-    return _evidence(telling, tuple(name for name, count in node.capacity.items() if count))
+    return _evidence(telling, tuple((name, bool(count)) for name, count in node.capacity.items()))
 
 
 @lru_cache(maxsize=8192)
@@ -49,9 +49,12 @@ def _is_telling(key: str) -> bool:
 
 
 @lru_cache(maxsize=1024)  # a large cluster has few kinds of node
-def _evidence(telling: tuple[tuple[str, str], ...], resources: tuple[str, ...]) -> dict[str, Evidence]:
+def _evidence(telling: tuple[tuple[str, str], ...], resources: tuple[tuple[str, bool], ...]) -> dict[str, Evidence]:
     labels = dict(telling)
-    clues = [Clue(vendors.vendor_of(name), "certain", f"has {name}") for name in resources]
+    clues = [Clue(vendors.vendor_of(name), "certain", f"has {name}") for name, any_left in resources if any_left]
+    # The kubelet keeps a name at 0 for good once its plugin has gone.
+    lost = (name for name, _ in resources if all(clue.vendor != vendors.vendor_of(name) for clue in clues))
+    clues += [Clue(vendors.vendor_of(name), "likely", f"once had {name}") for name in lost]
     clues += [clue for vendor in vendors.ALL.values() for clue in vendor.clues(labels)]
     clues += [*_cloud_clues(labels), *_instance_type_clues(labels), *_pci_clues(labels)]
     clues += [Clue(name, "possible", "in a pool") for name in vendors.ALL if pool_label(name) in labels]

@@ -41,6 +41,7 @@ class NodeDetail(NodePage):
         self._follower: LogFollower | None = None
         self._following: object = None
         self._which_plugin = 0
+        self._fetched_blind = False  # before the pods were known
 
     @property
     def node_view(self) -> NodeView | None:
@@ -73,6 +74,8 @@ class NodeDetail(NodePage):
             + sections.taints_and_labels(view)
         )
         self._follow_log(view)
+        if self._fetched_blind and view.used is not None:
+            self._fetch()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "next_log":
@@ -90,9 +93,10 @@ class NodeDetail(NodePage):
         self.app.push_screen(yaml_page(self.session, self._node))
 
     def _fetch(self) -> None:
-        view, api = self.node_view, self.session.api
+        view, api, store = self.node_view, self.session.api, self.session.store
         if not view:
             return
+        self._fetched_blind = view.used is None
 
         def read() -> tuple[list[Line], list[Event]]:
             witness = Witness(api)
@@ -100,6 +104,9 @@ class NodeDetail(NodePage):
                 each for pod in view.pods if pod.plugin_vendor for each in witness.events(pod.namespace, pod.name)
             ]
             try:
+                store.reload_configs()
+                if view.used is None:
+                    return [Line("Unknown: without the pods, no metrics exporter can be found.", "warn")], events
                 return sections.cards(metrics.read_cards(api, view)), events
             except GputuiError as error:
                 return [Line(f"The exporter's metrics are unknown: {error.message}", "warn")], events

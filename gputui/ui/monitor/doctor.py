@@ -21,10 +21,16 @@ from gputui.ui.widgets.textview import TextView
 from gputui.ui.wizard.draft import Draft
 from gputui.ui.wizard.nodes import NodesStep
 from gputui.ui.wizard.preview import PreviewStep
+from gputui.ui.wizard.sharing import SharingStep
 
 Group = tuple[Finding, list[str]]
 
-_OFFERS = {"restart": "restart the plugin", "setup": "open the wizard on these nodes", "change": "preview this fix"}
+_OFFERS = {
+    "restart": "restart the plugin on {node}",
+    "setup": "open the wizard on these nodes",
+    "change": "preview this fix",
+    "edit": "edit the pool",
+}
 
 
 class Doctor(NodePage):
@@ -70,7 +76,7 @@ class Doctor(NodePage):
     def on_table_moved(self) -> None:
         row = self.table.current
         offer = (
-            [Line(""), Line(f"Press f to {_OFFERS[row[0].remedy.kind]}.", "accent")]
+            [Line(""), Line(f"Press f to {_OFFERS[row[0].remedy.kind].format(node=row[0].node)}.", "accent")]
             if row and row[0].remedy and self.check_action("fix", ())
             else []
         )
@@ -94,6 +100,12 @@ class Doctor(NodePage):
             self.app.push_screen(NodesStep(Draft(set(nodes), proposing=False, vendor=finding.remedy.vendor)))
         else:
             try:
-                self.app.push_screen(PreviewStep([Intent.apply(propose.remedied(self.fleet, view, finding.remedy))]))
+                pool = propose.remedied(self.fleet, view, finding.remedy)
             except GputuiError as error:
                 self.gputui.complain(error)
+                return
+            if finding.remedy.kind == "edit":
+                draft = Draft.of(pool, self.fleet)
+                self.app.push_screen(SharingStep(draft, pool.vendor, [finding.fix], finding.remedy.field))
+            else:
+                self.app.push_screen(PreviewStep([Intent.apply(pool)]))

@@ -89,14 +89,16 @@ class Monitor(Page):
             return self._view == "pools" and bool(self._pools.table.current) and not self.gputui.launch.read_only
         return action != "back"
 
-    def action_view(self, name: str) -> None:
-        self._tabs.active = f"tab-{name}"
+    async def action_turn(self, step: int) -> None:
+        await self.action_view(_VIEWS[(_VIEWS.index(self._view) + step) % len(_VIEWS)])
 
-    def action_turn(self, step: int) -> None:
-        self.action_view(_VIEWS[(_VIEWS.index(self._view) + step) % len(_VIEWS)])
+    async def on_tabs_tab_activated(self) -> None:
+        if (clicked := self._tabs.active.removeprefix("tab-")) != self._view:
+            await self.action_view(clicked)
 
-    async def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
-        self._view = (event.tab.id or "").removeprefix("tab-")
+    async def action_view(self, name: str) -> None:
+        """Does not wait for the tabs' own message, which the next key may overtake."""
+        self._view, self._tabs.active = name, f"tab-{name}"
         pane, switcher = self._panes[self._view], self.query_one(ContentSwitcher)
         if not pane.is_mounted and pane is not self._fleet_nodes:
             await switcher.add_content(pane)

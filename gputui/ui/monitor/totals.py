@@ -38,7 +38,7 @@ class Totals(Text):
 
     def sample(self, fleet: Fleet) -> None:
         for usage in fleet.totals if not fleet.snapshot.loading else ():
-            if usage.used is not None:
+            if usage.used is not None and usage.allocatable:
                 self._history.setdefault(usage[:2], deque(maxlen=_SAMPLES)).append(usage.used / usage.allocatable)
         self.show_fleet(fleet)
 

@@ -38,10 +38,10 @@ class SharingStep(Page):
         Binding("ctrl+o", "advanced", "Advanced", tooltip="Every other option of the pool", id="advanced"),
     ]
 
-    def __init__(self, draft: Draft, vendor: str, reasons: list[str]) -> None:
+    def __init__(self, draft: Draft, vendor: str, reasons: list[str], start_at: str = "") -> None:
         super().__init__()
         self._draft, self._vendor, self._form = draft, vendors.ALL[vendor], draft.forms[vendor]
-        self._reasons = reasons
+        self._reasons, self._start_at = reasons, start_at
         self._result = Text(id="result")
         self._help = Text(classes="about")
         self._toggle = Text(Line("▸ Advanced (ctrl+o)", "accent"), id="toggle")
@@ -82,6 +82,7 @@ class SharingStep(Page):
 
     def on_mount(self) -> None:
         self._check()
+        self._go_to([each for each in self.query(Field) if each.path == self._start_at])
 
     def on_picker_changed(self) -> None:
         self._form["sharing"]["mode"] = self._picker.value
@@ -99,12 +100,12 @@ class SharingStep(Page):
         if event.widget is self._toggle:
             self.action_advanced()
 
-    def action_advanced(self) -> None:
+    def action_advanced(self, field: Field | None = None) -> None:
         opening = self._advanced.display = not self._advanced.display
         self._toggle.show(Line(f"{'▾' if opening else '▸'} Advanced (ctrl+o)", "accent"))
         if opening:
-            self.call_after_refresh(self._advanced.query(Field).first().take_focus)
             self.call_after_refresh(self._toggle.scroll_visible, animate=False, top=True)
+            self.call_after_refresh((field or self._advanced.query(Field).first()).take_focus)
         else:
             self._picker.focus()
 
@@ -112,10 +113,14 @@ class SharingStep(Page):
         if self._pool:
             intents = self._draft.intents(poolfile.anchored(self._pool, Path()), self.fleet)
             self.app.push_screen(PreviewStep(intents, in_wizard=True))
-        for field in list(self.query(".invalid").results(Field))[:1]:
+        self._go_to(list(self.query(".invalid").results(Field)))
+
+    def _go_to(self, fields: list[Field]) -> None:
+        for field in fields[:1]:
             if self._advanced in field.ancestors and not self._advanced.display:
-                self.action_advanced()
-            self.call_after_refresh(field.take_focus)
+                self.action_advanced(field)
+            else:
+                self.call_after_refresh(field.take_focus)
 
     def _check(self) -> None:
         data, shared = deepcopy(self._form) | self._draft.choice_of_nodes(), self._picker.value != "none"

@@ -42,6 +42,7 @@ class Nvidia(Vendor):
     operator_off_switch = "Label the node nvidia.com/gpu.deploy.device-plugin=false to turn its plugin off."
     test_command = ("nvidia-smi", "-L")
     runtime_class = "nvidia"
+    config_label = hardware.CONFIG_LABEL
     helper_paths = (pod.MPS_ROOT,)
     official = official.NvidiaChart()
     exporters = (signs.DCGM,)
@@ -81,10 +82,11 @@ class Nvidia(Vendor):
     def is_plugin(self, traits: Traits) -> bool:
         if re.search(r"nvidia-(gpu-)?device-plugin", traits.words) or _PLUGIN_ENV & traits.env:
             return True
-        # The image is weaker evidence. AMD's has the same name, and NVIDIA's plugin has no use for /sys.
-        if re.search("rdma|sriov|kubevirt|rocm", traits.images) or traits.host_paths & {"/sys", "/sys/class/drm"}:
+        # The image is weaker evidence. Others have the same name, and NVIDIA's plugin has no use for these paths.
+        foreign_paths = traits.host_paths & {"/sys", "/sys/class/drm", "/dev/infiniband"}
+        if foreign_paths or re.search("rdma|sriov|kubevirt|rocm|xilinx|fpga", traits.images):
             return False
         return bool(
-            re.search(r"(nvidia\S*|k8s-)device-plugin", traits.images)
+            re.search(r"(nvidia\S*|(?<![\w-])k8s-)device-plugin", traits.images)
             or ("plugin" in traits.images and "NVIDIA_VISIBLE_DEVICES" in traits.env)
         )

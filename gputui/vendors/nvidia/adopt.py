@@ -59,7 +59,8 @@ def _leaves(tree: Any, prefix: str = "") -> Json:
 
 
 def _config(pod_spec: Json, configs: Mapping[str, Mapping[str, str]], path: str, adoption: Adoption) -> Json:
-    files = {name: text for data in configs.values() for name, text in data.items()}
+    # The GPU Operator also mounts its start script from a ConfigMap.
+    files = {name: text for data in configs.values() for name, text in data.items() if not name.endswith(".sh")}
     renamed = {
         item["path"]: item["key"]
         for volume in pod_spec.get("volumes") or ()

@@ -14,6 +14,7 @@ from gputui.vendors.nvidia.options import GPU, MIG
 from gputui.vendors.nvidia.options import setting as setting_of
 
 PRODUCT = f"{GPU}.product"
+CONFIG_LABEL = "nvidia.com/device-plugin.config"
 _MIG_MODELS = re.compile(r"\b(A30|A[18]00|H[128]00|H20|G[BH][23]00|B[123]00|PRO [56]000)\b")
 _BEFORE_TURING = re.compile(r"\b(V100S?|P100|P40?|K80|M60|GTX 10\d0)\b")
 _OLD_MPS_CLIENTS = 16
@@ -146,7 +147,6 @@ def obstacles(pool: Pool, hardware: Hardware) -> Iterable[Finding]:
         message = f"Nothing is shared: the node has no {', '.join(wanted.shared)}."
         fix = "List the node's resources in options.sharedResources."
         yield Finding("warning", "nothing-shared", message, evidence=", ".join(expected.devices), fix=fix)
-    key = "nvidia.com/device-plugin.config"
-    if not pool.bundled and hardware.node.labels.get(key, "default") != "default":
-        message = f"The label {key} names a config that this pool lacks, which stops the official chart's pod."
+    if not pool.bundled and hardware.node.labels.get(CONFIG_LABEL, "default") != "default":
+        message = f"The label {CONFIG_LABEL} names a config that this pool lacks, which stops the official chart's pod."
         yield Finding("error", "per-node-config", message, fix="Remove that label, or use the bundled chart.")

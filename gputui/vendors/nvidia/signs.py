@@ -61,6 +61,13 @@ SIGNS = (
         confidence="likely",
     ),
     Sign(
+        "runtime-hook",
+        "nvidia-container-cli: .*error",
+        "The NVIDIA runtime cannot start containers on this node, most often because the driver is not loaded.",
+        "Run `nvidia-smi` and `nvidia-container-cli info` on the node. After a driver update, reboot.",
+        confidence="likely",
+    ),
+    Sign(
         "mig-not-uniform",
         "same migEnabled value|more than one MIG device type|error.*has no MIG devices configured",
         "MIG strategy single needs every card split into one and the same profile.",
