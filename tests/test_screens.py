@@ -149,11 +149,18 @@ async def test_a_fix_that_needs_a_value_opens_the_form_at_that_field(cluster):
         await user.press("y", then="✓ Done")
 
 
-async def test_keys_in_quick_succession_each_turn_the_view(cluster):
+async def test_keys_that_come_in_a_burst_all_count(cluster):
+    def burst(*keys):
+        for key in keys:
+            user.app.post_message(events.Key(key, "/" if key == "slash" else None))
+
+    cluster.add_gpu_nodes("a")
     async with operating(cluster, "watch") as user:
-        await user.sees("no rows", absent="loading")
-        for _ in range(2):
-            user.app.post_message(events.Key("tab", None))
+        await user.sees("row 1 of 1", absent="loading")
+        burst("slash", *"com", "slash", *"add")
+        await user.sees(" com/add", "No node matches")
+        await user.press("escape", then="row 1 of 1")
+        burst("tab", "tab")
         await user.sees("No pod holds a GPU")
 
 

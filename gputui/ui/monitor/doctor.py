@@ -45,6 +45,7 @@ class Doctor(NodePage):
             Column("CAUSE", lambda row: row[0].message, least=40),
         ]
         self.table = Table(columns, key=lambda row: (row[0].code, row[0].message), id="findings")
+        self.table.moved = self._show_current
         self._text = TextView(id="finding")
 
     @property
@@ -67,13 +68,13 @@ class Doctor(NodePage):
 
     def _show(self, findings: list[Finding]) -> None:
         self.table.show(grouped(findings), Line("✓ Every link holds, from the owner to the devices' health.", "good"))
-        self.on_table_moved()
+        self._show_current()
 
     def _show_failure(self, error: GputuiError) -> None:
         self.table.show([], Line("✗ The check did not finish.", "bad"))
         self._text.show(error_lines(error))
 
-    def on_table_moved(self) -> None:
+    def _show_current(self) -> None:
         row = self.table.current
         offer = (
             [Line(""), Line(f"Press f to {_OFFERS[row[0].remedy.kind].format(node=row[0].node)}.", "accent")]

@@ -44,6 +44,7 @@ class Pane(Vertical, Generic[T]):
     ) -> None:
         super().__init__(id=id)
         self.table = Table(columns, key)
+        self.table.moved = self._show_current
         self._rows, self._needs, self._empty, self._detail = rows, needs, empty, detail
         self._about = Text(classes="detail")
 
@@ -59,9 +60,9 @@ class Pane(Vertical, Generic[T]):
         self.table.show(self._rows(fleet), empty)
         if had_rows != bool(self.table.rows):
             self.refresh_bindings()
-        self.on_table_moved()
+        self._show_current()
 
-    def on_table_moved(self) -> None:
+    def _show_current(self) -> None:
         row = self.table.current
         self._about.show(*(self._detail(row) if row else ()))
 

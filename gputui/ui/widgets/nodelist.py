@@ -34,13 +34,17 @@ class NodeList(Vertical, Generic[T]):
     """A subclass says which nodes there are, and turns them into rows."""
 
     BINDINGS = [
-        Binding("slash", "filter", "Filter", tooltip="Words, !words, or -l and a label selector", id="filter"),
+        # With priority, it moves the focus before the next key is routed: over a slow link, keys come in bursts.
+        Binding(
+            "slash", "filter", "Filter", priority=True, tooltip="Words, !words, or -l and a label selector", id="filter"
+        ),
         Binding("escape", "clear_filter", "Clear filter"),
     ]
 
     def __init__(self, columns: Sequence[Column[T]], key: Callable[[T], Hashable], id: str | None = None) -> None:
         super().__init__(id=id)
         self.table = Table(columns, key)
+        self.table.moved = self.show_status
         self.fleet: Fleet | None = None
         self.shown: list[NodeView] = []
         self._filter = Input(
@@ -92,15 +96,14 @@ class NodeList(Vertical, Generic[T]):
         parts = [Line(self._filter_problem, "bad")] if self._filter_problem else [position, *loading, *self.notes()]
         self._status.show(*[span for part in parts for span in (Line(" · ", "dim"), part)][1:])
 
-    def on_table_moved(self) -> None:
-        self.show_status()
-
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "filter":
+            return not isinstance(self.screen.focused, Input)
         return self._filter.display if action == "clear_filter" else True
 
     def action_filter(self) -> None:
         self._filter.display = True
-        self._filter.focus()
+        self.screen.set_focus(self._filter, scroll_visible=False)
 
     def action_clear_filter(self) -> None:
         self._filter.value = ""

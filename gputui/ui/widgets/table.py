@@ -20,10 +20,11 @@ from gputui.text import Line, Tone, clean_line
 from gputui.ui.widgets.paint import fit, style_of
 
 T = TypeVar("T")
-_Drawn = tuple[list[tuple[str, Tone]], bool]  # a line's cells, and whether the cursor is on it
+_Drawn = tuple[tuple[tuple[str, Tone], ...], bool]  # a line's cells, and whether the cursor is on it
 
 _GUTTER = 1
 _GAP = 2
+_KEPT_STRIPS = 300
 _ROOMY = 100  # below this width, the gaps give way before a column does
 
 
@@ -50,9 +51,6 @@ class Table(ScrollView, Generic[T], can_focus=True):
         Binding("end,G", "move(1000000)", "Last row", show=False),
     ]
 
-    class Moved(Message):
-        pass
-
     @dataclass
     class Clicked(Message):
         twice: bool
@@ -65,6 +63,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
         super().__init__(id=id)
         self.rows: Sequence[T] = ()
         self.cursor = 0
+        self.moved: Callable[[], None] = lambda: None  # a message would come one frame late
         self.sorted_by = ("(unsorted)", False)
         self._gap = _GAP
         self._columns = columns
@@ -72,7 +71,8 @@ class Table(ScrollView, Generic[T], can_focus=True):
         self._empty = Line("")
         self._natural = {column.title: len(column.title) for column in columns}
         self._drawn: dict[int, _Drawn] = {}
-        self._base_style = Style()
+        self._strips: dict[_Drawn, Strip] = {}
+        self._looks: object = None  # what those strips were made for
         self._layout: list[tuple[Column[T], int]] = []
 
     @property
@@ -100,7 +100,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
 
     def action_move(self, rows: int) -> None:
         self.go_to(self.cursor + rows)
-        self.post_message(self.Moved())
+        self.moved()
 
     def action_page(self, pages: int) -> None:
         self.action_move(pages * self._page)
@@ -125,30 +125,41 @@ class Table(ScrollView, Generic[T], can_focus=True):
         super().watch_scroll_y(old_value, new_value)
         self._measure()
 
-    def render_line(self, y: int) -> Strip:
-        cells, chosen = self._drawn[y] = self._line(y)
-        base, width = self._base_style, self.size.width
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Textual would build every line anew at each change of focus or size. A strip that is kept costs nothing."""
+        app, width, top = self.app, self.region.width, round(self.scroll_y)
+        if self._looks != (looks := (app.theme, self.rich_style, width)) or len(self._strips) > _KEPT_STRIPS:
+            self._looks, self._strips = looks, {}
+        strips = []
+        for y in crop.line_range:
+            line = self._drawn[y] = self._line(y, top)
+            if line not in self._strips:
+                self._strips[line] = self._strip(line, looks[1], width)
+            strips.append(self._strips[line].crop(*crop.column_span))
+        return strips
+
+    def _strip(self, line: _Drawn, base: Style, width: int) -> Strip:
+        app, (cells, chosen) = self.app, line
         if chosen:
-            shade = "surface-lighten-1" if self.app.current_theme.dark else "surface-darken-1"
-            base += Style(bgcolor=self.app.theme_variables[shade], bold=True)
+            shade = "surface-lighten-1" if app.current_theme.dark else "surface-darken-1"
+            base += Style(bgcolor=app.theme_variables[shade], bold=True)
         # Few segments make a quick repaint, so neighbours of one tone are joined.
         runs = groupby([("▌", "heading") if chosen else (" ", ""), *cells], key=lambda cell: cell[1])
-        segments = [Segment("".join(text for text, _ in run), base + style_of(self.app, tone)) for tone, run in runs]
-        return Strip(Segment.adjust_line_length(segments, width, base), width)
-
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._base_style = self.rich_style
-        return super().render_lines(crop)
+        segments = [Segment("".join(text for text, _ in run), base + style_of(app, tone)) for tone, run in runs]
+        strip = Strip(Segment.adjust_line_length(segments, width, base), width)
+        for each in self.get_line_filters():  # NO_COLOR is one
+            strip = strip.apply_filter(each, self.styles.background)
+        return strip
 
     def repaint(self) -> None:
         """Only from the first to the last line whose content has changed."""
-        width, height = self.size
-        changed = [y for y in range(height) if self._drawn.get(y) != self._line(y)]
+        (width, height), top = self.size, round(self.scroll_y)
+        changed = [y for y in range(height) if self._drawn.get(y) != self._line(y, top)]
         if changed:
             self.refresh(Region(0, changed[0], width, changed[-1] - changed[0] + 1))
 
-    def _line(self, y: int) -> _Drawn:
-        index = round(self.scroll_y) + y - 1
+    def _line(self, y: int, top: int) -> _Drawn:
+        index = top + y - 1
         cells: list[tuple[str, Tone]] = []
         if y == 0:
             name, descending = self.sorted_by
@@ -165,7 +176,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
                 )
         elif y == 2 and not self.rows:
             cells.append((fit(clean_line(self._empty.text), self.size.width - _GUTTER), self._empty.tone or "dim"))
-        return cells, y > 0 and index == self.cursor and bool(self.rows)
+        return tuple(cells), y > 0 and index == self.cursor and bool(self.rows)
 
     @property
     def _page(self) -> int:
