@@ -65,6 +65,12 @@ def test_an_export_puts_no_second_plugin_on_a_node(cluster, tmp_path):
     cluster.add(scenarios.nvidia("a"), objects=[manifests.nvidia_plugin("old")])
     file = cluster.file(pool("a", takeOver="kube-system/old"))
     assert "a second plugin" in cluster.run("export", "-f", file, "--dir", tmp_path / "out", code=2).stderr
+    cluster.api.send("DELETE", f"{DAEMON_SETS}/old")
+    cluster.add(scenarios.nvidia("b", host_plugin={GPU: 2}))
+    assert (
+        "unseen plugin"
+        in cluster.run("export", "-f", cluster.file(pool("b")), "--dir", tmp_path / "out", code=2).stderr
+    )
     assert not (tmp_path / "out").exists()
 
 

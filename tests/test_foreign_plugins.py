@@ -95,8 +95,19 @@ _P4D = {"node.kubernetes.io/instance-type": "p4d.24xlarge"}
             set(),
         ),
         (scenarios.nvidia("a", 2), 20, [program("projecthami/hami", "nvidia-device-plugin")], 2, "devices", set()),
+        (
+            Machine("a", labels=_P4D),
+            56,
+            (
+                manifests.config_map("later", {"config.yaml": "flags: {migStrategy: single}"}),
+                manifests.nvidia_plugin(config="later"),
+            ),
+            8,
+            "partitions",
+            set(),
+        ),
     ],
-    ids=["operator", "instance type", "config by label", "GKE", "HAMi"],
+    ids=["operator", "instance type", "config by label", "GKE", "HAMi", "MIG"],
 )
 def test_sharing_is_read_from_what_is_in_effect(cluster, machine, count, objects, cards, unit, faults):
     machine.ready = True
@@ -134,9 +145,11 @@ def test_nodes_that_rightly_have_no_plugin_are_no_fault(cluster):
 
 def test_a_plugin_that_lands_nowhere_and_pods_that_wait_for_no_node_are_named(cluster):
     nowhere = manifests.nvidia_plugin(nodeSelector={"nvidia.com/gpu.present": "true"})
-    cluster.add(scenarios.aks_machine("a"), objects=[nowhere, manifests.gpu_pod("train", "amd.com/gpu")])
+    opted_out = scenarios.nvidia("b", labels={"nvidia.com/gpu.present": "false"})
+    cluster.add(scenarios.aks_machine("a"), opted_out, objects=[nowhere, manifests.gpu_pod("train", "amd.com/gpu")])
     report = cluster.doctor(code=1)
     assert "nvidia.com/gpu.present=true" in finding(report, "no-placement")["message"]
+    assert finding(report, "no-plugin")["node"] == "b"
     assert finding(report, "unoffered-resource")["evidence"] == "default/train"
 
 
@@ -158,7 +171,7 @@ def test_a_dead_mig_profile_is_unhealthy_and_a_renamed_resource_is_not(cluster):
     long_serving(cluster, machine, {large: 1, small: 2}, manifests.nvidia_plugin(env={"MIG_STRATEGY": "mixed"}))
     advertise(cluster, "a", {large: 1}, {large: 0})
     assert codes(cluster.doctor()) == {"unhealthy"} and cluster.status()["nodes"]["a"]["state"] == "1 unhealthy"
-    advertise(cluster, "a", {f"{large}.shared": 2})
+    advertise(cluster, "a", {f"{large}.shared": 2, GPU: 1}, {GPU: 0})
     assert cluster.status()["nodes"]["a"]["state"] == "ok"
 
 

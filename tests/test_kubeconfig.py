@@ -186,7 +186,7 @@ def test_an_expired_oidc_token_is_renewed_once_and_saved_for_helm(cluster):
         assert "CERTIFICATE_VERIFY_FAILED" in cluster.run("status", code=2).stderr and not spent
         log_in_with(refresh_token="revoked", id_token="")
         assert "did not renew the token" in cluster.run("status", code=2).stderr
-        log_in_with()
+        log_in_with(client_secret="shared")
         assert works(cluster) and spent == ["revoked", "first-refresh-token"]
     assert "refresh-token: second" in cluster.kubeconfig.read_text()
     cluster.use_kubeconfig({"auth-provider": {"name": "gcp"}})

@@ -2,9 +2,14 @@
 
 import time
 
+from gputui.actions.apply import apply
+from gputui.actions.plan import make_plan
+from gputui.actions.progress import Progress
 from gputui.actions.rollout import Rollout
+from gputui.model.plan import Intent
 from gputui.sandbox import manifests, scenarios
 from gputui.sandbox.machine import Card, Machine
+from gputui.vendors.validate import validate
 from tests.support.cluster import GPU, SYSTEM, codes, eventually, pool
 
 BLIND = {"options": {"env": {"NVIDIA_VISIBLE_DEVICES": "void"}}}
@@ -72,6 +77,26 @@ def test_nodes_that_drop_out_during_the_rollout_keep_their_pod_and_earn_no_large
     output = cluster.apply(pool(selector={"tier": "gpu"}, **BLIND), code=1)
     assert "1 failed, 3 skipped, 2 not reached" in output and "c: skipped (no longer matches" in output
     assert [name for name in "bdef" if not cluster.advertised(name)] == ["d"]
+
+
+def test_a_node_that_misses_its_turn_still_joins_the_pool_when_its_old_one_is_removed(cluster, monkeypatch):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("b", name="old"))
+    session = cluster.session()
+    plan = make_plan(session, [Intent.apply(validate(pool("a", "b"))), Intent("remove", "old")])
+    before_the_rollout(monkeypatch, lambda: (cluster.set_ready("b", False), cluster.sandbox.settle()))
+    apply(session, plan, progress := Progress())
+    assert progress.nodes["dev", "b"].stage == "skipped" and cluster.labelled() == {"a": "dev", "b": "dev"}
+
+
+def test_a_skipped_node_keeps_the_label_of_its_mps_daemon(cluster, official_chart):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a", "b", chart="official", sharing={"mode": "mps", "replicas": 2}))
+    cluster.set_taints("b", "node.kubernetes.io/network-unavailable:NoSchedule")
+    cluster.apply(whole := pool("a", "b", chart="official"))
+    assert list(cluster.labelled("nvidia.com/mps.capable")) == ["b"]
+    cluster.set_taints("b")
+    assert [each["node"] for each in cluster.plan(whole)["labels"]] == ["b"]
 
 
 def test_a_dead_nodes_count_proves_no_owner(cluster):

@@ -140,7 +140,9 @@ class _Change:
         self._await_leavers()
         self._restore()
         self._rollout.run(wanted)
-        self._label("Taking labels off", [] if self._rollout.halted else last)
+        self._label(
+            "Taking labels off", [each for each in last if self._progress.has_verified(self._pool.name, each.node)]
+        )
         self._finish()
 
     def _is_wanted(self, change: LabelChange) -> bool:
@@ -274,17 +276,21 @@ class _Change:
         self._delete_orphans(originals, snapshot.nodes.keys() - members.keys())
         devices = {name: each for name, each in record.devices.items() if name in members}
         for each in plan.forecasts:
-            state = self._progress.nodes.get((each.pool, each.node))
-            if each.expected and state and state.stage == "verified" and each.node in snapshot.nodes:
+            if each.expected and self._progress.has_verified(each.pool, each.node) and each.node in snapshot.nodes:
                 node = snapshot.nodes[each.node]
                 if seen := each.expected.setting.devices(vendors.only(self._pool.vendor, node.advertised)):
                     devices[node.name] = replace(seen, uid=node.uid)
-        needed = chart_labels(plan.target)
+        borrowed = (
+            each
+            for each in record.borrowed
+            if each.node in members
+            and (each.key in chart_labels(plan.target) or not self._progress.has_verified(self._pool.name, each.node))
+        )
         self._save(
             replace(
                 record.in_state("verified"),
                 devices=devices,
-                borrowed=tuple(each for each in record.borrowed if each.node in members and each.key in needed),
+                borrowed=tuple(borrowed),
                 originals=originals,
                 objects=tuple(change.ref for change in plan.observed.changes if change.wanted),
             )

@@ -74,7 +74,10 @@ class Chain:
             if plugin.owner.vendor != self._vendor.name or not refused:
                 continue
             foreign = plugin.owner.kind != "pool"
-            if not spare and (refused.by_taint or (foreign and key not in snapshot.daemon_sets_with_pods)):
+            selected = [self._node.labels.get(label) for label in plugin.daemon_set.pod_spec.get("nodeSelector", ())]
+            opted_out = plugin.owner.kind == "cloud" or "false" in selected
+            lands_nowhere = foreign and not opted_out and key not in snapshot.daemon_sets_with_pods
+            if not spare and (refused.by_taint or lands_nowhere):
                 yield self._placement(plugin, refused)
                 return
             elsewhere += [f"{key} leaves it out: {refused.reason}"] * foreign

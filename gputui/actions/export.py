@@ -60,9 +60,9 @@ def _require_free_nodes(targets: Sequence[Target], fleet: Fleet) -> None:
             if (other := claimed.setdefault((pool.vendor, view.name), pool.name)) != pool.name:
                 raise GputuiError(f"{view.name} is in both pools {other} and {pool.name}.", "Keep it in one.")
             for owner in view.owners_of(pool.vendor):
-                if not (
-                    owner.daemon_set in own or owner[1:3] == ("pool", pool.name) or owner.leaving or owner.inferred
-                ):
+                mine = owner.daemon_set in own or (owner.kind, owner.name) == ("pool", pool.name)
+                old_count = owner.inferred and (not view.node.ready or view.name in target.record.devices)
+                if not (mine or old_count or owner.leaving):
                     problem = f"{view.name} is served by {owner}, so the export would put a second plugin there."
                     raise GputuiError(problem, "Apply the change with gputui first, and export the result.")
 

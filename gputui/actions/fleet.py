@@ -13,7 +13,6 @@ from gputui.model import accounting
 from gputui.model.evidence import Evidence
 from gputui.model.findings import Confidence
 from gputui.model.objects import DeviceSlice, Json, Node, Pod
-from gputui.model.setting import SHARED_SUFFIX
 from gputui.model.snapshot import Snapshot
 from gputui.text import Tone
 from gputui.vendors.base import Hardware
@@ -132,15 +131,7 @@ class Fleet:
         vendor = vendors.ALL[evidence.vendor]
         capacity = vendors.only(vendor.name, node.capacity)
         pod = next((pod for pod in pods if pod.plugin_vendor == vendor.name and not pod.terminating), None)
-        # Capacity without allocatable is a lost plugin's for a while. After that, every device of it is unhealthy.
-        registered = bool(pod and pod.ready and pod.age(time.time()) > node.grace)
-        # A sidecar renames resources without a restart, which leaves the old name beside its twin.
-        twins = {name.removesuffix(SHARED_SUFFIX) for name in node.advertised}
-        live = {
-            name: count
-            for name, count in capacity.items()
-            if node.allocatable.get(name) or (registered and count and name.removesuffix(SHARED_SUFFIX) not in twins)
-        }
+        live = sharing.served(node, vendor.name, pod, time.time())
         setting, devices = sharing.in_effect(self.ownership, node, evidence, pod, live)
         hardware = Hardware(node, evidence, devices)
         whole = {name: vendor.are_cards(name.removesuffix(".shared"), hardware) for name in capacity}

@@ -11,7 +11,7 @@ from gputui.actions import takeover
 from gputui.actions.conflicts import Conflicts
 from gputui.actions.fleet import Fleet
 from gputui.actions.inventory import hardware_of
-from gputui.actions.labelling import borrowed, label_changes
+from gputui.actions.labelling import borrowed, chart_labels, label_changes
 from gputui.actions.nodeview import NodeView
 from gputui.actions.owners import is_left_by
 from gputui.cluster.objects import REVISION_HASH
@@ -90,7 +90,7 @@ class Forecaster:
         self._check_reach([nodes[view.name] for view in outsiders])
         self._findings += [*takeover.findings(target, self._takes_over, self._fleet), *self._conflicts.on_removal()]
         skipped = [views[each.node] for each in forecasts if each.step == "skip" and each.node in views]
-        behind = {view.name for view in skipped if self._conflicts.stays_behind(view)}
+        behind = {each.node for each in forecasts if each.step == "skip" and each.can_wait}
         for view in skipped:
             if view.name not in behind and any(each.name in self._rivals for each in self._conflicts.others(view)):
                 message = "The node loses its plugin now, and gets the new one only when it can take a pod again."
@@ -107,7 +107,10 @@ class Forecaster:
             self._findings.append(Finding("warning", "recounted", "The recorded device counts are replaced."))
         findings = (*target.findings, *self._observed.findings, *self._findings)
         needed = tuple(self._needed.values())
-        labels = tuple(each for each in self._labels if each.node not in behind)
+        # A skipped node's old plugin still needs the helper that a borrowed label places.
+        needless = {(each.node, each.key) for each in record.borrowed if each.key not in chart_labels(target)}
+        kept = {pair for pair in needless if pair[0] in {view.name for view in skipped}}
+        labels = tuple(each for each in self._labels if each.node not in behind and (each.node, each.key) not in kept)
         doubted = frozenset(self._doubted)
         return PoolPlan(
             target, self._observed, record, labels, tuple(forecasts), needed, doubted, self._takes_over, findings
@@ -136,6 +139,7 @@ class Forecaster:
             before=vendors.only(vendor.name, view.node.advertised),
             expected=expected,
             daemon_sets={key: not found for key, found in refusals.items()},
+            can_wait=self._conflicts.stays_behind(view),
         )
         obstacles = [*self._conflicts.on_member(view), *vendor.obstacles(self._pool, hardware)]
         obstacles += self._doubts(view, hardware)
@@ -163,9 +167,9 @@ class Forecaster:
             name: view.node.capacity.get(name, 0) for name in vendors.only(self._vendor.name, view.node.advertised)
         }
         miscounts = bool(capacity) and not expected.met_by(capacity)
-        outrun = (pod for pod, _ in pods if pod.ready and self._fleet.ownership.has_outrun(pod))
-        doubted = {pod.uid for pod in outrun if pod.restarted or miscounts}
-        self._doubted |= doubted
+        outrun = (pod for pod, _ in pods if self._fleet.ownership.has_outrun(pod))
+        doubted = any(pod.restarted or (pod.ready and miscounts) for pod in outrun)
+        self._doubted.update(pod.uid for pod, _ in pods if doubted)  # a helper reads the same config
         checksums = {each.checksum for each in self._rendered.values()}
         unwanted = any(pod.annotations.get(CHECKSUM_ANNOTATION) not in checksums for pod in left)
         return "restart" if doubted or unwanted or any(each.outdates(pod) for pod, each in pods) else "keep"

@@ -78,6 +78,9 @@ class Progress:
         """Skipped nodes fail nothing; but in a pool where all were skipped, nothing was verified either."""
         return not self.failed and not any(map(self.only_skipped, {pool for pool, _ in self.nodes}))
 
+    def has_verified(self, pool: str, node: str) -> bool:
+        return (pool, node) in self.nodes and self.nodes[pool, node].stage == "verified"
+
     def only_skipped(self, pool: str) -> bool:
         stages = {state.stage for state in self.nodes.values() if state.pool == pool}
         return "skipped" in stages and "verified" not in stages

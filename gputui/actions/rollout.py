@@ -82,11 +82,11 @@ class Rollout:
             absent = {each.node: why for each in batch if (why := wanted.absence(nodes.get(each.node)))}
             for node, why in absent.items():
                 self._progress.reached(self._plan.pool.name, node, "skipped", why)
+            self.move([each for each in batch if each.step == "move" and not (each.node in absent and each.can_wait)])
             batch = [each for each in batch if each.node not in absent]
-            self.move([each for each in batch if each.step == "move"])
             self._verify(batch, wanted)
             # A skipped node says nothing about the change, and so earns no larger batch.
-            size += sum(self._progress.nodes[each.pool, each.node].stage == "verified" for each in batch)
+            size += sum(self._progress.has_verified(each.pool, each.node) for each in batch)
             number += 1
 
     def verify_restored(self, original: Original) -> None:

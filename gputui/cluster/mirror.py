@@ -74,6 +74,7 @@ class Mirror(Generic[T]):
         self.version = 0
         self._api = api
         self._paths = paths  # API versions to try, newest first
+        self._optional = len(paths) > 1  # a cluster may serve none of them
         self._decode = decode
         self._changed = changed
         self._query = query or {}
@@ -146,7 +147,7 @@ class Mirror(Generic[T]):
             try:
                 page = _page(self._api.read(self._paths[0], {**self._query, "limit": PAGE_SIZE, "continue": token}))
             except ApiError as error:
-                if error.status != 404:
+                if error.status != 404 or not self._optional:
                     raise
                 self._paths = self._paths[1:]
                 continue

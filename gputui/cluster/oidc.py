@@ -9,8 +9,10 @@ import ssl
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
-from urllib.request import urlopen
+from urllib.parse import quote_plus, urlencode
+from urllib.request import Request, urlopen
+
+from urllib3 import make_headers
 
 from gputui.errors import GputuiError
 from gputui.text import keep_secret
@@ -29,15 +31,17 @@ def renewed(config: dict[str, Any], folder: Path) -> dict[str, str]:
         cadata=base64.b64decode(config.get("idp-certificate-authority-data", "")).decode() or None,
     )
 
-    def ask(url: str, form: dict[str, str] | None = None) -> Any:
-        with urlopen(url, urlencode(form).encode() if form else None, TIMEOUT, context=tls) as response:
+    def ask(request: Request) -> Any:
+        with urlopen(request, timeout=TIMEOUT, context=tls) as response:
             return json.load(response)
 
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"], "client_id": config["client-id"]}
-    form |= {"client_secret": config["client-secret"]} if config.get("client-secret") else {}
     keep_secret(form["refresh_token"])
+    secret = config.get("client-secret")
+    headers = make_headers(basic_auth=f"{quote_plus(form['client_id'])}:{quote_plus(secret)}") if secret else {}
     try:
-        reply = ask(ask(f"{issuer}/.well-known/openid-configuration")["token_endpoint"], form)
+        endpoint = ask(Request(f"{issuer}/.well-known/openid-configuration"))["token_endpoint"]
+        reply = ask(Request(endpoint, urlencode(form).encode(), headers))
         return {"id-token": reply["id_token"], "refresh-token": reply.get("refresh_token") or form["refresh_token"]}
     except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
         cause = getattr(error, "reason", "it gave no token in time")

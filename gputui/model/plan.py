@@ -82,6 +82,7 @@ class Forecast:
     expected: Expected | None = None
     daemon_sets: Mapping[str, bool] = field(default_factory=dict)
     note: str = ""
+    can_wait: bool = False  # if it misses its turn, its present plugin stays
 
     def to_json(self) -> Json:
         return {
