@@ -225,7 +225,7 @@ def test_intel_forecast_equals_what_is_then_advertised(cluster):
     assert "xe-needs-newer-plugin" in codes(cluster.plan(pool("flex", "arc", vendor="intel", image="0.29.0"), code=2))
 
 
-def test_the_official_charts_mps_label_is_planned_recorded_and_given_back(cluster, official_chart, each_helm):
+def test_the_official_charts_mps_label_is_planned_recorded_and_given_back(cluster, official_chart):
     key = "nvidia.com/mps.capable"
     cluster.add(scenarios.nvidia("a", labels={key: "false"}), Machine("b", [Card("nvidia")]))
     wanted = pool("a", "b", chart="official", sharing=MPS)
@@ -252,9 +252,7 @@ def test_an_unreachable_chart_repository_is_a_blocking_finding(cluster):
     assert "helm pull failed" in finding(cluster.plan(pool("a", chart="official"), code=2), "helm")["message"]
 
 
-def test_a_copy_of_the_official_chart_comes_from_a_file_or_an_oci_registry(
-    cluster, official_chart, each_helm, monkeypatch
-):
+def test_a_copy_of_the_official_chart_comes_from_a_file_or_an_oci_registry(cluster, official_chart, monkeypatch):
     (archive,), plane = official_chart.glob("*.tgz"), cluster.sandbox.control_plane
     served = {}
 

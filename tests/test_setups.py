@@ -14,7 +14,7 @@ def _host_mounts(spec, container):
     }
 
 
-def test_a_one_machine_by_address_with_the_official_chart(cluster, official_chart):
+def test_a_one_machine_by_address_with_the_official_chart(cluster, official_chart, each_helm):
     cluster.load("default")
     output = cluster.apply(EXAMPLES / "a-one-machine.yaml")
     assert list(cluster.pods("gputui-homelab")) == ["homelab"]
