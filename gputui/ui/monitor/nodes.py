@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from textual.binding import Binding
@@ -23,7 +24,7 @@ def _sum(name: str, view: NodeView) -> int:
 
 # Column → its key, and how it sorts.
 _SORTS: dict[str, tuple[str, Callable[[NodeView], Any]]] = {
-    "NODE": ("N", lambda view: view.name),
+    "NODE": ("N", attrgetter("node.name")),
     "MODEL": ("M", lambda view: next((each.model for each in view.gpus.values()), "~")),
     "CARDS": ("C", lambda view: sum(each.cards or 0 for each in view.gpus.values())),
     "ALLOC": ("A", partial(_sum, "allocatable")),
@@ -85,8 +86,8 @@ class Nodes(NodeList[Row]):
 
     def rows(self, views: list[NodeView]) -> Sequence[Row]:
         title, descending = self.table.sorted_by
-        views.sort(key=lambda view: view.node.name)
-        views.sort(key=_SORTS[title][1], reverse=descending)
+        for column in dict.fromkeys(["NODE", title]):  # names break ties
+            views.sort(key=_SORTS[column][1], reverse=descending and column == title)
         known, rows = self._known_rows, []
         for view in views:
             own = known.get(view.node.name)

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Vertical
+from textual.containers import Horizontal, Vertical
 from textual.widgets import Input
 
 from gputui.actions.fleet import Fleet
@@ -55,8 +55,11 @@ class NodeList(Vertical, Generic[T]):
 
     def compose(self) -> ComposeResult:
         yield self.table
-        yield self._filter
-        yield self._status
+        # On one line, so that opening the filter does not resize the table.
+        yield Horizontal(self._filter, self._status, classes="below")
+
+    def on_mount(self) -> None:
+        self.watch(self._filter, "value", lambda: self.refill(to_top=True), init=False)  # a message is a frame late
 
     def candidates(self, fleet: Fleet) -> Iterable[NodeView]:
         raise NotImplementedError
@@ -110,10 +113,6 @@ class NodeList(Vertical, Generic[T]):
         self.table.focus()
         self._filter.display = False
         self.refresh_bindings()
-
-    def on_input_changed(self, event: Input.Changed) -> None:
-        if event.input is self._filter:
-            self.refill(to_top=True)
 
     def on_input_submitted(self) -> None:
         self.table.focus()
