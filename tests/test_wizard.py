@@ -107,7 +107,7 @@ async def test_choosing_by_selector_shows_what_it_matches(cluster):
     cluster.load("default")
     async with operating(cluster) as user:
         await user.sees("2 marked")
-        await user.press("slash", *"!nvidia", "enter", then="2 of them hidden")
+        await user.press("slash", *"!nvidia", "enter", then="2 marked · 2 hidden")
         await user.press("escape", "s", *"a b", "enter", "escape", then="2 marked")
         await user.press("s", "ctrl+u", *"nvidia.com/gpu.count", then="key=value")
         await user.press(*"=4", then="the selector matches 1 node")

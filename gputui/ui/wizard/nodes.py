@@ -120,8 +120,8 @@ class Picking(NodeList[NodeView]):
             return [Line(f"the selector matches {plural(count, 'node')}{proposed}", "accent")]
         hidden = count - sum(view.name in self.marked for view in self.shown)
         return [
-            Line(f"{count:,} marked" + " (proposed)" * (draft.proposing and count > 0), "accent"),
-            *[Line(f"{hidden:,} of them hidden", "warn")] * (hidden > 0),
+            Line(f"{count:,} marked" + " (proposed)" * (draft.proposing and count > 0 and not hidden), "accent"),
+            *[Line(f"{hidden:,} hidden", "warn")] * (hidden > 0),
         ]
 
     def show_status(self) -> None:
@@ -133,6 +133,8 @@ class Picking(NodeList[NodeView]):
             facts += [f"tainted {', '.join(map(str, view.node.taints))}"] if view.node.taints else []
             unknown = Line("No label tells of a GPU. That means unknown: pick the node if it has one.", "dim")
             self._about.show(Line("; ".join(facts)), *(lines or [unknown]))
+        else:
+            self._about.show()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in _MARKING:
