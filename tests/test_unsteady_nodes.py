@@ -84,6 +84,7 @@ def test_a_node_that_misses_its_turn_still_joins_the_pool_when_its_old_one_is_re
     cluster.apply(pool("b", name="old"))
     session = cluster.session()
     plan = make_plan(session, [Intent.apply(validate(pool("a", "b"))), Intent("remove", "old")])
+    assert [each for each in plan.findings if each.severity == "error"] == []
     before_the_rollout(monkeypatch, lambda: (cluster.set_ready("b", False), cluster.sandbox.settle()))
     apply(session, plan, progress := Progress())
     assert progress.nodes["dev", "b"].stage == "skipped" and cluster.labelled() == {"a": "dev", "b": "dev"}

@@ -219,6 +219,8 @@ class Kubelets:
                 continue
             status: Json = {"capacity": {}, "allocatable": {}}
             for resource, each in registrations.items():
+                if each.run.machine is not machine:  # an earlier machine of the same name
+                    continue
                 if machine.unhealthy and not each.ended:
                     each.unhealthy, machine.unhealthy = machine.unhealthy, 0
                     for lines in each.run.logs.values():
@@ -226,7 +228,7 @@ class Kubelets:
                 forgotten = each.ended and time.monotonic() - each.ended > _FORGET * self.status_period
                 status["capacity"][resource] = str(0 if forgotten else each.count)
                 status["allocatable"][resource] = str(0 if each.ended else each.count - each.unhealthy)
-            if status != self._reported.get(name):
+            if status["capacity"] and status != self._reported.get(name):
                 with ignoring(404):
                     self._api.patch(f"/api/v1/nodes/{name}/status", {"status": status})
                 if self.machines[name] is machine:  # not replaced meanwhile by one of the same name

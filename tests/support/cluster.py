@@ -210,7 +210,8 @@ class Cluster:
         for path in ("/api/v1/nodes", "/apis/node.k8s.io/v1/runtimeclasses", "/apis/resource.k8s.io/v1/resourceslices"):
             self.api.send("DELETE", path)
         kinds = {"DaemonSet": "apps/v1", "ControllerRevision": "apps/v1", "Lease": "coordination.k8s.io/v1"}
-        for kind in (*kinds, "ResourceQuota", "Secret", "Event", "ConfigMap", "ServiceAccount", "Pod"):
+        # Pods twice: a controller may make one more before it sees that its DaemonSet is gone.
+        for kind in (*kinds, "ResourceQuota", "Secret", "Event", "ConfigMap", "ServiceAccount", "Pod", "Pod"):
             blank = {"apiVersion": kinds.get(kind, "v1"), "kind": kind}
             for each in list(self.api.items(collection(blank | {"metadata": {}}), _OURS)):
                 name = each["metadata"]["name"]
