@@ -6,8 +6,8 @@ import re
 import tempfile
 from pathlib import Path
 
-from gputui.actions.session import Session
 from gputui.cluster.kubeconfig import Kubeconfig
+from gputui.cluster.session import Session
 from gputui.sandbox import scenarios
 from gputui.sandbox.sandbox import Sandbox
 from gputui.ui.app import Gputui, Launch

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputui.actions.fleet import Fleet
+from gputui.fleet.fleet import Fleet
 from gputui.model.labels import parse_selector
 from gputui.model.objects import Node
 from gputui.model.platforms import node_pool_selector, platform_of

@@ -3,10 +3,10 @@
 import pytest
 import yaml
 
-from gputui.actions import metrics
-from gputui.actions.fleet import Fleet
+from gputui.fleet.fleet import Fleet
 from gputui.sandbox import manifests, podstatus, scenarios
 from gputui.sandbox.machine import Card, Machine, taint
+from gputui.usage import metrics
 from gputui.vendors import ALL
 from tests.support.cluster import DAEMON_SETS, GPU, codes, eventually, finding, pool
 

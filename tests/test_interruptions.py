@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from gputui.actions.apply import PlanChanged, apply
-from gputui.actions.plan import make_plan
-from gputui.actions.progress import Progress
+from gputui.changing.apply import PlanChanged, apply
+from gputui.changing.preview import make_plan
+from gputui.changing.progress import Progress
 from gputui.cluster import lease
 from gputui.model.plan import Intent
 from gputui.sandbox import manifests

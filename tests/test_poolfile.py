@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from gputui import vendors
-from gputui.actions import poolfile
 from gputui.errors import GputuiError
 from gputui.model.pool import Pool
+from gputui.planning import poolfile
 from tests.support.cluster import EXAMPLES, ROOT, gputui
 
 CLEAN = """version: 1

@@ -2,10 +2,10 @@
 
 import time
 
-from gputui.actions.apply import apply
-from gputui.actions.plan import make_plan
-from gputui.actions.progress import Progress
-from gputui.actions.rollout import Rollout
+from gputui.changing.apply import apply
+from gputui.changing.preview import make_plan
+from gputui.changing.progress import Progress
+from gputui.changing.rollout import Rollout
 from gputui.model.plan import Intent
 from gputui.sandbox import manifests, scenarios
 from gputui.sandbox.machine import Card, Machine

@@ -4,8 +4,8 @@ import os
 import signal
 import time
 
-from gputui.actions.fleet import Fleet
 from gputui.cluster import mirror
+from gputui.fleet.fleet import Fleet
 from gputui.sandbox import manifests
 from gputui.sandbox.machine import Machine
 from tests.support.cluster import GPU, eventually

@@ -10,17 +10,17 @@ from typing import Literal
 
 import click
 
-from gputui.actions import poolfile, propose, takeover
-from gputui.actions.apply import PlanChanged, apply, require_applicable, rollback_of
-from gputui.actions.fleet import Fleet
-from gputui.actions.plan import make_plan
-from gputui.actions.progress import FINAL, NodeProgress, Progress
-from gputui.actions.report import BLANK, outcome_lines, plan_lines, return_lines
-from gputui.actions.session import Session
+from gputui.changing.apply import PlanChanged, apply, require_applicable, rollback_of
+from gputui.changing.preview import make_plan
+from gputui.changing.progress import FINAL, NodeProgress, Progress
 from gputui.cli.options import Common
 from gputui.cli.output import complain, say, say_json
+from gputui.cluster.session import Session
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent, Plan
+from gputui.planning import poolfile, propose, takeover
+from gputui.present.report import BLANK, outcome_lines, plan_lines, return_lines
 from gputui.text import Line, Tone, clean
 
 Request = Callable[[Session], Sequence[Intent]]

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 import yaml
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.nodeview import Gpus, NodeView
 from gputui.cluster import decode
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import Gpus, NodeView
 from gputui.model.platforms import host_plugin, platform_of
 from gputui.model.snapshot import Snapshot
 from gputui.sandbox.machine import Card, Machine

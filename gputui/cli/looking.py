@@ -5,14 +5,14 @@ from pathlib import Path
 
 import click
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.table import rows_of, total_text
 from gputui.cli.options import Common
 from gputui.cli.output import say, say_json
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
 from gputui.model.findings import has_error
 from gputui.model.plan import Intent
 from gputui.model.setting import describe
+from gputui.present.table import rows_of, total_text
 from gputui.text import Line, columns, plural
 
 _HEADER = (
@@ -62,8 +62,8 @@ def _status_lines(fleet: Fleet, everything: bool) -> Iterator[Line]:
 
 
 def doctor(common: Common, node: str | None, as_json: bool) -> int:
-    from gputui.actions.doctor import diagnose
-    from gputui.actions.report import findings_lines
+    from gputui.doctor.diagnose import diagnose
+    from gputui.present.report import findings_lines
 
     with common.session() as session:
         findings = diagnose(session, node)
@@ -76,8 +76,8 @@ def doctor(common: Common, node: str | None, as_json: bool) -> int:
 
 
 def history(common: Common, pool: str | None) -> None:
-    from gputui.actions.report import history_lines
-    from gputui.actions.targets import recorded
+    from gputui.planning.targets import recorded
+    from gputui.present.report import history_lines
 
     with common.session() as session:
         records = recorded(session.store.loaded(), [pool] if pool else ())
@@ -86,8 +86,8 @@ def history(common: Common, pool: str | None) -> None:
 
 
 def export(common: Common, names: Sequence[str], from_file: list[Intent] | None, folder: str | None) -> None:
-    from gputui.actions import poolfile, targets
-    from gputui.actions.export import write_folder
+    from gputui.changing.export import write_folder
+    from gputui.planning import poolfile, targets
 
     if names and from_file:
         raise GputuiError("Give pool names or --file, not both.")

@@ -226,7 +226,7 @@ def test(
 @cli.command()
 def schema() -> None:
     """Print the pool file's JSON Schema."""
-    from gputui.actions import poolfile
+    from gputui.planning import poolfile
 
     say_json(poolfile.schema())
 

@@ -12,7 +12,7 @@ import click
 from gputui.errors import GputuiError
 
 if TYPE_CHECKING:
-    from gputui.actions.session import Session
+    from gputui.cluster.session import Session
 
 Command = Callable[..., Any]
 
@@ -25,8 +25,8 @@ class Common:
 
     @contextmanager
     def session(self, watch: bool = False) -> Iterator["Session"]:
-        from gputui.actions.session import Session
         from gputui.cluster.kubeconfig import Kubeconfig
+        from gputui.cluster.session import Session
 
         session = Session(Kubeconfig.find(self.kubeconfig).target(self.context), self.read_only)
         try:

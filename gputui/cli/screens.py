@@ -23,8 +23,8 @@ def open_app(
 ) -> None:
     require_terminal()
     gc.disable()  # imports make no garbage, and collecting during them costs a tenth of the start
-    from gputui.actions.session import Session
     from gputui.cluster.kubeconfig import Kubeconfig
+    from gputui.cluster.session import Session
 
     kubeconfig = Kubeconfig.find(common.kubeconfig)
     chosen = common.context or (next(iter(kubeconfig.servers)) if len(kubeconfig.servers) == 1 else None)

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from gputui.actions import probe
-from gputui.actions.doctor import view_of
-from gputui.actions.driver import Driver
-from gputui.actions.fleet import Fleet
-from gputui.actions.progress import Progress
-from gputui.actions.report import trial_lines
-from gputui.actions.session import Session
+from gputui.changing import trials
+from gputui.changing.operation import Driver
+from gputui.changing.progress import Progress
 from gputui.cli.changing import require_confirmation, stopping_on_signals
 from gputui.cli.options import Common
 from gputui.cli.output import say
+from gputui.cluster.session import Session
+from gputui.doctor.diagnose import view_of
+from gputui.fleet.fleet import Fleet
+from gputui.present.report import trial_lines
 from gputui.text import Line
 
 
@@ -21,21 +21,21 @@ def restart(common: Common, node: str, vendor: str, yes: bool, timeout: int) -> 
     with common.session(watch=True) as session:
         fleet = Fleet(session.store.loaded())
         view = view_of(fleet, node)
-        pod = probe.plugin_pod(view, vendor)
+        pod = trials.plugin_pod(view, vendor)
         require_confirmation(session, f"Restart {pod.key}", yes)
-        return _run(session, timeout, lambda driver: probe.restart(driver, fleet, view, pod))
+        return _run(session, timeout, lambda driver: trials.restart(driver, fleet, view, pod))
 
 
 def test(common: Common, node: str, vendor: str, namespace: str, image: str | None, yes: bool, timeout: int) -> int:
     if yes:
         common.require_named_cluster()
     with common.session() as session:
-        sample = probe.sample_pod(view_of(Fleet(session.store.loaded()), node), vendor, image or probe.TEST_IMAGE)
+        sample = trials.sample_pod(view_of(Fleet(session.store.loaded()), node), vendor, image or trials.TEST_IMAGE)
         require_confirmation(session, f"Run a test pod in {namespace} with one GPU of {node}", yes)
-        return _run(session, timeout, lambda driver: probe.run_test_pod(driver, node, sample, namespace))
+        return _run(session, timeout, lambda driver: trials.run_test_pod(driver, node, sample, namespace))
 
 
-def _run(session: Session, timeout: int, action: Callable[[Driver], probe.Trial]) -> int:
+def _run(session: Session, timeout: int, action: Callable[[Driver], trials.Trial]) -> int:
     progress = Progress(on_step=lambda text: say([Line(text, "dim")]))
     with stopping_on_signals(progress):
         trial = action(Driver(session, progress, timeout))

@@ -7,14 +7,13 @@ from typing import NamedTuple, TypeVar
 from gputui.cluster.api import JSON_PATCH, Api, ApiError, ignoring
 from gputui.errors import GputuiError
 from gputui.model.diff import body
-from gputui.model.objects import Json, Ref, dig
+from gputui.model.objects import REVISION_HASH, Json, Ref, dig
 from gputui.model.release import ReleaseState
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 CONCURRENCY = 8
-REVISION_HASH = "controller-revision-hash"
 _DRY_RUN = {"dryRun": "All"}
 _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 

@@ -10,6 +10,7 @@ Json = dict[str, Any]
 Counts = dict[str, int]
 
 DEFAULT_STATUS_PERIOD = 10.0
+REVISION_HASH = "controller-revision-hash"  # on a DaemonSet's pod: which template made it
 
 
 class Taint(Struct, frozen=True, gc=False):

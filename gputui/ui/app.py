@@ -11,11 +11,11 @@ from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.progress import Progress
-from gputui.actions.session import Session
+from gputui.changing.progress import Progress
 from gputui.cluster.kubeconfig import Kubeconfig
+from gputui.cluster.session import Session
 from gputui.errors import GputuiError, explained
+from gputui.fleet.fleet import Fleet
 from gputui.model.snapshot import Snapshot
 from gputui.text import clean
 from gputui.ui import themes

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.session import Session
+from gputui.cluster.session import Session
+from gputui.fleet.fleet import Fleet
 
 _PAUSE = 0.1  # batches changes, and leaves time for keys
 

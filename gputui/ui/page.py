@@ -14,9 +14,9 @@ from textual.message import Message
 from textual.message_pump import MessagePump
 from textual.screen import Screen
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.session import Session
+from gputui.cluster.session import Session
 from gputui.errors import GputuiError, explained
+from gputui.fleet.fleet import Fleet
 from gputui.text import Line, age, clean_line
 from gputui.ui.widgets.keys import Keys
 from gputui.ui.widgets.paint import Bar, fit

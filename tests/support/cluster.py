@@ -11,10 +11,10 @@ from pathlib import Path
 import yaml
 from click.testing import CliRunner
 
-from gputui.actions.session import Session
 from gputui.cli.main import cli
 from gputui.cluster.api import ignoring
 from gputui.cluster.kubeconfig import Kubeconfig
+from gputui.cluster.session import Session
 from gputui.sandbox import scenarios
 from gputui.sandbox.machine import taint
 from gputui.sandbox.sandbox import collection

@@ -5,12 +5,11 @@ from functools import partial
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from gputui.actions import metrics
-from gputui.actions.fleet import Fleet
-from gputui.actions.nodeview import NodeView
-from gputui.actions.witness import Witness, telling_container
 from gputui.cluster.pods import LogFollower
+from gputui.doctor.podreader import Witness, telling_container
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
 from gputui.model.objects import Event
 from gputui.text import Line
 from gputui.ui.monitor import sections
@@ -19,6 +18,7 @@ from gputui.ui.monitor.nodepage import NodePage, yaml_page
 from gputui.ui.page import Finished
 from gputui.ui.widgets.paint import Bar, content
 from gputui.ui.widgets.textview import TextView
+from gputui.usage import metrics
 
 _REFRESH_SECONDS = 10  # exporters cannot be watched, and sample no faster than this
 

@@ -5,13 +5,13 @@ from functools import partial
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from gputui.actions import propose
-from gputui.actions.doctor import diagnose
-from gputui.actions.nodeview import NodeView
-from gputui.actions.report import SEVERITIES, finding_lines, nodes_text
+from gputui.doctor.diagnose import diagnose
 from gputui.errors import GputuiError
+from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding, grouped
 from gputui.model.plan import Intent
+from gputui.planning import propose
+from gputui.present.report import SEVERITIES, finding_lines, nodes_text
 from gputui.text import Line
 from gputui.ui.monitor.nodepage import NodePage
 from gputui.ui.page import error_lines

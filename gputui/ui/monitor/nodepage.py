@@ -6,14 +6,14 @@ from functools import partial
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from gputui.actions import probe
-from gputui.actions.driver import Driver
-from gputui.actions.nodeview import NodeView
-from gputui.actions.progress import Progress
-from gputui.actions.report import trial_lines
-from gputui.actions.session import Session
+from gputui.changing import trials
+from gputui.changing.operation import Driver
+from gputui.changing.progress import Progress
+from gputui.cluster.session import Session
 from gputui.errors import GputuiError
+from gputui.fleet.nodeview import NodeView
 from gputui.model.diff import to_yaml
+from gputui.present.report import trial_lines
 from gputui.text import Line
 from gputui.ui.dialogs import Ask, Confirm, TextPage
 from gputui.ui.page import Finished, Page, error_lines
@@ -33,9 +33,9 @@ def yaml_page(session: Session, node: str) -> TextPage:
 class TrialPage(Page):
     BINDINGS = [Binding("c", "copy", "Copy the snippet")]
 
-    def __init__(self, heading: str, action: Callable[[Driver], probe.Trial]) -> None:
+    def __init__(self, heading: str, action: Callable[[Driver], trials.Trial]) -> None:
         super().__init__()
-        self.trial: probe.Trial | None = None
+        self.trial: trials.Trial | None = None
         self._heading, self._action = heading, action
         self._text = TextView()
 
@@ -51,7 +51,7 @@ class TrialPage(Page):
         work = partial(self._action, Driver(self.session, progress))
         self.gputui.write(progress, work, self._show, lambda error: self._text.show(error_lines(error)))
 
-    def _show(self, trial: probe.Trial) -> None:
+    def _show(self, trial: trials.Trial) -> None:
         self.trial = trial
         self.post_message(Finished(partial(self._text.show, trial_lines(trial))))  # after the last step
         self.refresh_bindings()
@@ -92,10 +92,10 @@ class NodePage(Page):
         assert view
 
         def confirm(chosen: str) -> None:
-            pod = probe.plugin_pod(view, chosen)
+            pod = trials.plugin_pod(view, chosen)
             detail = f"{pod.key} is deleted and starts again. Running workloads keep their GPUs."
             self._confirm(
-                f"Restart the plugin of {view.name}", detail, lambda driver: probe.restart(driver, fleet, view, pod)
+                f"Restart the plugin of {view.name}", detail, lambda driver: trials.restart(driver, fleet, view, pod)
             )
 
         self._with_vendor([vendor] if vendor else sorted({pod.plugin_vendor for pod in view.pods} - {""}), confirm)
@@ -105,10 +105,10 @@ class NodePage(Page):
         assert view
 
         def confirm(chosen: str) -> None:
-            sample = probe.sample_pod(view, chosen)
-            detail = f"It runs {probe.TEST_IMAGE} with one GPU in the namespace default, and is then deleted."
+            sample = trials.sample_pod(view, chosen)
+            detail = f"It runs {trials.TEST_IMAGE} with one GPU in the namespace default, and is then deleted."
             self._confirm(
-                f"Run a test pod on {view.name}", detail, lambda driver: probe.run_test_pod(driver, view.name, sample)
+                f"Run a test pod on {view.name}", detail, lambda driver: trials.run_test_pod(driver, view.name, sample)
             )
 
         self._with_vendor([name for name, gpus in view.gpus.items() if gpus.usage], confirm)
@@ -126,7 +126,7 @@ class NodePage(Page):
         else:
             chosen(next(iter(choices), None))
 
-    def _confirm(self, deed: str, detail: str, action: Callable[[Driver], probe.Trial]) -> None:
+    def _confirm(self, deed: str, detail: str, action: Callable[[Driver], trials.Trial]) -> None:
         def answered(confirmed: bool | None) -> None:
             if confirmed:
                 self.app.push_screen(TrialPage(deed, action))

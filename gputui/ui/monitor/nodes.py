@@ -7,9 +7,9 @@ from typing import Any
 
 from textual.binding import Binding
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.nodeview import NodeView
-from gputui.actions.table import Row, rows_of
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
+from gputui.present.table import Row, rows_of
 from gputui.text import Line, plural
 from gputui.ui.monitor.totals import bar
 from gputui.ui.widgets.nodelist import NodeList

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.nodeview import Usage
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import Usage
 from gputui.model.changes import Change
 from gputui.model.objects import Pod
 from gputui.model.record import Record
@@ -106,12 +106,12 @@ def namespaces() -> Pane[Held]:
 
 def pools() -> Pane[Record]:
     def summary(record: Record) -> str:
-        from gputui.actions.report import pool_summary  # with the planning code, which the first rows need not wait for
+        from gputui.present.report import pool_summary  # with the planning code, which the first rows need not wait for
 
         return pool_summary(record.pool)
 
     def history(record: Record) -> list[Line]:
-        from gputui.actions.report import history_lines
+        from gputui.present.report import history_lines
 
         return history_lines(record)
 

@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widgets import ContentSwitcher, Tab, Tabs
 
-from gputui.actions.fleet import Fleet
+from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent
 from gputui.ui.monitor import panes
 from gputui.ui.monitor.nodes import Nodes

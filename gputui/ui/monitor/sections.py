@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.metrics import Card
-from gputui.actions.nodeview import NodeView
-from gputui.actions.table import total_text
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
 from gputui.model import accounting
 from gputui.model.objects import Event
 from gputui.model.podspec import command_line, main_container
 from gputui.model.setting import describe
+from gputui.present.table import total_text
 from gputui.text import Line, columns
+from gputui.usage.metrics import Card
 
 _LAST_EVENTS = 6
 

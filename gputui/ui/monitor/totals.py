@@ -4,9 +4,9 @@ from collections import deque
 
 from textual.content import Content
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.nodeview import Usage
-from gputui.actions.table import total_text
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import Usage
+from gputui.present.table import total_text
 from gputui.text import Line, Tone, plural
 from gputui.ui.widgets.paint import Text, content, fit
 

@@ -8,8 +8,8 @@ from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Input
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.nodeview import NodeView
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
 from gputui.model.labels import parse_selector
 from gputui.text import Line
 from gputui.ui.widgets.paint import Bar

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from gputui.actions.fleet import Fleet
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
 from gputui.text import Line
 from gputui.ui.page import Page, error_lines
 from gputui.ui.widgets.paint import Text

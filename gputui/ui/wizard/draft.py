@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from gputui.actions.fleet import Fleet
-from gputui.actions.nodeview import NodeView
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
 from gputui.model import labels
 from gputui.model.objects import Json
 from gputui.model.plan import Intent

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from gputui.actions import propose, takeover
-from gputui.actions.fleet import Fleet
-from gputui.actions.report import pool_summary
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.planning import propose, takeover
+from gputui.present.report import pool_summary
 from gputui.text import Line, plural, some
 from gputui.ui.monitor.doctor import Doctor
 from gputui.ui.page import Page

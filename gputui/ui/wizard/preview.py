@@ -7,11 +7,11 @@ from pathlib import Path
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from gputui.actions import export
-from gputui.actions.plan import make_plan
-from gputui.actions.report import BLANK, plan_lines
+from gputui.changing import export
+from gputui.changing.preview import make_plan
 from gputui.errors import GputuiError
 from gputui.model.plan import Intent, Plan
+from gputui.present.report import BLANK, plan_lines
 from gputui.text import Line, clean, plural
 from gputui.ui.dialogs import Ask, Confirm
 from gputui.ui.page import Page, error_lines

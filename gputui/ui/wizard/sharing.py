@@ -10,10 +10,10 @@ from textual.binding import Binding
 from textual.containers import VerticalGroup, VerticalScroll
 
 from gputui import vendors
-from gputui.actions import poolfile, propose
-from gputui.actions.report import nodes_text
 from gputui.model.objects import Json, dig
 from gputui.model.pool import Pool, Sharing
+from gputui.planning import poolfile, propose
+from gputui.present.report import nodes_text
 from gputui.text import Line
 from gputui.ui.page import Page
 from gputui.ui.widgets.field import Field

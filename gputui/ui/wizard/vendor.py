@@ -6,9 +6,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from gputui import vendors
-from gputui.actions import propose
-from gputui.actions.nodeview import NodeView
 from gputui.errors import GputuiError
+from gputui.fleet.nodeview import NodeView
+from gputui.planning import propose
 from gputui.text import Line, plural, some
 from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Text

@@ -1,1 +1,0 @@
-"""What the commands and the screens both call: plan, apply, verify, undo, diagnose."""

@@ -1,0 +1,1 @@
+"""Changing a cluster: the preview, its dry runs, the journal and the rollout."""

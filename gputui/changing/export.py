@@ -1,0 +1,111 @@
+"""Pools as files: the pool file, or a folder that needs only helm and kubectl."""
+
+import shlex
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gputui.cluster.session import Session
+from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.model.diff import to_yaml
+from gputui.model.plan import Target
+from gputui.model.pool import Pool
+from gputui.model.record import Record
+from gputui.planning import poolfile
+from gputui.planning.labelling import borrowed, chart_labels, label_changes
+from gputui.planning.values import namespace_of, release_of
+
+
+def write_file(path: Path, pools: Sequence[Pool]) -> None:
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(poolfile.write(pools))
+    except OSError as error:
+        raise GputuiError(f"Cannot write {path}: {error.strerror}.", "Choose another name.") from error
+
+
+def write_folder(session: Session, folder: Path, targets: Sequence[Target]) -> None:
+    """Builds it aside and moves it into place, so that a failure leaves nothing half written."""
+    for finding in (each for target in targets for each in target.findings if each.severity == "error"):
+        raise GputuiError(finding.message, finding.fix)
+    fleet = Fleet(session.store.fresh())
+    _require_free_nodes(targets, fleet)
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise GputuiError(f"{folder} is not empty.", "Choose a new folder.")
+        with tempfile.TemporaryDirectory(dir=folder.absolute().parent) as scratch:
+            built = Path(scratch) / "export"
+            built.mkdir()
+            write_file(built / "pools.yaml", [target.pool for target in targets])
+            for target in targets:
+                _write_pool(session, built / target.pool.name, target, fleet)
+            folder.mkdir(exist_ok=True)
+            for entry in built.iterdir():
+                entry.rename(folder / entry.name)
+    except OSError as error:
+        raise GputuiError(f"Cannot write {folder}: {error.strerror}.", "Choose another place.") from error
+
+
+def _require_free_nodes(targets: Sequence[Target], fleet: Fleet) -> None:
+    """A script cannot wait for another plugin to leave, as an apply does."""
+    claimed: dict[tuple[str, str], str] = {}
+    for target in targets:
+        pool = target.pool
+        own = {key for key, plugin in fleet.ownership.plugins.items() if plugin.is_of(pool)}
+        for view in filter(None, map(fleet.views.get, target.members)):
+            if (other := claimed.setdefault((pool.vendor, view.name), pool.name)) != pool.name:
+                raise GputuiError(f"{view.name} is in both pools {other} and {pool.name}.", "Keep it in one.")
+            for owner in view.owners_of(pool.vendor):
+                mine = owner.daemon_set in own or (owner.kind, owner.name) == ("pool", pool.name)
+                old_count = owner.inferred and (not view.node.ready or view.name in target.record.devices)
+                if not (mine or old_count or owner.leaving):
+                    problem = f"{view.name} is served by {owner}, so the export would put a second plugin there."
+                    raise GputuiError(problem, "Apply the change with gputui first, and export the result.")
+
+
+def _write_pool(session: Session, folder: Path, target: Target, fleet: Fleet) -> None:
+    pool = target.pool
+    release = release_of(pool, target.record.current, strategy="RollingUpdate")  # nobody drives this rollout
+    folder.mkdir()
+    source = session.helm.chart(release.chart)
+    chart = "chart" if source.is_dir() else "chart.tgz"
+    (shutil.copytree if source.is_dir() else shutil.copyfile)(source, folder / chart)
+    # What the export replaces is unknown, so its record offers no undo.
+    revision = replace(target.record.current, number=1, state="verified", at="", by="export", undo_to=0, restored=None)
+    record = Record(target.record.format, (revision,), borrowed(target, fleet.snapshot))
+    pairs = {**({} if pool.selector else {pool.label: pool.name}), **chart_labels(target)}
+    label = ["kubectl", "label", "--overwrite", "node"]
+    dropping = [
+        [*label, each.node, f"{each.key}-" if each.new is None else f"{each.key}={each.new}"]
+        for each in label_changes(target, (), fleet.snapshot)
+        if each.node not in target.members or each.key not in pairs
+    ]
+    adding = [[*label, node, f"{key}={value}"] for node in target.members for key, value in pairs.items()]
+    files = {
+        "values.yaml": to_yaml(release.values),
+        "manifests.yaml": "".join(f"---\n{to_yaml(each)}" for each in session.helm.render(release)),
+        "record.yaml": to_yaml(record.config_map()),
+        "labels.sh": _script(adding),
+    }
+    helm = ["helm", "upgrade", "--install", pool.release, f"./{chart}", "--namespace", pool.namespace]
+    installing = [
+        ["sh", "./labels.sh"],
+        [*helm, "--create-namespace", "--values", "values.yaml"],
+        ["kubectl", "apply", "--filename", "record.yaml"],
+    ]
+    if session.objects.lacks_namespace(pool.namespace):
+        files["namespace.yaml"] = to_yaml(namespace_of(pool))
+        installing.insert(0, ["kubectl", "apply", "--filename", "namespace.yaml"])
+    if dropping:
+        files["unlabel.sh"] = _script(dropping)
+        installing.append(["sh", "./unlabel.sh"])
+    for name, text in (files | {"install.sh": _script(installing)}).items():
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def _script(commands: list[list[str]]) -> str:
+    return "\n".join(["#!/bin/sh", "set -eu", 'cd "$(dirname "$0")"', *map(shlex.join, commands), ""])

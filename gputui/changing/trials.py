@@ -1,0 +1,138 @@
+"""Two things to try on a node: restart its plugin, and run a pod that asks for one GPU."""
+
+import secrets
+import time
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.changing.operation import Driver
+from gputui.changing.verify import PATIENCE, Check, Wanted
+from gputui.cluster import decode, lease, pods
+from gputui.cluster.api import ignoring
+from gputui.errors import GputuiError
+from gputui.fleet.cardcount import hardware_of
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
+from gputui.model.diff import to_yaml
+from gputui.model.objects import Json, Pod, Ref
+from gputui.model.placement import lasting_taints, refusal, toleration_for
+from gputui.model.pool import RELEASE_PREFIX
+from gputui.model.setting import ANY_GPUS
+
+TEST_IMAGE = "docker.io/library/ubuntu:24.04"
+
+
+class Trial(NamedTuple):
+    worked: bool
+    summary: str
+    output: tuple[str, ...] = ()
+    snippet: str = ""
+
+
+def plugin_pod(view: NodeView, vendor: str = "") -> Pod:
+    found = [
+        pod for pod in view.pods if pod.plugin_vendor and vendor in ("", pod.plugin_vendor) and not pod.terminating
+    ]
+    if not found:
+        raise GputuiError(f"No plugin pod runs on {view.name}.", f"`gputui doctor {view.name}` says why.")
+    if len({pod.plugin_vendor for pod in found}) > 1:
+        raise GputuiError(f"{view.name} has plugins of several vendors.", "Choose one with --vendor.")
+    return found[0]
+
+
+def restart(driver: Driver, fleet: Fleet, view: NodeView, pod: Pod) -> Trial:
+    plugin = fleet.ownership.plugins.get(pod.daemon_set)
+    if not plugin or not view.node.ready or refusal(plugin.daemon_set.pod_spec, view.node):
+        raise GputuiError(f"Nothing would start {pod.key} again, so it was left running.")
+    if plugin.owner.kind == "pool":
+        release = RELEASE_PREFIX + plugin.owner.name
+        if (holder := lease.holder(driver.session.api, release)) and holder.alive:
+            raise holder.refusal(release)
+    vendor = vendors.ALL[pod.plugin_vendor]
+    setting = None if plugin.adoption.per_node else plugin.setting
+    # Someone else's plugin may be running on an older config, so its count tells nothing about the cards.
+    hardware = hardware_of(fleet, view, vendor.name, config_drifted=plugin.owner.kind != "pool")
+    expected = vendor.expect(setting, hardware) if setting else ANY_GPUS
+    driver.checkpoint(f"Deleting {pod.key}")
+    driver.session.objects.delete(pods.pod_ref(pod), pod.uid)
+    driver.wait_until(lambda now: all(each.uid != pod.uid for each in now.pods_on(view.name)), "the pod to end")
+    check = Check(
+        view.name, expected, Wanted(vendor.name, {pod.daemon_set: plugin.daemon_set.pod_spec}), time.monotonic()
+    )
+    for snapshot in driver.ticks():
+        now = time.monotonic()
+        check.observe(snapshot, now)
+        driver.progress.announce(f"{check.stage}: {check.detail}")
+        stalled = check.stage == "Ready" and now - check.progressed > PATIENCE * view.node.status_period + 1
+        if stalled or check.stage in ("verified", "failed", "skipped"):
+            break
+    if check.stage == "verified":
+        return Trial(True, f"The plugin is back, and {view.name} advertises {check.detail}.")
+    return Trial(False, f"After the restart on {view.name}: {check.detail}.")
+
+
+def sample_pod(view: NodeView, vendor: str = "", image: str = TEST_IMAGE) -> Json:
+    """A pod that users can copy: one GPU, with the runtime class and tolerations that this node needs."""
+    offered = [
+        usage for gpus in view.gpus.values() if vendor in ("", gpus.vendor) for usage in gpus.usage if usage.allocatable
+    ]
+    if not offered:
+        raise GputuiError(f"{view.name} advertises no GPU to test.", f"`gputui doctor {view.name}` says why.")
+    usage = max(offered, key=lambda each: each.free != 0)
+    if usage.free == 0:
+        raise GputuiError(f"Every GPU of {view.name} is in use, so a test pod would only wait.")
+    maker = vendors.ALL[vendors.vendor_of(usage.resource)]
+    container = {
+        "name": "test",
+        "image": image,
+        "command": list(maker.test_command),
+        "resources": {"limits": {usage.resource: 1}},
+    }
+    spec = {
+        "restartPolicy": "Never",
+        "runtimeClassName": next((pod.runtime_class for pod in view.pods if pod.plugin_vendor == maker.name), ""),
+        "tolerations": [toleration_for(taint) for taint in lasting_taints([view.node], [])],
+        "containers": [container],
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "gpu-test"},
+        "spec": {k: v for k, v in spec.items() if v},
+    }
+
+
+def run_test_pod(driver: Driver, node: str, sample: Json, namespace: str = "default") -> Trial:
+    session = driver.session
+    here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    pinned = {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}},
+        "activeDeadlineSeconds": int(driver.timeout) + 1,  # frees the GPU even if gputui is killed
+        "automountServiceAccountToken": False,
+    }
+    metadata = {"name": f"gputui-test-{secrets.token_hex(3)}", "namespace": namespace}
+    manifest = {**sample, "metadata": metadata, "spec": sample["spec"] | pinned}
+    ref = Ref.of(manifest)
+    driver.checkpoint(f"Creating {ref}")
+    session.objects.create(manifest)
+    try:
+        for _ in driver.ticks():
+            pod = decode.pod(session.api.read(f"/api/v1/namespaces/{namespace}/pods/{ref.name}"))
+            assert pod
+            driver.progress.announce(f"{ref} is {pod.phase}")
+            if pod.phase in ("Succeeded", "Failed") or pod.reason:
+                break
+            driver.progress.cancel.wait(0.4)
+        assert pod
+        output = (
+            [pod.reason]
+            if pod.reason
+            else [str(each) for each in pods.events(session.api, namespace, ref.name) if each.warning]
+        )
+        with ignoring(400, 403, 404, 500):
+            output += pods.log(session.api, pod, "test") if pod.node else ()
+    finally:
+        session.objects.delete(ref)
+    worked = pod.phase == "Succeeded"
+    summary = f"The test pod {'saw its GPU' if worked else f'ended up {pod.phase}'} on {node}, and was deleted."
+    return Trial(worked, summary, tuple(output), to_yaml(sample))

@@ -1,0 +1,1 @@
+"""Why GPUs are missing: checks on nodes and their pods."""

@@ -1,0 +1,1 @@
+"""From a snapshot to what is true now. Nothing here does I/O."""

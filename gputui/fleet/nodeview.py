@@ -1,0 +1,121 @@
+"""One node as the monitor shows it: its GPUs by vendor, their use, and its owners."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.fleet.owners import Owner
+from gputui.model.evidence import Evidence
+from gputui.model.objects import DeviceSlice, Json, Node, Pod
+from gputui.model.setting import Devices, Setting
+from gputui.text import Tone
+
+
+class Usage(NamedTuple):
+    resource: str
+    unit: str  # cards, slots, partitions, or devices where the sharing is unknown
+    capacity: int
+    allocatable: int
+    used: int | None
+    served: bool = False  # by a plugin; a name that has lost its own says nothing about the devices
+
+    @property
+    def free(self) -> int | None:
+        return None if self.used is None else max(0, self.allocatable - self.used)
+
+    @property
+    def unhealthy(self) -> int:
+        return max(0, self.capacity - self.allocatable) if self.served else 0
+
+    def to_json(self) -> Json:
+        return {key: getattr(self, key) for key in ("capacity", "allocatable", "used", "free")}
+
+
+class Gpus(NamedTuple):
+    """One vendor's GPUs on one node."""
+
+    evidence: Evidence
+    setting: Setting | None
+    devices: Devices | None
+    cards: int | None
+    usage: tuple[Usage, ...]  # without leftover names
+
+    @property
+    def vendor(self) -> str:
+        return self.evidence.vendor
+
+    @property
+    def model(self) -> str:
+        title = vendors.ALL[self.vendor].title
+        return f"{title} {self.evidence.model}".strip() + "?" * (self.evidence.confidence == "possible")
+
+    @property
+    def description(self) -> str:
+        memory = self.evidence.memory_mib
+        return self.model + (f" with {memory / 1024:.0f} GiB" if memory else "")
+
+    @property
+    def grounds(self) -> str:
+        return f"{self.evidence.confidence}: {'; '.join(self.evidence.sources)}"
+
+    @property
+    def cards_text(self) -> str:
+        guessed = self.evidence.guess and not self.devices
+        return "?" if self.cards is None else f"{'~' * guessed}{self.cards}"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    node: Node
+    pods: list[Pod]
+    slices: list[DeviceSlice]
+    gpus: dict[str, Gpus]
+    owners: list[Owner]
+    used: dict[str, int] | None
+    owner: str  # as text; "?" when plugins cannot be listed
+    state: str
+    tone: Tone
+    words: str  # what a filter searches
+    is_gpu_node: bool  # a possible GPU alone, such as a CPU's own graphics, does not make one
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def unserved(self) -> list[str]:
+        """The vendors whose GPUs the node likely has, and nobody serves."""
+        served = {owner.vendor for owner in self.owners}
+        return [
+            name for name, gpus in self.gpus.items() if name not in served and gpus.evidence.confidence != "possible"
+        ]
+
+    def owners_of(self, vendor: str) -> list[Owner]:
+        return [owner for owner in self.owners if owner.vendor == vendor]
+
+    def to_json(self) -> Json:
+        node = self.node
+        resources = {}
+        for name, capacity in node.capacity.items():
+            used = None if self.used is None else self.used.get(name, 0)
+            resources[name] = Usage(name, "", capacity, node.allocatable.get(name, 0), used).to_json()
+        gpus = {
+            name: {
+                "model": each.evidence.model or None,
+                "cards": each.cards,
+                "memoryMiB": each.evidence.memory_mib,
+                "sharing": each.setting and {"mode": each.setting.mode, "replicas": each.setting.replicas},
+                "confidence": each.evidence.confidence,
+                "evidence": each.evidence.sources,
+            }
+            for name, each in self.gpus.items()
+        }
+        return {
+            "name": node.name,
+            "vendors": list(self.gpus),
+            "owner": "unknown" if self.owner == "?" else self.owner or None,
+            "resources": resources,
+            "ready": node.ready,
+            "state": self.state,
+            "gpus": gpus,
+        }

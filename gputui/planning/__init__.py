@@ -1,0 +1,1 @@
+"""From what was asked to a plan. Nothing here does I/O."""

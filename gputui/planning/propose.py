@@ -1,0 +1,98 @@
+"""What the wizard proposes, and why."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.fleet.cardcount import hardware_of
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
+from gputui.model.findings import Remedy
+from gputui.model.objects import Json
+from gputui.model.platforms import platform_of
+from gputui.model.pool import Pool
+from gputui.model.setting import Expected
+from gputui.planning import takeover
+from gputui.text import plural
+from gputui.vendors.validate import changed, validate
+
+
+class Defaults(NamedTuple):
+    fields: Json
+    reasons: list[str]
+
+
+def nodes(fleet: Fleet) -> set[str]:
+    """A pool has one vendor, so these are the unserved nodes of the most common one."""
+    waiting = [view for view in fleet.unserved if view.node.ready and view.node.runs_linux]
+    chosen = vendor(waiting)
+    return {view.name for view in waiting if chosen in view.unserved}
+
+
+def vendor(views: Sequence[NodeView]) -> str:
+    votes = Counter(name for view in views for name in view.unserved) or Counter(
+        name for view in views for name in view.gpus
+    )
+    return max(vendors.ALL, key=lambda name: votes[name])
+
+
+def pool_name(fleet: Fleet, vendor_name: str) -> str:
+    names = (vendor_name, *(f"{vendor_name}-{number}" for number in range(2, len(fleet.snapshot.records) + 2)))
+    return next(name for name in names if name not in fleet.snapshot.records)
+
+
+def platform_defaults(views: Sequence[NodeView], vendor_name: str, runtime_classes: Sequence[str] | None) -> Defaults:
+    """`runtime_classes` is None where they cannot be listed."""
+    wanted = vendors.ALL[vendor_name].runtime_class
+    defaults = Defaults({}, [])
+    for platform in filter(None, dict.fromkeys(platform_of(view.node) for view in views)):
+        defaults.reasons.append(platform.advice if wanted else f"Platform: {platform.name}.")
+        if wanted and platform.needs_runtime_class and (runtime_classes is None or wanted in runtime_classes):
+            defaults.fields["runtimeClassName"] = wanted
+            defaults.reasons.append(
+                f"Proposed: runtimeClassName {wanted}, for workloads too. The class can exist without the runtime."
+            )
+        elif wanted and platform.needs_runtime_class:
+            defaults.reasons.append(
+                f"The cluster has no RuntimeClass {wanted}: create it, unless that runtime is the default."
+            )
+    return defaults
+
+
+def result(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> Iterator[tuple[str, list[str]]]:
+    """What the nodes would get, as "2 cards → 8 slots", each with the nodes that it holds for."""
+    maker = vendors.ALL[pool.vendor]
+    setting = maker.setting(pool)
+    groups: dict[str, list[str]] = {}
+    for view in views:
+        hardware = hardware_of(fleet, view, pool.vendor)
+        errors = [each.message for each in maker.obstacles(pool, hardware) if each.severity == "error"]
+        expected = maker.expect(setting, hardware)
+        whole = all(maker.are_cards(name, hardware) for name in expected.devices)
+        groups.setdefault(f"✗ {errors[0]}" if errors else _arithmetic(expected, whole), []).append(view.name)
+    return iter(groups.items())
+
+
+def _arithmetic(expected: Expected, whole: bool) -> str:
+    unit, names = "card" if whole else "device", ", ".join(expected.counts)
+    slots = "slot" if expected.setting.replicas > 1 else "GPU" if whole else "device"
+    if None in expected.devices.values():
+        return f"each {unit} → {plural(expected.setting.replicas, slots)} of {names}; the count is unknown"
+    before, after = (sum(filter(None, each.values())) for each in (expected.devices, expected.counts))
+    return f"{plural(before, unit)} → {plural(after, slots)} of {names}" + " (a guess)" * expected.guess
+
+
+def remedied(fleet: Fleet, view: NodeView, remedy: Remedy) -> Pool:
+    """The pool that carries out a fix: the node's own, one that takes its plugin over, or a new one."""
+    for owner in view.owners_of(remedy.vendor):
+        if owner.kind == "pool" and owner.name in fleet.ownership.pools:
+            return changed(fleet.ownership.pools[owner.name], remedy.fields)
+        if owner.kind == "manual":
+            return changed(
+                takeover.read_pool(fleet, owner.daemon_set, pool_name(fleet, remedy.vendor)).pool, remedy.fields
+            )
+    return changed(
+        validate({"name": pool_name(fleet, remedy.vendor), "vendor": remedy.vendor, "nodes": [view.name]}),
+        remedy.fields,
+    )

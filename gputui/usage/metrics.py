@@ -1,0 +1,70 @@
+"""Each card's load, memory, temperature and power, from an exporter that already runs on the node."""
+
+import math
+from dataclasses import dataclass, field
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from gputui import vendors
+from gputui.cluster import pods
+from gputui.cluster.api import Api
+from gputui.errors import GputuiError
+from gputui.fleet.nodeview import NodeView
+from gputui.vendors.base import Exporter
+
+_IDLE_BELOW = 2.0  # percent
+
+
+@dataclass
+class Card:
+    name: str
+    readings: dict[str, float] = field(default_factory=dict)
+    holders: set[str] = field(default_factory=set)
+    held: bool = False
+
+    @property
+    def idle(self) -> bool:
+        return self.held and self.readings.get("load", math.inf) < _IDLE_BELOW
+
+    @property
+    def memory_total(self) -> float | None:
+        if "memory_free" in self.readings:
+            return self.readings["memory_free"] + self.readings.get("memory_used", 0)
+        return self.readings.get("memory_total")
+
+
+def read_cards(api: Api, view: NodeView) -> list[Card] | None:
+    """None when no exporter runs on the node."""
+    running = [pod for pod in view.pods if pod.exporter_vendor and pod.ready]
+    cards = []
+    for pod in running:
+        vendor, images = vendors.ALL[pod.exporter_vendor], " ".join(each.image for each in pod.containers)
+        exporter = next((each for each in vendor.exporters if each.image in images), vendor.exporters[0])
+        port = exporter.port if exporter.port in pod.ports or not pod.ports else pod.ports[0]
+        found = parse(pods.metrics(api, pod, port), exporter)
+        usage = view.gpus[vendor.name].usage if vendor.name in view.gpus else ()
+        for card in found:
+            # An exporter that names no pods still tells, when every device is taken, that this one is.
+            card.held = bool(card.holders) or (bool(usage) and all(each.used and not each.free for each in usage))
+            card.name = f"{vendor.title} {card.name}"
+        cards += found
+    return cards if running else None
+
+
+def parse(text: str, exporter: Exporter) -> list[Card]:
+    known = {metric.name: metric for metric in exporter.metrics}
+    cards: dict[str, Card] = {}
+    try:
+        samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    except ValueError as error:
+        raise GputuiError(f"{exporter.title} did not answer with Prometheus metrics.") from error
+    for sample in samples:
+        if (metric := known.get(sample.name)) and math.isfinite(sample.value):
+            name = "/".join(filter(None, (sample.labels.get(label) for label in exporter.card_labels)))
+            card = cards.setdefault(name, Card(name))
+            # Of a card's several engines or sensors, the highest is the one that matters.
+            values = (sample.value * metric.scale, card.readings.get(metric.reading, 0))
+            card.readings[metric.reading] = sum(values) if metric.summed else max(values)
+            if sample.labels.get("pod"):
+                card.holders.add(f"{sample.labels.get('namespace', '')}/{sample.labels['pod']}")
+    return list(cards.values())
