@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from gputui import vendors
-from gputui.changing.operation import DEFAULT_TIMEOUT, Driver
+from gputui.changing.operation import DEFAULT_TIMEOUT, Operation
 from gputui.changing.preview import make_plan
 from gputui.changing.progress import Progress
 from gputui.changing.rollout import Rollout
@@ -54,16 +54,16 @@ def apply(
         if writes:
             progress.announce("Checking that the preview still holds")
             again = make_plan(session, plan.intents, locked=True)
-            if again.blocked or again.essence != plan.essence:
+            if again.blocked or again.agreed != plan.agreed:
                 raise PlanChanged(again)
             plan = again
         for pool in plan.pools:
             for each in pool.forecasts:
                 if each.step != "hand over":
                     progress.reached(each.pool, each.node, "skipped" if each.step == "skip" else "waiting", each.note)
-        driver = Driver(session, progress, timeout, leases)
+        operation = Operation(session, progress, timeout, leases)
         try:
-            _carry_out(driver, plan)
+            _carry_out(operation, plan)
         except Exception as error:
             # Without an answer, the first write may have happened.
             if plan.changed and not (progress.begun or isinstance(error, Unreachable)):
@@ -72,15 +72,17 @@ def apply(
             progress.error = explained(error)
 
 
-def _carry_out(driver: Driver, plan: Plan) -> None:
-    changes = [_Change(driver, pool) for pool in plan.pools]
+def _carry_out(operation: Operation, plan: Plan) -> None:
+    changes = [_Change(operation, pool) for pool in plan.pools]
     # Every record first: pools that trade nodes can then be finished, or undone, together.
     for change in changes:
         change.begin()
     let_go: set[str] = set()
     for pool, change in zip(plan.pools, changes, strict=True):
         # Once new settings have failed, only a pool whose nodes have already lost their plugin goes on.
-        if not _new_settings_failed(plan, driver.progress) or any(each.node in let_go for each in pool.nodes("move")):
+        if not _new_settings_failed(plan, operation.progress) or any(
+            each.node in let_go for each in pool.nodes("move")
+        ):
             change.run()
             let_go.update(each.node for each in pool.nodes("hand over") if pool.gives_by_selector)
 
@@ -108,10 +110,10 @@ def rollback_of(plan: Plan, progress: Progress) -> list[Intent]:
 class _Change:
     """One pool. The record goes first, so that a later run knows what this one may have touched."""
 
-    def __init__(self, driver: Driver, plan: PoolPlan) -> None:
-        self._driver, self._plan, self._pool = driver, plan, plan.pool
-        self._session, self._progress, self._objects = driver.session, driver.progress, driver.session.objects
-        self._rollout = Rollout(driver, plan)
+    def __init__(self, operation: Operation, plan: PoolPlan) -> None:
+        self._operation, self._plan, self._pool = operation, plan, plan.pool
+        self._session, self._progress, self._objects = operation.session, operation.progress, operation.session.objects
+        self._rollout = Rollout(operation, plan)
         self._record = plan.record
 
     def run(self) -> None:
@@ -126,7 +128,7 @@ class _Change:
         if self._plan.target.before:
             self._label("Labelling", added)
         if self._pool.selector and moving:
-            self._driver.checkpoint(f"Waiting for the previous plugin to leave {plural(len(moving), 'node')}")
+            self._operation.checkpoint(f"Waiting for the previous plugin to leave {plural(len(moving), 'node')}")
             self._rollout.move(self._plan.nodes("move"))
         if self._plan.needs_helm:
             self._release()
@@ -154,7 +156,7 @@ class _Change:
     def begin(self) -> None:
         if not self._plan.changed:
             return
-        self._driver.checkpoint(f"Recording the pool {self._pool.name}")
+        self._operation.checkpoint(f"Recording the pool {self._pool.name}")
         if self._plan.observed.namespace_missing:
             with ignoring(409):
                 self._objects.create(namespace_of(self._pool))
@@ -166,19 +168,19 @@ class _Change:
         self._progress.begun.append(self._pool.name)
 
     def _save(self, record: Record) -> None:
-        self._driver.checkpoint()
+        self._operation.checkpoint()
         self._objects.save(record.config_map())
         self._record = record
 
     def _label(self, verb: str, changes: list[LabelChange]) -> None:
         if changes:
-            self._driver.checkpoint(f"{verb} {plural(len({each.node for each in changes}), 'node')}")
-            self._driver.write_labels(changes)
+            self._operation.checkpoint(f"{verb} {plural(len({each.node for each in changes}), 'node')}")
+            self._operation.write_labels(changes)
 
     def _delete_but_keep_pods(self, ref: Ref) -> None:
-        self._driver.checkpoint(f"Deleting the DaemonSet {ref.key}; its pods stay until their turn")
+        self._operation.checkpoint(f"Deleting the DaemonSet {ref.key}; its pods stay until their turn")
         self._objects.delete(ref, keep_pods=True)
-        self._driver.wait_until(lambda _: not self._objects.find(ref), f"{ref} to go")
+        self._operation.wait_until(lambda _: not self._objects.find(ref), f"{ref} to go")
 
     def _delete_orphans(self, originals: tuple[Original, ...], nodes: Iterable[str]) -> None:
         snapshot = self._session.store.snapshot()
@@ -191,12 +193,12 @@ class _Change:
         assert release
         if state and state.stuck:
             # Helm's own way out is a rollback or an uninstall, and either could take pods away.
-            self._driver.checkpoint(f"Discarding the stuck revision {state.revision}")
+            self._operation.checkpoint(f"Discarding the stuck revision {state.revision}")
             self._objects.delete(Ref("v1", "Secret", release.namespace, state.secret))
         for change in self._plan.observed.changes:
             if change.ref.kind == "DaemonSet" and not change.wanted:  # Helm would end its pods on all nodes at once
                 self._delete_but_keep_pods(change.ref)
-        self._driver.checkpoint(f"Running Helm for the release {release.name}")
+        self._operation.checkpoint(f"Running Helm for the release {release.name}")
         self._session.helm.upgrade(release)
         for change in self._plan.observed.changes:
             self._repair(change.ref, change.wanted if change.diff else None, doomed=not change.wanted)
@@ -220,15 +222,15 @@ class _Change:
         def ready(snapshot: Snapshot) -> list[str]:
             return [each.node for each in leavers if each.node in snapshot.nodes and snapshot.nodes[each.node].ready]
 
-        self._driver.checkpoint(f"Waiting for the plugin to leave {plural(len(leavers), 'node')}")
-        self._driver.wait_until(
+        self._operation.checkpoint(f"Waiting for the plugin to leave {plural(len(leavers), 'node')}")
+        self._operation.wait_until(
             lambda now: not any(pod.daemon_set in own for name in ready(now) for pod in now.pods_on(name)),
             "the plugin's pods to end",
         )
         # A count that lingers would look like another owner to the next plan.
         nodes = self._session.store.snapshot().nodes
         longest = max((full_period(nodes[each.node]) for each in leavers if each.node in nodes), default=0)
-        for now in self._driver.ticks(2 * longest):
+        for now in self._operation.ticks(2 * longest):
             if not any(vendors.only(self._pool.vendor, now.nodes[name].advertised) for name in ready(now)):
                 break
         for each in leavers:
@@ -236,7 +238,7 @@ class _Change:
 
     def _restore(self) -> None:
         for original in self._plan.target.restores:
-            self._driver.checkpoint(f"Restoring the DaemonSet {original.key}")
+            self._operation.checkpoint(f"Restoring the DaemonSet {original.key}")
             with ignoring(409):
                 self._objects.create(original.manifest)
             self._rollout.verify_restored(original)
@@ -247,7 +249,7 @@ class _Change:
         if not pool.selector:
             self._await_leavers()
         if not state or state.revision:
-            self._driver.checkpoint(f"Uninstalling the release {pool.release}")
+            self._operation.checkpoint(f"Uninstalling the release {pool.release}")
             self._session.helm.uninstall(pool.release, pool.namespace)
         for change in self._plan.observed.changes:
             self._repair(change.ref, None, doomed=True)
@@ -257,7 +259,7 @@ class _Change:
         self._delete_orphans(
             () if self._plan.target.restores else self._record.originals, self._session.store.snapshot().nodes
         )
-        self._driver.checkpoint()
+        self._operation.checkpoint()
         self._objects.delete(Ref.of(self._record.config_map()))
 
     def _finish(self) -> None:

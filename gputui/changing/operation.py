@@ -17,7 +17,7 @@ _TICK = 0.1
 
 
 @dataclass(frozen=True)
-class Driver:
+class Operation:
     session: Session
     progress: Progress
     timeout: float = DEFAULT_TIMEOUT

@@ -8,7 +8,7 @@ from gputui.changing.progress import MOST_EXPLAINED, Failure
 from gputui.changing.verify import Check
 from gputui.cluster.session import Session
 from gputui.doctor.diagnose import examine
-from gputui.doctor.podreader import Witness
+from gputui.doctor.podreader import PodReader
 from gputui.fleet.fleet import Fleet
 from gputui.model.plan import PoolPlan
 
@@ -17,19 +17,19 @@ _LAST_LINES = 8
 
 def explain(session: Session, plan: PoolPlan, failed: list[Check]) -> Iterator[Failure]:
     fleet, vendor = Fleet(session.store.fresh()), plan.pool.vendor
-    witness = Witness(session.api, patient=False)
+    reader = PodReader(session.api, patient=False)
     had_gpus = {each.node for each in plan.forecasts if each.before}
     for index, check in enumerate(failed):
         view = fleet.views.get(check.node)
         lost = check.node in had_gpus and not (view and vendors.only(vendor, view.node.advertised))
         failure = Failure(plan.pool.name, check.node, check.detail, lost)
         if view and index < MOST_EXPLAINED:
-            failure = replace(failure, findings=tuple(examine(fleet, view, vendor, witness)))
+            failure = replace(failure, findings=tuple(examine(fleet, view, vendor, reader)))
             if pod := check.pod and fleet.snapshot.pods.get(check.pod.key):
                 failure = replace(
                     failure,
                     pod=f"{pod.key} is {pod.status}",
-                    events=tuple(map(str, witness.events(pod.namespace, pod.name)))[-_LAST_LINES:],
-                    log=tuple(witness.log(pod))[-_LAST_LINES:],
+                    events=tuple(map(str, reader.events(pod.namespace, pod.name)))[-_LAST_LINES:],
+                    log=tuple(reader.log(pod))[-_LAST_LINES:],
                 )
         yield failure

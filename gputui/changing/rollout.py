@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gputui import vendors
-from gputui.changing.operation import Driver
+from gputui.changing.operation import Operation
 from gputui.changing.postmortem import explain
 from gputui.changing.progress import FINAL
 from gputui.changing.verify import NO_POD, PATIENCE, Check, Wanted
@@ -38,9 +38,9 @@ def _serves(pod: Pod, vendor: str) -> bool:
 
 
 class Rollout:
-    def __init__(self, driver: Driver, plan: PoolPlan) -> None:
-        self._driver, self._plan = driver, plan
-        self._session, self._progress = driver.session, driver.progress
+    def __init__(self, operation: Operation, plan: PoolPlan) -> None:
+        self._operation, self._plan = operation, plan
+        self._session, self._progress = operation.session, operation.progress
         self._own = {change.ref.key for change in plan.observed.changes if change.ref.kind == "DaemonSet"}
         self._deleted: set[str] = set()
         self.halted = False
@@ -50,7 +50,7 @@ class Rollout:
         hashes = {}
         for change in self._plan.observed.changes:
             if change.wanted and change.ref.kind == "DaemonSet":
-                for _ in self._driver.ticks():
+                for _ in self._operation.ticks():
                     live = self._session.objects.find(change.ref)
                     if live and (found := self._session.objects.template_hash(live)):
                         hashes[change.ref.key] = found
@@ -58,7 +58,7 @@ class Rollout:
                 else:
                     raise GputuiError(f"No controller has picked up {change.ref}.", "Check kube-controller-manager.")
         specs = {Ref.of(each).key: pod_spec(each) for each in self._plan.needed}
-        return Wanted(self._plan.pool.vendor, specs, self._plan.pool, hashes, self._plan.doubted)
+        return Wanted(self._plan.pool.vendor, specs, self._plan.pool, hashes, self._plan.config_unsure)
 
     def run(self, wanted: Wanted) -> None:
         # Nodes that are up to date go first, or each retry of a bad change would break one more. Nodes that
@@ -71,12 +71,12 @@ class Rollout:
         first = [each for each in self._plan.nodes("new", "keep", "restart", "move") if each.node not in later]
         cautious.sort(key=lambda each: sum(bool(pod.requests) for pod in snapshot.pods_on(each.node)))
         if first and not self.halted:
-            self._driver.checkpoint(f"Verifying {plural(len(first), 'node')}")
+            self._operation.checkpoint(f"Verifying {plural(len(first), 'node')}")
             self._verify(first, wanted)
         number, size = 1, 1
         while cautious and not self.halted:
             name = f"the canary {cautious[0].node}" if size == 1 else plural(min(size, len(cautious)), "node")
-            self._driver.checkpoint(f"Batch {number} of {number - 1 + _batches_left(len(cautious), size)}: {name}")
+            self._operation.checkpoint(f"Batch {number} of {number - 1 + _batches_left(len(cautious), size)}: {name}")
             batch, cautious = cautious[:size], cautious[size:]
             nodes = self._session.store.snapshot().nodes
             absent = {each.node: why for each in batch if (why := wanted.absence(nodes.get(each.node)))}
@@ -101,7 +101,7 @@ class Rollout:
         """The old plugin must be gone before the new one starts: two would fight over one socket."""
         names, plan = {each.node for each in nodes}, self._plan
         changes = [each for each in plan.labels if each.node in names and each.key == plan.pool.label]
-        self._driver.write_labels(replace(each, new=None) for each in changes if each.old is not None)
+        self._operation.write_labels(replace(each, new=None) for each in changes if each.old is not None)
 
         def others(snapshot: Snapshot) -> list[Pod]:
             ready = (name for name in names if name in snapshot.nodes and snapshot.nodes[name].ready)
@@ -111,12 +111,12 @@ class Rollout:
         found = others(self._session.store.snapshot())
         left = [pod for pod in found if not pod.owner_kind and SETTING_ANNOTATION in pod.annotations]
         self.delete([pod for pod in found if pod in left or takeover.is_orphan(pod, plan.record.originals)])
-        self._driver.wait_until(lambda snapshot: not others(snapshot), "the previous plugin's pods to end")
-        self._driver.write_labels(replace(each, old=None) for each in changes if each.new is not None)
+        self._operation.wait_until(lambda snapshot: not others(snapshot), "the previous plugin's pods to end")
+        self._operation.write_labels(replace(each, old=None) for each in changes if each.new is not None)
 
     def delete(self, doomed: Sequence[Pod]) -> None:
         def delete(pod: Pod) -> None:
-            self._driver.checkpoint()
+            self._operation.checkpoint()
             self._session.objects.delete(pods.pod_ref(pod), pod.uid)
 
         in_parallel(delete, [pod for pod in doomed if pod.uid not in self._deleted and not pod.terminating])
@@ -128,7 +128,7 @@ class Rollout:
         began = last_progress = time.monotonic()
         checks = [Check(each.node, each.expected, wanted, began) for each in batch if each.expected]
         going, first_failure = checks, None
-        for snapshot in self._driver.ticks():
+        for snapshot in self._operation.ticks():
             now = time.monotonic()
             if self._session.store.stale_since:
                 last_progress = now
@@ -155,7 +155,7 @@ class Rollout:
         if going and self._session.store.stale_since:
             raise GputuiError("The connection to the cluster broke.", "Run the same change again to go on.")
         for check in going if not first_failure else ():
-            check.fail(f", after {self._driver.timeout:.0f} s")
+            check.fail(f", after {self._operation.timeout:.0f} s")
         self._report(going)
         if failed := [check for check in checks if check.stage == "failed"]:
             self.halted = True

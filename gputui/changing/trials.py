@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from gputui import vendors
-from gputui.changing.operation import Driver
+from gputui.changing.operation import Operation
 from gputui.changing.verify import PATIENCE, Check, Wanted
 from gputui.cluster import decode, lease, pods
 from gputui.cluster.api import ignoring
@@ -40,29 +40,29 @@ def plugin_pod(view: NodeView, vendor: str = "") -> Pod:
     return found[0]
 
 
-def restart(driver: Driver, fleet: Fleet, view: NodeView, pod: Pod) -> Trial:
+def restart(operation: Operation, fleet: Fleet, view: NodeView, pod: Pod) -> Trial:
     plugin = fleet.ownership.plugins.get(pod.daemon_set)
     if not plugin or not view.node.ready or refusal(plugin.daemon_set.pod_spec, view.node):
         raise GputuiError(f"Nothing would start {pod.key} again, so it was left running.")
     if plugin.owner.kind == "pool":
         release = RELEASE_PREFIX + plugin.owner.name
-        if (holder := lease.holder(driver.session.api, release)) and holder.alive:
+        if (holder := lease.holder(operation.session.api, release)) and holder.alive:
             raise holder.refusal(release)
     vendor = vendors.ALL[pod.plugin_vendor]
     setting = None if plugin.adoption.per_node else plugin.setting
     # Someone else's plugin may be running on an older config, so its count tells nothing about the cards.
     hardware = hardware_of(fleet, view, vendor.name, config_drifted=plugin.owner.kind != "pool")
     expected = vendor.expect(setting, hardware) if setting else ANY_GPUS
-    driver.checkpoint(f"Deleting {pod.key}")
-    driver.session.objects.delete(pods.pod_ref(pod), pod.uid)
-    driver.wait_until(lambda now: all(each.uid != pod.uid for each in now.pods_on(view.name)), "the pod to end")
+    operation.checkpoint(f"Deleting {pod.key}")
+    operation.session.objects.delete(pods.pod_ref(pod), pod.uid)
+    operation.wait_until(lambda now: all(each.uid != pod.uid for each in now.pods_on(view.name)), "the pod to end")
     check = Check(
         view.name, expected, Wanted(vendor.name, {pod.daemon_set: plugin.daemon_set.pod_spec}), time.monotonic()
     )
-    for snapshot in driver.ticks():
+    for snapshot in operation.ticks():
         now = time.monotonic()
         check.observe(snapshot, now)
-        driver.progress.announce(f"{check.stage}: {check.detail}")
+        operation.progress.announce(f"{check.stage}: {check.detail}")
         stalled = check.stage == "Ready" and now - check.progressed > PATIENCE * view.node.status_period + 1
         if stalled or check.stage in ("verified", "failed", "skipped"):
             break
@@ -102,27 +102,27 @@ def sample_pod(view: NodeView, vendor: str = "", image: str = TEST_IMAGE) -> Jso
     }
 
 
-def run_test_pod(driver: Driver, node: str, sample: Json, namespace: str = "default") -> Trial:
-    session = driver.session
+def run_test_pod(operation: Operation, node: str, sample: Json, namespace: str = "default") -> Trial:
+    session = operation.session
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     pinned = {
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}},
-        "activeDeadlineSeconds": int(driver.timeout) + 1,  # frees the GPU even if gputui is killed
+        "activeDeadlineSeconds": int(operation.timeout) + 1,  # frees the GPU even if gputui is killed
         "automountServiceAccountToken": False,
     }
     metadata = {"name": f"gputui-test-{secrets.token_hex(3)}", "namespace": namespace}
     manifest = {**sample, "metadata": metadata, "spec": sample["spec"] | pinned}
     ref = Ref.of(manifest)
-    driver.checkpoint(f"Creating {ref}")
+    operation.checkpoint(f"Creating {ref}")
     session.objects.create(manifest)
     try:
-        for _ in driver.ticks():
+        for _ in operation.ticks():
             pod = decode.pod(session.api.read(f"/api/v1/namespaces/{namespace}/pods/{ref.name}"))
             assert pod
-            driver.progress.announce(f"{ref} is {pod.phase}")
+            operation.progress.announce(f"{ref} is {pod.phase}")
             if pod.phase in ("Succeeded", "Failed") or pod.reason:
                 break
-            driver.progress.cancel.wait(0.4)
+            operation.progress.cancel.wait(0.4)
         assert pod
         output = (
             [pod.reason]

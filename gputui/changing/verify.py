@@ -31,11 +31,11 @@ class Wanted:
     # The rest only where a pool is rolled out.
     pool: Pool | None = None
     hashes: Mapping[str, str] = field(default_factory=dict)
-    doubted: frozenset[str] = frozenset()
+    config_unsure: frozenset[str] = frozenset()
 
     def is_outdated(self, pod: Pod) -> bool:
         own = pod.daemon_set in self.hashes or bool(self.pool and is_left_by(pod, self.pool))
-        return own and (pod.uid in self.doubted or pod.labels.get(REVISION_HASH) not in self.hashes.values())
+        return own and (pod.uid in self.config_unsure or pod.labels.get(REVISION_HASH) not in self.hashes.values())
 
     def absence(self, node: Node | None) -> str | None:
         """Why a node cannot take part just now. Deleting its pod could leave it without one."""

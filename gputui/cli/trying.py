@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gputui.changing import trials
-from gputui.changing.operation import Driver
+from gputui.changing.operation import Operation
 from gputui.changing.progress import Progress
 from gputui.cli.changing import require_confirmation, stopping_on_signals
 from gputui.cli.options import Common
@@ -23,7 +23,7 @@ def restart(common: Common, node: str, vendor: str, yes: bool, timeout: int) -> 
         view = view_of(fleet, node)
         pod = trials.plugin_pod(view, vendor)
         require_confirmation(session, f"Restart {pod.key}", yes)
-        return _run(session, timeout, lambda driver: trials.restart(driver, fleet, view, pod))
+        return _run(session, timeout, lambda operation: trials.restart(operation, fleet, view, pod))
 
 
 def test(common: Common, node: str, vendor: str, namespace: str, image: str | None, yes: bool, timeout: int) -> int:
@@ -32,12 +32,12 @@ def test(common: Common, node: str, vendor: str, namespace: str, image: str | No
     with common.session() as session:
         sample = trials.sample_pod(view_of(Fleet(session.store.loaded()), node), vendor, image or trials.TEST_IMAGE)
         require_confirmation(session, f"Run a test pod in {namespace} with one GPU of {node}", yes)
-        return _run(session, timeout, lambda driver: trials.run_test_pod(driver, node, sample, namespace))
+        return _run(session, timeout, lambda operation: trials.run_test_pod(operation, node, sample, namespace))
 
 
-def _run(session: Session, timeout: int, action: Callable[[Driver], trials.Trial]) -> int:
+def _run(session: Session, timeout: int, action: Callable[[Operation], trials.Trial]) -> int:
     progress = Progress(on_step=lambda text: say([Line(text, "dim")]))
     with stopping_on_signals(progress):
-        trial = action(Driver(session, progress, timeout))
+        trial = action(Operation(session, progress, timeout))
     say(trial_lines(trial))
     return int(not trial.worked)

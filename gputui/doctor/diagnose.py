@@ -6,8 +6,8 @@ from dataclasses import replace
 from gputui import vendors
 from gputui.cluster.objects import in_parallel
 from gputui.cluster.session import Session
-from gputui.doctor.nodecheck import Chain
-from gputui.doctor.podreader import Witness
+from gputui.doctor.nodecheck import NodeCheck
+from gputui.doctor.podreader import PodReader
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
@@ -18,7 +18,7 @@ from gputui.text import did_you_mean, some
 
 def diagnose(session: Session, node: str | None = None) -> list[Finding]:
     fleet = Fleet(session.store.fresh())
-    witness = Witness(session.api)
+    reader = PodReader(session.api)
     views = [view_of(fleet, node)] if node else sorted(fleet.views.values(), key=lambda view: view.name)
     serving = {owner.daemon_set for view in fleet.gpu_nodes if view.node.advertised for owner in view.owners}
     cases = [
@@ -29,7 +29,7 @@ def diagnose(session: Session, node: str | None = None) -> list[Finding]:
         # A plugin idles on nodes without a GPU. That is news only if it works nowhere, or if one asks.
         or any(node or (owner.daemon_set not in serving and _may_hide_gpus(view)) for owner in view.owners_of(vendor))
     ]
-    found = in_parallel(lambda case: examine(fleet, case[0], case[1], witness), cases)
+    found = in_parallel(lambda case: examine(fleet, case[0], case[1], reader), cases)
     if node and not cases:
         message = "No label tells of a GPU here, and no plugin runs. That means unknown, not absent."
         fix = "If the node has a card, set it up."
@@ -50,9 +50,9 @@ def view_of(fleet: Fleet, node: str) -> NodeView:
     return fleet.views[node]
 
 
-def examine(fleet: Fleet, view: NodeView, vendor: str, witness: Witness) -> list[Finding]:
+def examine(fleet: Fleet, view: NodeView, vendor: str, reader: PodReader) -> list[Finding]:
     owners = view.owners_of(vendor)
-    findings = [each.on(view.name) for each in Chain(fleet, view, vendor, witness).follow(owners)]
+    findings = [each.on(view.name) for each in NodeCheck(fleet, view, vendor, reader).follow(owners)]
     if any(owner.kind in ("pool", "manual") for owner in owners):
         return findings
     # gputui changes the settings of its own pools and of plugins that it can take over, and no others.

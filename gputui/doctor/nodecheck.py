@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from gputui import vendors
 from gputui.doctor import symptoms
-from gputui.doctor.podreader import Witness
-from gputui.doctor.registered import Effects
+from gputui.doctor.podreader import PodReader
+from gputui.doctor.registered import Registered
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.fleet.owners import Owner, Plugin
@@ -16,13 +16,13 @@ from gputui.model.placement import Refusal, refusal
 from gputui.model.setting import Setting
 
 
-class Chain:
-    def __init__(self, fleet: Fleet, view: NodeView, vendor: str, witness: Witness) -> None:
-        self._fleet, self._view, self._witness = fleet, view, witness
+class NodeCheck:
+    def __init__(self, fleet: Fleet, view: NodeView, vendor: str, reader: PodReader) -> None:
+        self._fleet, self._view, self._reader = fleet, view, reader
         self._node, self._vendor = view.node, vendors.ALL[vendor]
         self._gpus = view.gpus.get(vendor)
         self._advertised = vendors.only(vendor, view.node.advertised)
-        self._effects = Effects(fleet, view, self._vendor, witness)
+        self._checks = Registered(fleet, view, self._vendor, reader)
 
     def follow(self, owners: list[Owner]) -> Iterator[Finding]:
         staying = [owner for owner in owners if not owner.leaving]
@@ -54,7 +54,7 @@ class Chain:
 
     def _without_sight(self) -> Iterator[Finding]:
         if self._advertised:
-            yield from self._effects.health(None)
+            yield from self._checks.health(None)
         elif self._view.is_gpu_node:
             message = "The node advertises no GPUs, and you may not list the pods or DaemonSets that would say why."
             yield Finding("warning", "no-gpus", message, fix="See docs/rbac.md.", confidence="possible")
@@ -118,7 +118,7 @@ class Chain:
         if pod:
             yield from self._running(pod, plugin)
         elif owner.kind == "host" and self._advertised:
-            yield from self._effects.health(None)
+            yield from self._checks.health(None)
         elif owner.kind == "host":
             message = f"{owner.name} runs its own plugin, which advertises nothing."
             yield Finding("error", "host-plugin", message, fix="Read the plugin's journal on the node.", where="host")
@@ -135,20 +135,20 @@ class Chain:
         elif refused := refusal(plugin.daemon_set.pod_spec, self._node):
             yield self._placement(plugin, refused)
         else:
-            yield symptoms.missing_pod(plugin.daemon_set, self._node, self._fleet.snapshot, self._witness)
+            yield symptoms.missing_pod(plugin.daemon_set, self._node, self._fleet.snapshot, self._reader)
 
     def _running(self, pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
         case = symptoms.Case(
-            self._vendor, self._node, pod, plugin.daemon_set.pod_spec if plugin else None, self._witness
+            self._vendor, self._node, pod, plugin.daemon_set.pod_spec if plugin else None, self._reader
         )
         helpers = (each for each in self._view.pods if Setting.decode(each.annotations) and not each.plugin_vendor)
         broken_helper = next((each for each in helpers if not each.ready and not each.terminating), None)
-        effects = self._effects
+        registered = self._checks
         if not pod.ready:
             yield case.not_ready()
-        elif self._advertised or any(effects.health(pod)):
-            yield from effects.counts(pod, plugin)
-            yield from effects.health(pod)
-            yield from effects.workloads(pod, plugin)
+        elif self._advertised or any(registered.health(pod)):
+            yield from registered.counts(pod, plugin)
+            yield from registered.health(pod)
+            yield from registered.workloads(pod, plugin)
         else:
             yield replace(case, pod=broken_helper).not_ready() if broken_helper else case.unregistered()

@@ -10,7 +10,7 @@ from gputui.model.objects import ContainerState, DaemonSet, Event, Node, Pod
 _SETTLING_PERIODS = 2
 
 
-class Witness:
+class PodReader:
     """Evidence is welcome but not required: what cannot be read is said, and the diagnosis goes on."""
 
     def __init__(self, api: Api, patient: bool = True) -> None:

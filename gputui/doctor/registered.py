@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gputui import vendors
-from gputui.doctor.podreader import Witness
+from gputui.doctor.podreader import PodReader
 from gputui.doctor.symptoms import matching
 from gputui.fleet.cardcount import hardware_of
 from gputui.fleet.fleet import Fleet
@@ -18,9 +18,9 @@ from gputui.text import some
 from gputui.vendors.base import Vendor
 
 
-class Effects:
-    def __init__(self, fleet: Fleet, view: NodeView, vendor: Vendor, witness: Witness) -> None:
-        self._fleet, self._view, self._vendor, self._witness = fleet, view, vendor, witness
+class Registered:
+    def __init__(self, fleet: Fleet, view: NodeView, vendor: Vendor, reader: PodReader) -> None:
+        self._fleet, self._view, self._vendor, self._reader = fleet, view, vendor, reader
         self._node, self._gpus = view.node, view.gpus.get(vendor.name)
         self._restart = Remedy("restart", vendor.name)
 
@@ -33,7 +33,7 @@ class Effects:
         marked, asked = Setting.decode(pod.annotations), plugin.setting_on(self._node) if plugin else None
         hardware = hardware_of(self._fleet, self._view, self._vendor.name)
         if not marked and hardware.cards and not hardware.guess and asked and asked.layout != "mixed":
-            hardware = hardware._replace(devices=None)  # for someone else's plugin, only the labels are a witness
+            hardware = hardware._replace(devices=None)  # for someone else's plugin, only the labels count
         in_effect = gpus.setting if gpus else None
         if plugin and asked and plugin.is_newer_than(pod):
             if not self._vendor.expect(asked, hardware).met_by(capacity):
@@ -59,7 +59,7 @@ class Effects:
     def health(self, pod: Pod | None) -> Iterator[Finding]:
         for name, capacity in self._registered(pod).items():
             if (allocatable := self._node.allocatable.get(name, 0)) < capacity:
-                line = matching(self._vendor.unhealthy_pattern, self._witness.log(pod)) if pod else ""
+                line = matching(self._vendor.unhealthy_pattern, self._reader.log(pod)) if pod else ""
                 yield Finding(
                     "error",
                     "unhealthy",
@@ -95,7 +95,7 @@ class Effects:
             name: count
             for name, count in vendors.only(self._vendor.name, self._node.capacity).items()
             if name in served
-            or (count and pod and any(f"'{name}'" in line and "unhealthy" in line for line in self._witness.log(pod)))
+            or (count and pod and any(f"'{name}'" in line and "unhealthy" in line for line in self._reader.log(pod)))
         }
 
     def _not_restarted(self, pod: Pod, plugin: Plugin, asked: Setting, confidence: Confidence) -> Finding:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from gputui.doctor.podreader import Witness, telling_container
+from gputui.doctor.podreader import PodReader, telling_container
 from gputui.model.findings import Finding, Remedy, Severity
 from gputui.model.objects import DaemonSet, Json, Node, Pod
 from gputui.model.platforms import platform_of
@@ -36,13 +36,13 @@ def matching(pattern: str, lines: list[str]) -> str:
     return next((line.strip() for line in reversed(lines) if re.search(pattern, line)), "")
 
 
-def missing_pod(daemon_set: DaemonSet, node: Node, snapshot: Snapshot, witness: Witness) -> Finding:
-    events = witness.events(daemon_set.namespace, daemon_set.name)
+def missing_pod(daemon_set: DaemonSet, node: Node, snapshot: Snapshot, reader: PodReader) -> Finding:
+    events = reader.events(daemon_set.namespace, daemon_set.name)
     if refused := [each for each in events if each.reason == "FailedCreate"]:
         message = f"The API server refuses the pods of {daemon_set.key}."
         fix = "Run the plugin in kube-system, or change the policy or quota that the event names."
         return Finding("error", "admission", message, None, str(refused[-1]), fix, where="cluster")
-    if failed := witness.last_failed(daemon_set, node):
+    if failed := reader.last_failed(daemon_set, node):
         message = "The kubelet evicted or refused the plugin's pod, and the DaemonSet waits before it tries again."
         fix = "Relieve the pressure that the evidence names, and give the plugin the priority system-node-critical."
         return Finding("error", "evicted", message, None, f"{failed.key}: {failed.reason}", fix, where="host")
@@ -72,11 +72,11 @@ class Case:
     node: Node
     pod: Pod
     spec: Json | None
-    witness: Witness
+    reader: PodReader
 
     def not_ready(self) -> Finding:
         pod = self.pod
-        events = self.witness.events(pod.namespace, pod.name)
+        events = self.reader.events(pod.namespace, pod.name)
         warnings = [str(each) for each in events if each.warning]
         if pulling := next((each for each in pod.containers if "Image" in each.reason), None):
             fix = "Set the pool's `image` to a mirror that the node can reach, or add `imagePullSecrets`."
@@ -95,7 +95,7 @@ class Case:
             message = f"The node's container runtime has no handler for the runtime class {pod.runtime_class}."
             fix = "Install the vendor's container toolkit on the node and restart containerd. Helm cannot fix this."
             return Finding("error", "runtime-missing", message, None, evidence, fix, where="host")
-        container, log = telling_container(pod), self.witness.log(pod)
+        container, log = telling_container(pod), self.reader.log(pod)
         statuses = [text for each in pod.containers for text in (each.message, each.ending)]
         if known := self._known([*warnings, *statuses, *log]):
             return known
@@ -105,7 +105,7 @@ class Case:
             message = f"The {kind} {container.name} exits with {container.exit_code}, for an unknown reason."
             evidence = tail if tail and container.ending == "Error" else f"{container.ending}\n{tail}".strip()
             return Finding("error", "crash", message, None, evidence, "Read its log.", "possible")
-        if container and container.init and container.state == "running" and self.witness.age(pod) > self.node.grace:
+        if container and container.init and container.state == "running" and self.reader.age(pod) > self.node.grace:
             message = f"The init container {container.name} does not finish, so the plugin never starts."
             fix = "It waits for something on the node, most often the driver or the container toolkit. Check those."
             return Finding("error", "init-stuck", message, None, tail, fix, "likely", "host")
@@ -121,16 +121,16 @@ class Case:
                 "possible",
             )
         evidence = tail or (str(events[-1]) if events else "")
-        severity: Severity = "info" if self.witness.just_started(pod, self.node) else "warning"
+        severity: Severity = "info" if self.reader.just_started(pod, self.node) else "warning"
         return Finding(
             severity, "starting", f"The plugin's pod is still {pod.status}.", None, evidence, confidence="possible"
         )
 
     def unregistered(self) -> Finding:
-        log = self.witness.log(self.pod)
+        log = self.reader.log(self.pod)
         if known := self._known(log):
             return known
-        if self.witness.just_started(self.pod, self.node):
+        if self.reader.just_started(self.pod, self.node):
             return Finding("info", "starting", "The plugin has just started, and the kubelet has yet to report.")
         return Finding(
             "error",

@@ -20,7 +20,7 @@ def hardware_of(
         return hardware
     if hardware.devices:
         # Otherwise the count may come from another setting than the one that the pod is marked with.
-        settled = record.current.state == "verified" and not any(map(fleet.ownership.has_outrun, view.pods))
+        settled = record.current.state == "verified" and not any(map(fleet.ownership.config_changed_since, view.pods))
         if _labels_agree(vendors.ALL[vendor], hardware, hardware.devices) or (
             settled and not _lost_some(hardware.devices, recorded)
         ):

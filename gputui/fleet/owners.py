@@ -154,7 +154,7 @@ class Ownership:
                 found.append(Owner(vendor, "host", _UNSEEN, switch))
         return found
 
-    def has_outrun(self, pod: Pod) -> bool:
+    def config_changed_since(self, pod: Pod) -> bool:
         """The config has changed since the pod was made. Pods share it, and read it again when they restart."""
         plugin = self.plugins.get(pod.daemon_set)
         if not (plugin and plugin.edited):

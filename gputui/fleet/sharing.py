@@ -18,7 +18,7 @@ def in_effect(
     vendor = vendors.ALL[evidence.vendor]
     plugin = ownership.plugins.get(pod.daemon_set) if pod else None
     if pod and (marked := Setting.decode(pod.annotations)):
-        if not (plugin and pod.restarted and ownership.has_outrun(pod)):
+        if not (plugin and pod.restarted and ownership.config_changed_since(pod)):
             return marked, marked.devices(counts) if pod.ready else None
         # It has read the config again, at a time when that may have said something else.
         return marked if plugin.is_newer_than(pod) else plugin.setting, None

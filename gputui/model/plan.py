@@ -106,7 +106,7 @@ class PoolPlan:
     labels: tuple[LabelChange, ...]
     forecasts: tuple[Forecast, ...]
     needed: tuple[Json, ...]  # the DaemonSets that must run on every node
-    doubted: frozenset[str]  # uids of pods that look up to date, and may have read another config
+    config_unsure: frozenset[str]  # uids of pods that look up to date, and may have read another config
     takes_over: Original | None
     findings: tuple[Finding, ...]
 
@@ -173,7 +173,7 @@ class Plan:
         return "\n".join(diff for pool in self.pools for diff in pool.diffs)
 
     @property
-    def essence(self) -> object:
+    def agreed(self) -> object:
         """What must be the same at the time of writing as in the preview. Readiness may come and go."""
         states = [(each.target.before, each.observed.release_state, set(each.target.members)) for each in self.pools]
         leavers = [(each.node, each.step) for pool in self.pools for each in pool.nodes("leave", "hand over")]

@@ -75,7 +75,7 @@ class Forecaster:
         self._originals = takeover.with_original(target.record.originals, self._takes_over)
         self._conflicts = Conflicts(target, self._rivals, fleet, self._takes_over, self._originals)
         self._findings: list[Finding] = []
-        self._doubted: set[str] = set()
+        self._config_unsure: set[str] = set()
 
     def plan(self) -> PoolPlan:
         target, views = self._target, self._fleet.views
@@ -110,9 +110,9 @@ class Forecaster:
         needless = {(each.node, each.key) for each in record.borrowed if each.key not in chart_labels(target)}
         kept = {pair for pair in needless if pair[0] in {view.name for view in skipped}}
         labels = tuple(each for each in self._labels if each.node not in behind and (each.node, each.key) not in kept)
-        doubted = frozenset(self._doubted)
+        config_unsure = frozenset(self._config_unsure)
         return PoolPlan(
-            target, self._observed, record, labels, tuple(forecasts), needed, doubted, self._takes_over, findings
+            target, self._observed, record, labels, tuple(forecasts), needed, config_unsure, self._takes_over, findings
         )
 
     def _relabelled(self) -> dict[str, Node]:
@@ -166,12 +166,12 @@ class Forecaster:
             name: view.node.capacity.get(name, 0) for name in vendors.only(self._vendor.name, view.node.advertised)
         }
         miscounts = bool(capacity) and not expected.met_by(capacity)
-        outrun = (pod for pod, _ in pods if self._fleet.ownership.has_outrun(pod))
-        doubted = any(pod.restarted or (pod.ready and miscounts) for pod in outrun)
-        self._doubted.update(pod.uid for pod, _ in pods if doubted)  # a helper reads the same config
+        outrun = (pod for pod, _ in pods if self._fleet.ownership.config_changed_since(pod))
+        config_unsure = any(pod.restarted or (pod.ready and miscounts) for pod in outrun)
+        self._config_unsure.update(pod.uid for pod, _ in pods if config_unsure)  # a helper reads the same config
         checksums = {each.checksum for each in self._rendered.values()}
         unwanted = any(pod.annotations.get(CHECKSUM_ANNOTATION) not in checksums for pod in left)
-        return "restart" if doubted or unwanted or any(each.outdates(pod) for pod, each in pods) else "keep"
+        return "restart" if config_unsure or unwanted or any(each.outdates(pod) for pod, each in pods) else "keep"
 
     def _doubts(self, view: NodeView, hardware: Hardware) -> Iterator[Finding]:
         title = self._vendor.title

@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from gputui.cluster.pods import LogFollower
-from gputui.doctor.podreader import Witness, telling_container
+from gputui.doctor.podreader import PodReader, telling_container
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
@@ -99,10 +99,8 @@ class NodeDetail(NodePage):
         self._fetched_blind = view.used is None
 
         def read() -> tuple[list[Line], list[Event]]:
-            witness = Witness(api)
-            events = [
-                each for pod in view.pods if pod.plugin_vendor for each in witness.events(pod.namespace, pod.name)
-            ]
+            reader = PodReader(api)
+            events = [each for pod in view.pods if pod.plugin_vendor for each in reader.events(pod.namespace, pod.name)]
             try:
                 store.reload_configs()
                 if view.used is None:

@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from gputui.changing import trials
-from gputui.changing.operation import Driver
+from gputui.changing.operation import Operation
 from gputui.changing.progress import Progress
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
@@ -33,7 +33,7 @@ def yaml_page(session: Session, node: str) -> TextPage:
 class TrialPage(Page):
     BINDINGS = [Binding("c", "copy", "Copy the snippet")]
 
-    def __init__(self, heading: str, action: Callable[[Driver], trials.Trial]) -> None:
+    def __init__(self, heading: str, action: Callable[[Operation], trials.Trial]) -> None:
         super().__init__()
         self.trial: trials.Trial | None = None
         self._heading, self._action = heading, action
@@ -48,7 +48,7 @@ class TrialPage(Page):
             self.post_message(Finished(partial(self._text.follow, [Line(text, "dim")])))
 
         progress = Progress(on_step)
-        work = partial(self._action, Driver(self.session, progress))
+        work = partial(self._action, Operation(self.session, progress))
         self.gputui.write(progress, work, self._show, lambda error: self._text.show(error_lines(error)))
 
     def _show(self, trial: trials.Trial) -> None:
@@ -95,7 +95,9 @@ class NodePage(Page):
             pod = trials.plugin_pod(view, chosen)
             detail = f"{pod.key} is deleted and starts again. Running workloads keep their GPUs."
             self._confirm(
-                f"Restart the plugin of {view.name}", detail, lambda driver: trials.restart(driver, fleet, view, pod)
+                f"Restart the plugin of {view.name}",
+                detail,
+                lambda operation: trials.restart(operation, fleet, view, pod),
             )
 
         self._with_vendor([vendor] if vendor else sorted({pod.plugin_vendor for pod in view.pods} - {""}), confirm)
@@ -108,7 +110,9 @@ class NodePage(Page):
             sample = trials.sample_pod(view, chosen)
             detail = f"It runs {trials.TEST_IMAGE} with one GPU in the namespace default, and is then deleted."
             self._confirm(
-                f"Run a test pod on {view.name}", detail, lambda driver: trials.run_test_pod(driver, view.name, sample)
+                f"Run a test pod on {view.name}",
+                detail,
+                lambda operation: trials.run_test_pod(operation, view.name, sample),
             )
 
         self._with_vendor([name for name, gpus in view.gpus.items() if gpus.usage], confirm)
@@ -126,7 +130,7 @@ class NodePage(Page):
         else:
             chosen(next(iter(choices), None))
 
-    def _confirm(self, deed: str, detail: str, action: Callable[[Driver], trials.Trial]) -> None:
+    def _confirm(self, deed: str, detail: str, action: Callable[[Operation], trials.Trial]) -> None:
         def answered(confirmed: bool | None) -> None:
             if confirmed:
                 self.app.push_screen(TrialPage(deed, action))
