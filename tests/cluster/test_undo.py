@@ -1,6 +1,5 @@
 """Undo, remove, history and export."""
 
-from gputui.model.record import Record, Revision, read_record
 from gputui.sandbox.machine import taint
 from tests.support.cluster import GPU, SYSTEM, eventually, pool
 
@@ -82,13 +81,6 @@ def test_an_undo_that_failed_is_finished_by_the_next_and_tolerates_new_taints(cl
     eventually(lambda: cluster.advertised("a"))
     assert "back to revision 1" in cluster.run("undo", "dev", "--yes").output
     assert cluster.advertised("a") == {GPU: 2}
-
-
-def test_failed_attempts_never_push_the_last_good_revision_out_of_the_history():
-    good = Revision(1, "apply", pool("a"), "verified")
-    failed = [Revision(n, "apply", pool("a", replicas=n), "failed", undo_to=1) for n in range(2, 20)]
-    stored = read_record(Record(1, (good, *failed)).config_map())
-    assert [each.number for each in stored.revisions] == [1, *range(11, 20)]
 
 
 def test_a_broken_node_in_an_untouched_pool_neither_holds_up_nor_undoes_another(cluster):

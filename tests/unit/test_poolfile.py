@@ -149,9 +149,7 @@ def test_bad_input_names_its_place_and_cause(text, message):
     assert message in error.value.message
 
 
-def test_standard_input_is_read_and_a_bad_file_never_reaches_a_cluster(cluster):
-    cluster.add_gpu_nodes("a", labels={"gpu": "true"})
-    assert json.loads(cluster.run("plan", "-f", "-", "-o", "json", input=CLEAN, code=1).stdout)["changed"]
+def test_a_bad_file_never_reaches_a_cluster():
     for arguments, message in (
         (["-"], "standard input is not a pool file"),
         (["missing.yaml"], "Cannot read"),

@@ -1,8 +1,6 @@
 """The sandbox as a program: private, on loopback, and gone when its parent is."""
 
-import json
 import os
-import re
 import signal
 import stat
 import subprocess
@@ -12,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from gputui.cli.copies import copy_of
-from gputui.sandbox import programs, scenarios
 from tests.support.cluster import GPU, eventually, gputui, pool
 
 
@@ -72,24 +69,3 @@ def test_a_copy_of_real_nodes_can_be_rehearsed_on(cluster, tmp_path, form):
         pool("instinct-1", name="amd", vendor="amd"),
     )
     assert {name: cluster.advertised(name) for name in real} == real and cluster.advertised("dev-1") == {GPU: 2}
-
-
-def test_nodes_may_come_as_a_bare_list(tmp_path):
-    (tmp_path / "items.json").write_text(json.dumps([scenarios.nvidia(name).manifest(1) for name in "ab"]))
-    assert [len(each.cards) for each in copy_of(str(tmp_path / "items.json")).machines] == [2, 2]
-
-
-def test_bad_requests_are_refused_before_anything_starts(tmp_path, monkeypatch):
-    (tmp_path / "pods.yaml").write_text("kind: List\nitems: [{kind: Pod}]")
-    (tmp_path / "table.txt").write_text("NAME STATUS\ngpu-1 Ready")
-    for arguments, message in (
-        (["--scenario", "ask"], "Did you mean aks?"),
-        (["--nodes-from", tmp_path / "pods.yaml"], "has no nodes"),
-        (["--nodes-from", tmp_path / "table.txt"], "kubectl get nodes -o yaml"),
-        (["--programs", tmp_path], ", ".join(programs.NEEDED)),
-    ):
-        result = gputui("sandbox", *arguments)
-        assert result.exit_code == 2 and message in result.stderr
-    assert re.search(r"^no-runtime +The plugin", gputui("demo", "--scenario", "list").stdout, re.MULTILINE)
-    monkeypatch.setattr(sys, "platform", "win32")
-    assert "does not run on win32" in gputui("sandbox").stderr

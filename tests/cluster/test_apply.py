@@ -379,3 +379,9 @@ def test_a_second_config_map_in_a_charts_copy_is_no_drift(cluster, tmp_path):
     cluster.apply(pool("a", chart="./fork"))
     assert cluster.pod_spec("gputui-dev")["volumes"][0]["name"] == "ca"
     cluster.plan(pool("a", chart="./fork"), code=0)
+
+
+def test_a_pool_file_may_come_on_standard_input(cluster):
+    cluster.add_gpu_nodes("a")
+    text = cluster.file(pool("a")).read_text()
+    assert json.loads(cluster.run("plan", "-f", "-", "-o", "json", input=text, code=1).stdout)["changed"]
