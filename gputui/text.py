@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 Tone = Literal["", "heading", "dim", "good", "warn", "bad", "accent"]
@@ -19,6 +19,9 @@ class Line(NamedTuple):
 
     text: str
     tone: Tone = ""
+
+
+BLANK = Line("")
 
 
 def keep_secret(value: str) -> None:
@@ -58,6 +61,10 @@ def some(names: Iterable[str], most: int = 4) -> str:
     if len(listed) <= most:
         return ", ".join(listed)
     return f"{', '.join(listed[: most - 1])} and {len(listed) - most + 1:,} more"
+
+
+def nodes_text(names: Sequence[str]) -> str:
+    return some(names) + (f" ({plural(len(names), 'node')})" if len(names) > 4 else "")
 
 
 def did_you_mean(word: str, choices: Collection[str]) -> str:

@@ -74,9 +74,9 @@ def watch(common: Common, theme: str | None) -> None:
 @options.theme
 def demo(common: Common, theme: str | None, **scene: str | None) -> None:
     """Try gputui on a throw-away cluster with simulated GPUs."""
-    from gputui.cli import rehearsal
+    from gputui.cli.sandbox import demo
 
-    rehearsal.demo(common, options.inherited("theme", theme), **scene)
+    demo(common, options.inherited("theme", theme), **scene)
 
 
 @cli.command()
@@ -84,9 +84,9 @@ def demo(common: Common, theme: str | None, **scene: str | None) -> None:
 @options.common
 def sandbox(common: Common, **scene: str | None) -> None:
     """Run the demo's cluster alone, until interrupted."""
-    from gputui.cli import rehearsal
+    from gputui.cli.sandbox import serve
 
-    rehearsal.serve(common, **scene)
+    serve(common, **scene)
 
 
 @cli.command()
@@ -95,9 +95,9 @@ def sandbox(common: Common, **scene: str | None) -> None:
 @options.common
 def status(common: Common, everything: bool, output: str) -> None:
     """Print each node's GPUs, their use and their owner."""
-    from gputui.cli import looking
+    from gputui.cli.status import status
 
-    looking.status(common, everything, output == "json")
+    status(common, everything, output == "json")
 
 
 @cli.command()
@@ -106,9 +106,9 @@ def status(common: Common, everything: bool, output: str) -> None:
 @options.common
 def doctor(common: Common, node: str | None, output: str) -> NoReturn:
     """Say why a node has no GPUs. Exits 1 on an error."""
-    from gputui.cli import looking
+    from gputui.cli.doctor import doctor
 
-    sys.exit(looking.doctor(common, node, output == "json"))
+    sys.exit(doctor(common, node, output == "json"))
 
 
 @cli.command()
@@ -117,9 +117,9 @@ def doctor(common: Common, node: str | None, output: str) -> NoReturn:
 @options.common
 def plan(common: Common, file: str, recount: bool, output: str) -> NoReturn:
     """Forecast a pool file, and write nothing. Exits 1 on changes."""
-    from gputui.cli import changing
+    from gputui.cli.plan import plan, read_file
 
-    sys.exit(changing.plan(common, changing.read_file(file, recount), output == "json"))
+    sys.exit(plan(common, read_file(file, recount), output == "json"))
 
 
 @cli.command()
@@ -129,10 +129,11 @@ def plan(common: Common, file: str, recount: bool, output: str) -> NoReturn:
 @options.common
 def apply(common: Common, file: str, recount: bool, **how: Any) -> NoReturn:
     """Plan, confirm, apply and verify a pool file."""
-    from gputui.cli import changing
+    from gputui.cli.apply import Manner, change
+    from gputui.cli.plan import read_file
 
-    intents = changing.read_file(file, recount)
-    sys.exit(changing.change(common, lambda session: intents, changing.Manner(**how)))
+    intents = read_file(file, recount)
+    sys.exit(change(common, lambda session: intents, Manner(**how)))
 
 
 @cli.command()
@@ -141,9 +142,9 @@ def apply(common: Common, file: str, recount: bool, **how: Any) -> NoReturn:
 @options.common
 def undo(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
     """Take a pool back one change."""
-    from gputui.cli import changing
+    from gputui.cli.apply import Manner, change, named
 
-    sys.exit(changing.change(common, changing.named("undo", pools), changing.Manner(**how)))
+    sys.exit(change(common, named("undo", pools), Manner(**how)))
 
 
 @cli.command()
@@ -152,9 +153,9 @@ def undo(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
 @options.common
 def remove(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
     """Take a pool away: its labels and its release."""
-    from gputui.cli import changing
+    from gputui.cli.apply import Manner, change, named
 
-    sys.exit(changing.change(common, changing.named("remove", pools), changing.Manner(**how)))
+    sys.exit(change(common, named("remove", pools), Manner(**how)))
 
 
 @cli.command("take-over")
@@ -166,9 +167,10 @@ def remove(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
 @options.common
 def take_over(common: Common, daemon_set: str, name: str | None, only_print: bool, **how: Any) -> NoReturn:
     """Replace a hand-applied plugin with a pool."""
-    from gputui.cli import changing
+    from gputui.cli.apply import Manner
+    from gputui.cli.take_over import take_over
 
-    sys.exit(changing.take_over(common, daemon_set, name, only_print, changing.Manner(**how)))
+    sys.exit(take_over(common, daemon_set, name, only_print, Manner(**how)))
 
 
 @cli.command()
@@ -176,9 +178,9 @@ def take_over(common: Common, daemon_set: str, name: str | None, only_print: boo
 @options.common
 def history(common: Common, pool: str | None) -> None:
     """List the pools' last changes."""
-    from gputui.cli import looking
+    from gputui.cli.history import history
 
-    looking.history(common, pool)
+    history(common, pool)
 
 
 @cli.command()
@@ -188,9 +190,10 @@ def history(common: Common, pool: str | None) -> None:
 @options.common
 def export(common: Common, pools: tuple[str, ...], file: str | None, folder: str | None) -> None:
     """Print the pool file, or write a folder for GitOps."""
-    from gputui.cli import changing, looking
+    from gputui.cli.export import export
+    from gputui.cli.plan import read_file
 
-    looking.export(common, pools, changing.read_file(file) if file else None, folder)
+    export(common, pools, read_file(file) if file else None, folder)
 
 
 @cli.command()
@@ -201,9 +204,9 @@ def export(common: Common, pools: tuple[str, ...], file: str | None, folder: str
 @options.common
 def restart(common: Common, node: str, vendor: str, yes: bool, timeout: int) -> NoReturn:
     """Restart the plugin on one node."""
-    from gputui.cli import trying
+    from gputui.cli import restart_and_test
 
-    sys.exit(trying.restart(common, node, vendor.lower(), yes, timeout))
+    sys.exit(restart_and_test.restart(common, node, vendor.lower(), yes, timeout))
 
 
 @cli.command()
@@ -218,9 +221,9 @@ def test(
     common: Common, node: str, namespace: str, image: str | None, vendor: str, yes: bool, timeout: int
 ) -> NoReturn:
     """Run a pod that asks for one GPU of a node, then delete it."""
-    from gputui.cli import trying
+    from gputui.cli import restart_and_test
 
-    sys.exit(trying.test(common, node, vendor.lower(), namespace, image, yes, timeout))
+    sys.exit(restart_and_test.test(common, node, vendor.lower(), namespace, image, yes, timeout))
 
 
 @cli.command()

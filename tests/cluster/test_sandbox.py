@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gputui.cli.copies import copy_of
+from gputui.cli.nodes_from import copy_of
 from tests.support.cluster import GPU, eventually, gputui, pool
 
 

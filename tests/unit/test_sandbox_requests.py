@@ -4,7 +4,7 @@ import json
 import re
 import sys
 
-from gputui.cli.copies import copy_of
+from gputui.cli.nodes_from import copy_of
 from gputui.sandbox import programs, scenarios
 from tests.support.cluster import gputui
 

@@ -11,8 +11,8 @@ from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding, grouped
 from gputui.model.plan import Intent
 from gputui.planning import propose
-from gputui.present.report import SEVERITIES, finding_lines, nodes_text
-from gputui.text import Line
+from gputui.present.findings import SEVERITIES, finding_lines
+from gputui.text import Line, nodes_text
 from gputui.ui.monitor.nodepage import NodePage
 from gputui.ui.page import error_lines
 from gputui.ui.widgets.paint import Text

@@ -13,7 +13,7 @@ from gputui.cluster.session import Session
 from gputui.errors import GputuiError
 from gputui.fleet.nodeview import NodeView
 from gputui.model.diff import to_yaml
-from gputui.present.report import trial_lines
+from gputui.present.outcome import trial_lines
 from gputui.text import Line
 from gputui.ui.dialogs import Ask, Confirm, TextPage
 from gputui.ui.page import Finished, Page, error_lines

@@ -106,12 +106,12 @@ def namespaces() -> Pane[Held]:
 
 def pools() -> Pane[Record]:
     def summary(record: Record) -> str:
-        from gputui.present.report import pool_summary  # with the planning code, which the first rows need not wait for
+        from gputui.present.history import pool_summary
 
         return pool_summary(record.pool)
 
     def history(record: Record) -> list[Line]:
-        from gputui.present.report import history_lines
+        from gputui.present.history import history_lines
 
         return history_lines(record)
 

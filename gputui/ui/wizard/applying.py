@@ -10,7 +10,7 @@ from gputui.changing.apply import PlanChanged, apply, rollback_of
 from gputui.changing.progress import FINAL, NodeProgress, Progress
 from gputui.errors import GputuiError
 from gputui.model.plan import Plan
-from gputui.present.report import outcome_lines, return_lines
+from gputui.present.outcome import outcome_lines, return_lines
 from gputui.text import Line, Tone
 from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Bar

@@ -8,7 +8,7 @@ from textual.binding import Binding
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.planning import propose, takeover
-from gputui.present.report import pool_summary
+from gputui.present.history import pool_summary
 from gputui.text import Line, plural, some
 from gputui.ui.monitor.doctor import Doctor
 from gputui.ui.page import Page

@@ -11,8 +11,8 @@ from gputui.changing import export
 from gputui.changing.preview import make_plan
 from gputui.errors import GputuiError
 from gputui.model.plan import Intent, Plan
-from gputui.present.report import BLANK, plan_lines
-from gputui.text import Line, clean, plural
+from gputui.present.plan import plan_lines
+from gputui.text import BLANK, Line, clean, plural
 from gputui.ui.dialogs import Ask, Confirm
 from gputui.ui.page import Page, error_lines
 from gputui.ui.widgets.paint import Text

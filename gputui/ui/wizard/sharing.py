@@ -13,8 +13,7 @@ from gputui import vendors
 from gputui.model.objects import Json, dig
 from gputui.model.pool import Pool, Sharing
 from gputui.planning import poolfile, propose
-from gputui.present.report import nodes_text
-from gputui.text import Line
+from gputui.text import Line, nodes_text
 from gputui.ui.page import Page
 from gputui.ui.widgets.field import Field
 from gputui.ui.widgets.paint import Text

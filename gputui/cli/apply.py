@@ -1,11 +1,10 @@
-"""The commands that preview and make changes: plan, apply, undo, remove and take-over."""
+"""`gputui apply`, `undo` and `remove`: show the plan, ask, carry it out, and say how it ended."""
 
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal
 
 import click
@@ -14,14 +13,13 @@ from gputui.changing.apply import PlanChanged, apply, require_applicable, rollba
 from gputui.changing.preview import make_plan
 from gputui.changing.progress import FINAL, NodeProgress, Progress
 from gputui.cli.options import Common
-from gputui.cli.output import complain, say, say_json
+from gputui.cli.output import complain, say
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
-from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent, Plan
-from gputui.planning import poolfile, propose, takeover
-from gputui.present.report import BLANK, outcome_lines, plan_lines, return_lines
-from gputui.text import Line, Tone, clean
+from gputui.present.outcome import outcome_lines, return_lines
+from gputui.present.plan import plan_lines
+from gputui.text import BLANK, Line, Tone, clean
 
 Request = Callable[[Session], Sequence[Intent]]
 
@@ -39,49 +37,8 @@ class Manner:
     rollback_on_failure: bool = False
 
 
-def read_file(name: str, recount: bool = False) -> list[Intent]:
-    try:
-        with click.open_file(name, "rb") as stream:
-            intents = poolfile.read(stream, "standard input" if name == "-" else name, Path(name).parent)
-    except OSError as error:
-        raise GputuiError(f"Cannot read {name}: {error.strerror}.", "Check the path after -f.") from error
-    return [replace(each, recount=recount) for each in intents]
-
-
 def named(kind: Literal["undo", "remove"], pools: Sequence[str]) -> Request:
     return lambda session: [Intent(kind, name) for name in dict.fromkeys(pools)]
-
-
-def plan(common: Common, intents: list[Intent], as_json: bool) -> int:
-    with common.session() as session:
-        made = make_plan(session, intents, writing=False)
-    if as_json:
-        say_json(made.to_json())
-    else:
-        verdict = (
-            "Blocked by errors." if made.blocked else "Changes are pending." if made.changed else "Nothing to change."
-        )
-        say([*plan_lines(made), BLANK, Line(f"{verdict} Context: {session.target.context}.", "heading")])
-    return 2 if made.blocked else int(made.changed)
-
-
-def take_over(common: Common, daemon_set: str, name: str | None, only_print: bool, manner: Manner) -> int:
-    def read(session: Session) -> takeover.Takeover:
-        fleet = Fleet(session.store.loaded())
-        plugin = fleet.ownership.plugins.get(daemon_set)
-        if name in fleet.snapshot.records:
-            raise GputuiError(f"The pool {name} exists already.", "Choose another --name.")
-        return takeover.read_pool(
-            fleet, daemon_set, name or propose.pool_name(fleet, plugin.owner.vendor if plugin else "")
-        )
-
-    if not only_print:
-        return change(common, lambda session: [Intent.apply(read(session).pool)], manner)
-    with common.session() as session:
-        pool, lost = read(session)
-    say([Line(f"Not carried over: {each}", "warn") for each in lost], err=True)
-    click.echo(poolfile.write([pool]), nl=False)
-    return 0
 
 
 def confirm(session: Session, question: str) -> bool:

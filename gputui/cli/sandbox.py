@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def _running(common: Common, scenario: str | None, nodes_from: str | None, programs: str | None) -> Iterator["Sandbox"]:
     if sys.platform not in ("linux", "darwin"):
         raise GputuiError(f"The sandbox does not run on {sys.platform}.", "Use Linux; on Windows, WSL.")
-    from gputui.cli.copies import copy_of
+    from gputui.cli.nodes_from import copy_of
     from gputui.sandbox import scenarios
     from gputui.sandbox.sandbox import Sandbox
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from gputui.changing import trials
 from gputui.changing.operation import Operation
 from gputui.changing.progress import Progress
-from gputui.cli.changing import require_confirmation, stopping_on_signals
+from gputui.cli.apply import require_confirmation, stopping_on_signals
 from gputui.cli.options import Common
 from gputui.cli.output import say
 from gputui.cluster.session import Session
 from gputui.doctor.diagnose import view_of
 from gputui.fleet.fleet import Fleet
-from gputui.present.report import trial_lines
+from gputui.present.outcome import trial_lines
 from gputui.text import Line
 
 

@@ -1,0 +1,37 @@
+"""`gputui plan`, and the pool file that it shares with `apply` and `export`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from gputui.changing.preview import make_plan
+from gputui.cli.options import Common
+from gputui.cli.output import say, say_json
+from gputui.errors import GputuiError
+from gputui.model.plan import Intent
+from gputui.planning import poolfile
+from gputui.present.plan import plan_lines
+from gputui.text import BLANK, Line
+
+
+def read_file(name: str, recount: bool = False) -> list[Intent]:
+    try:
+        with click.open_file(name, "rb") as stream:
+            intents = poolfile.read(stream, "standard input" if name == "-" else name, Path(name).parent)
+    except OSError as error:
+        raise GputuiError(f"Cannot read {name}: {error.strerror}.", "Check the path after -f.") from error
+    return [replace(each, recount=recount) for each in intents]
+
+
+def plan(common: Common, intents: list[Intent], as_json: bool) -> int:
+    with common.session() as session:
+        made = make_plan(session, intents, writing=False)
+    if as_json:
+        say_json(made.to_json())
+    else:
+        verdict = (
+            "Blocked by errors." if made.blocked else "Changes are pending." if made.changed else "Nothing to change."
+        )
+        say([*plan_lines(made), BLANK, Line(f"{verdict} Context: {session.target.context}.", "heading")])
+    return 2 if made.blocked else int(made.changed)

@@ -1,0 +1,55 @@
+"""`gputui status`."""
+
+from collections.abc import Iterator
+
+from gputui.cli.options import Common
+from gputui.cli.output import say, say_json
+from gputui.fleet.fleet import Fleet
+from gputui.model.setting import describe
+from gputui.present.table import rows_of, total_text
+from gputui.text import Line, columns, plural
+
+_HEADER = (
+    "NODE",
+    "MODEL",
+    "CARDS",
+    "SHARING",
+    "RESOURCE",
+    "ALLOCATABLE",
+    "USED",
+    "FREE",
+    "UNHEALTHY",
+    "OWNER",
+    "STATE",
+)
+_COUNTS = ("allocatable", "used", "free", "unhealthy")
+
+
+def status(common: Common, everything: bool, as_json: bool) -> None:
+    with common.session() as session:
+        fleet = Fleet(session.store.loaded())
+    if as_json:
+        say_json({"context": session.target.context, **fleet.to_json()})
+    else:
+        say([Line(f"{session.target.context} ({session.target.server})", "dim"), *_status_lines(fleet, everything)])
+
+
+def _status_lines(fleet: Fleet, everything: bool) -> Iterator[Line]:
+    views = sorted(fleet.views.values() if everything else fleet.gpu_nodes, key=lambda view: view.name)
+    rows = [row for view in views for row in rows_of(view)]
+    cells = [(r.name, r.model, r.cards, r.sharing, r.resource, *map(r.number, _COUNTS), r.owner, r.state) for r in rows]
+    header, *body = columns([_HEADER, *cells])
+    if rows:
+        yield Line(header, "heading")
+        yield from (Line(text, "bad" if row.view.tone == "bad" else "") for text, row in zip(body, rows, strict=True))
+    if hidden := len(fleet.views) - len(views):
+        yield Line(f"{plural(hidden, 'node')} without a sign of a GPU: --all shows them.", "dim")
+    if fleet.totals:
+        yield Line("")
+        yield from map(Line, columns((usage.resource, total_text(usage)) for usage in fleet.totals))
+    if pending := fleet.snapshot.pending:
+        yield Line("")
+        yield Line(f"{plural(len(pending), 'GPU pod')} Pending", "heading")
+        yield from map(Line, columns(((pod.key, describe(pod.requests), pod.short_reason) for pod in pending), "  "))
+    for kind in fleet.hidden_kinds:
+        yield Line(f"You may not list {kind}; what depends on them is shown as ?.", "warn")

@@ -1,0 +1,32 @@
+"""`gputui take-over`."""
+
+import click
+
+from gputui.cli.apply import Manner, change
+from gputui.cli.options import Common
+from gputui.cli.output import say
+from gputui.cluster.session import Session
+from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.model.plan import Intent
+from gputui.planning import poolfile, propose, takeover
+from gputui.text import Line
+
+
+def take_over(common: Common, daemon_set: str, name: str | None, only_print: bool, manner: Manner) -> int:
+    def read(session: Session) -> takeover.Takeover:
+        fleet = Fleet(session.store.loaded())
+        plugin = fleet.ownership.plugins.get(daemon_set)
+        if name in fleet.snapshot.records:
+            raise GputuiError(f"The pool {name} exists already.", "Choose another --name.")
+        return takeover.read_pool(
+            fleet, daemon_set, name or propose.pool_name(fleet, plugin.owner.vendor if plugin else "")
+        )
+
+    if not only_print:
+        return change(common, lambda session: [Intent.apply(read(session).pool)], manner)
+    with common.session() as session:
+        pool, lost = read(session)
+    say([Line(f"Not carried over: {each}", "warn") for each in lost], err=True)
+    click.echo(poolfile.write([pool]), nl=False)
+    return 0

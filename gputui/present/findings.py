@@ -1,0 +1,28 @@
+"""Findings as lines."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from gputui.model.findings import Finding, grouped
+from gputui.text import Line, Tone, nodes_text
+
+SEVERITIES: dict[str, tuple[str, Tone]] = {
+    "error": ("✗ error", "bad"),
+    "warning": ("! warning", "warn"),
+    "info": ("·", ""),
+}
+_PLACES = {"gputui": "in gputui", "host": "on the host", "cluster": "in the cluster", "workload": "in the workload"}
+
+
+def finding_lines(finding: Finding, nodes: Sequence[str] = ()) -> Iterator[Line]:
+    mark, tone = SEVERITIES[finding.severity]
+    doubt = "" if finding.confidence == "certain" else f" ({finding.confidence})"
+    subject = f"{nodes_text(nodes)}: " if nodes else ""
+    yield Line(f"{mark}{doubt}{':' * (tone != '')} {subject}{finding.message}", tone)
+    for index, line in enumerate(finding.evidence.splitlines()):
+        yield Line(f"    {'          ' if index else 'evidence: '}{line}", "dim")
+    if finding.fix:
+        yield Line(f"    fix{' ' + _PLACES[finding.where] if finding.where else ''}: {finding.fix}")
+
+
+def findings_lines(findings: Iterable[Finding]) -> list[Line]:
+    return [line for finding, nodes in grouped(findings) for line in finding_lines(finding, nodes)]

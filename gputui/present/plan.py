@@ -1,0 +1,86 @@
+"""A plan as lines: its findings, each node's forecast, the labels and the diff."""
+
+from collections.abc import Iterable
+
+from gputui.model.plan import Forecast, Plan, PoolPlan
+from gputui.model.record import LabelChange
+from gputui.model.setting import describe
+from gputui.present.findings import findings_lines
+from gputui.text import BLANK, Line, Tone, nodes_text
+
+_STEPS = {
+    "new": "gets the plugin",
+    "move": "swaps plugins",
+    "restart": "restarts",
+    "keep": "unchanged",
+    "skip": "skipped",
+    "blocked": "blocked",
+    "leave": "loses the plugin",
+    "hand over": "moves",
+}
+_DIFF_TONES: dict[str, Tone] = {"+++": "heading", "---": "heading", "+": "good", "-": "bad", "@": "accent"}
+
+
+def _headline(plan: PoolPlan) -> str:
+    pool, target = plan.pool, plan.target
+    if target.removing:
+        return f"Pool {pool.name}: remove the release {pool.release} from {pool.namespace}"
+    restored = plan.record.current.restored if target.intent.kind == "undo" else None
+    verb = (
+        f"back to revision {restored}"
+        if restored
+        else "create"
+        if not target.before
+        else "change"
+        if plan.changed
+        else "no change"
+    )
+    return f"Pool {pool.name}: {verb} (release {pool.release} in {pool.namespace})"
+
+
+def _outcome(forecast: Forecast) -> Line:
+    before = describe(forecast.before)
+    after = str(forecast.expected) if forecast.expected else forecast.note or "nothing"
+    step = _STEPS[forecast.step]
+    if forecast.step in ("skip", "blocked"):
+        return Line(f"{step} ({forecast.note})", "warn" if forecast.step == "skip" else "bad")
+    if not (forecast.before or forecast.expected or forecast.note):
+        return Line(step, "warn")
+    counts = after if before == after else f"{before} → {after}"
+    return Line(f"{step}, {counts}", "warn" if forecast.step == "leave" else "" if before == after else "good")
+
+
+def _label_line(change: LabelChange) -> Line:
+    if change.old is not None and change.new is not None:
+        return Line(f"~ {change.key}: {change.old} → {change.new}", "warn")
+    return (
+        Line(f"- {change.key}={change.old}", "bad")
+        if change.new is None
+        else Line(f"+ {change.key}={change.new}", "good")
+    )
+
+
+def _by_line(pairs: Iterable[tuple[Line, str]]) -> dict[Line, list[str]]:
+    """Nodes with the same outcome share a line, which keeps a pool of a thousand readable."""
+    groups: dict[Line, list[str]] = {}
+    for line, node in pairs:
+        groups.setdefault(line, []).append(node)
+    return groups
+
+
+def plan_lines(plan: Plan) -> list[Line]:
+    lines = []
+    if findings := findings_lines(plan.findings):
+        lines += [Line("Findings", "heading"), *findings, BLANK]
+    for pool in plan.pools:
+        outcomes = _by_line((_outcome(each), each.node) for each in pool.forecasts)
+        lines.append(Line(_headline(pool), "heading"))
+        lines += [Line(f"  {nodes_text(nodes)}: {line.text}", line.tone) for line, nodes in outcomes.items()]
+        lines.append(BLANK)
+    if labels := _by_line((_label_line(each), each.node) for each in plan.labels):
+        lines.append(Line("Labels", "heading"))
+        lines += [Line(f"  {line.text} on {nodes_text(nodes)}", line.tone) for line, nodes in labels.items()]
+        lines.append(BLANK)
+    for text in plan.diff.splitlines():
+        lines.append(Line(text, _DIFF_TONES.get(text[:3]) or _DIFF_TONES.get(text[:1], "")))
+    return lines[:-1] if lines[-1:] == [BLANK] else lines
