@@ -16,7 +16,6 @@ from gputui.cluster.api import ignoring
 from gputui.cluster.objects import in_parallel
 from gputui.errors import GputuiError
 from gputui.model.objects import DEFAULT_STATUS_PERIOD, Pod, Ref
-from gputui.model.placement import refusal
 from gputui.model.plan import Forecast, PoolPlan
 from gputui.model.podspec import pod_spec
 from gputui.model.record import Original
@@ -24,6 +23,7 @@ from gputui.model.setting import ANY_GPUS, SETTING_ANNOTATION
 from gputui.model.snapshot import Snapshot
 from gputui.planning import takeover
 from gputui.text import plural
+from gputui.vendors import refusal
 
 
 def _batches_left(nodes: int, size: int) -> int:

@@ -15,9 +15,10 @@ from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.diff import to_yaml
 from gputui.model.objects import Json, Pod, Ref
-from gputui.model.placement import lasting_taints, refusal, toleration_for
+from gputui.model.placement import lasting_taints, toleration_for
 from gputui.model.pool import RELEASE_PREFIX
 from gputui.model.setting import ANY_GPUS
+from gputui.vendors import refusal
 
 TEST_IMAGE = "docker.io/library/ubuntu:24.04"
 

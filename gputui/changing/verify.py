@@ -10,10 +10,10 @@ from gputui.changing.progress import Stage
 from gputui.fleet.owners import is_left_by
 from gputui.model import labels
 from gputui.model.objects import REVISION_HASH, Counts, Json, Node, Pod
-from gputui.model.placement import refusal
 from gputui.model.pool import Pool
 from gputui.model.setting import Expected, describe
 from gputui.model.snapshot import Snapshot
+from gputui.vendors import refusal
 
 PATIENCE = 5  # status periods without progress; the NVIDIA plugin retries every three
 NO_POD = "no pod yet"

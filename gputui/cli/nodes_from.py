@@ -9,11 +9,13 @@ from typing import Any
 import msgspec
 import yaml
 
+from gputui import vendors
 from gputui.cluster import decode
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import Gpus, NodeView
-from gputui.model.platforms import host_plugin, platform_of
+from gputui.model.platforms import platform_of
+from gputui.model.setting import SHARED_SUFFIX
 from gputui.model.snapshot import Snapshot
 from gputui.sandbox.machine import Card, Machine
 from gputui.sandbox.manifests import runtime_class
@@ -21,7 +23,6 @@ from gputui.sandbox.scenarios import Scenario
 
 MAX_BYTES = 256 * 2**20
 _MOST_CARDS = 128
-_AMD_PARTITIONS = {"dpx": 2, "qpx": 4, "cpx": 8}
 _HOW = "Save the output of `kubectl get nodes -o yaml` or `-o json`."
 
 
@@ -69,26 +70,17 @@ def _machine(view: NodeView) -> Machine:
         node.kubelet_version,
         node.os_image,
         nvidia_runtime="by class" if platform and platform.needs_runtime_class else "default",
-        host_plugin=node.advertised if host_plugin(node) else {},
+        host_plugin=node.advertised if any(vendor.host_plugin(node) for vendor in vendors.ALL.values()) else {},
     )
 
 
 def _cards(view: NodeView, gpus: Gpus) -> list[Card]:
     counts = gpus.devices.counts if gpus.devices else {each.resource: each.capacity for each in gpus.usage}
-    by_kind = {
-        name.partition("/")[2].removesuffix(".shared"): min(count, _MOST_CARDS) for name, count in counts.items()
+    devices = {
+        name.partition("/")[2].removesuffix(SHARED_SUFFIX): min(count, _MOST_CARDS) for name, count in counts.items()
     }
-    model, labels = gpus.evidence.model, view.node.labels
-    if gpus.vendor == "nvidia" and (instances := {k[4:]: n for k, n in by_kind.items() if k.startswith("mig-")}):
-        split = [Card("nvidia", model, (profile,) * count) for profile, count in instances.items()]
-        return split + [Card("nvidia", model)] * by_kind.get("gpu", 0)
-    if gpus.vendor == "amd" and by_kind:
-        single = labels.get("amd.com/gpu.compute-memory-partition", "")
-        modes = {single if kind == "gpu" else kind: count for kind, count in by_kind.items()}
-        return [
-            Card("amd", model, partition=m) for m, n in modes.items() for _ in range(n // _AMD_PARTITIONS.get(m[:3], 1))
-        ]
-    count = min(gpus.cards or sum(by_kind.values()) or 1, _MOST_CARDS)
-    if profile := labels.get("nvidia.com/gpu.product", "").removesuffix("-SHARED").partition("-MIG-")[2]:
-        return [Card("nvidia", model, (profile,) * count)]
-    return [Card(gpus.vendor, model, driver="xe" if "xe" in by_kind else "i915")] * count
+    cards = min(gpus.cards or sum(devices.values()) or 1, _MOST_CARDS)
+    return [
+        Card(gpus.vendor, gpus.evidence.model, shape.instances, shape.driver or Card.driver, shape.partition)
+        for shape in vendors.ALL[gpus.vendor].card_shapes(devices, view.node.labels, cards)
+    ]

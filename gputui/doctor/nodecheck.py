@@ -12,8 +12,9 @@ from gputui.fleet.nodeview import NodeView
 from gputui.fleet.owners import Owner, Plugin
 from gputui.model.findings import Finding, Remedy
 from gputui.model.objects import Pod
-from gputui.model.placement import Refusal, refusal
+from gputui.model.placement import Refusal
 from gputui.model.setting import Setting
+from gputui.vendors import refusal
 
 
 class NodeCheck:

@@ -95,7 +95,7 @@ class Registered:
             name: count
             for name, count in vendors.only(self._vendor.name, self._node.capacity).items()
             if name in served
-            or (count and pod and any(f"'{name}'" in line and "unhealthy" in line for line in self._reader.log(pod)))
+            or (count and pod and any(self._vendor.logs_as_unhealthy(name, line) for line in self._reader.log(pod)))
         }
 
     def _not_restarted(self, pod: Pod, plugin: Plugin, asked: Setting, confidence: Confidence) -> Finding:

@@ -7,11 +7,10 @@ from gputui import vendors
 from gputui.model import labels
 from gputui.model.evidence import Evidence
 from gputui.model.objects import DaemonSet, Node, Pod, dig
-from gputui.model.placement import refusal
-from gputui.model.platforms import host_plugin
 from gputui.model.pool import RELEASE_PREFIX, Pool
 from gputui.model.setting import CHECKSUM_ANNOTATION, SETTING_ANNOTATION, Setting
 from gputui.model.snapshot import Snapshot
+from gputui.vendors import refusal
 from gputui.vendors.base import Adoption, Vendor
 from gputui.vendors.validate import InvalidPool, validate
 
@@ -93,8 +92,7 @@ def _manager(daemon_set: DaemonSet) -> tuple[Kind, str, str]:
         namespace = marks.get("meta.helm.sh/release-namespace", daemon_set.namespace)
         return "helm", release, f"Run `helm uninstall {release} -n {namespace}`, or upgrade it {exclude}."
     if "addonmanager.kubernetes.io/mode" in marks:
-        switch = "On GKE, give the node pool the label gke-no-default-nvidia-gpu-device-plugin=true."
-        return "cloud", f"add-on {daemon_set.name}", f"Turn the add-on off. {switch}"
+        return "cloud", f"add-on {daemon_set.name}", f"Turn the add-on off. {vendor.cloud_off_switch}".strip()
     return "manual", daemon_set.key, f"Keep its settings and replace it: `gputui take-over {daemon_set.key}`."
 
 
@@ -145,7 +143,7 @@ class Ownership:
         drivers = {(each.vendor, each.driver) for each in snapshot.slices_by_node.get(node.name, ())}
         found += [Owner(vendor, "dra", driver, "Take the DRA driver off this node.") for vendor, driver in drivers]
         for vendor in evidence.keys() - {owner.vendor for owner in found}:
-            if image := host_plugin(node) if vendor == "nvidia" else None:
+            if image := vendors.ALL[vendor].host_plugin(node):
                 found.append(
                     Owner(vendor, "host", image, f"{image} needs no plugin. Set up sharing in its own settings.")
                 )

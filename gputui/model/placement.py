@@ -41,6 +41,7 @@ class Refusal(NamedTuple):
     by_taint: bool = False
     passing: bool = False  # what is in the way comes and goes
     evicts: bool = True  # a pod that is already there is deleted too
+    label: str = ""  # the key of the node selector that the node does not meet
 
 
 def is_passing(taint: Taint) -> bool:
@@ -75,13 +76,11 @@ def toleration_for(taint: Taint) -> Json:
     return {"key": taint.key, "operator": "Equal", "effect": taint.effect}
 
 
-def refusal(pod_spec: Json, node: Node) -> Refusal | None:
+def controller_refusal(pod_spec: Json, node: Node) -> Refusal | None:
     """Why the DaemonSet with this pod creates none on the node, or None when it does."""
     for key, value in (pod_spec.get("nodeSelector") or {}).items():
         if node.labels.get(key) != value:
-            if node.labels.get(key, "").startswith("paused-for-"):  # by an operator, for a driver or MIG change
-                return Refusal(f"the node has the label {key}={node.labels[key]}", passing=True)
-            return Refusal(f"the node lacks the label {key}={value}")
+            return Refusal(f"the node lacks the label {key}={value}", label=key)
     required = dig(pod_spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     if required:
         unmet = [_unmet(term, node) for term in required["nodeSelectorTerms"]]

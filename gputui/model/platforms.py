@@ -84,15 +84,6 @@ def platform_of(node: Node) -> Platform | None:
     return next((platform for platform in PLATFORMS if platform.recognises(node)), None)
 
 
-def host_plugin(node: Node) -> str | None:
-    """The name of a host image that runs a plugin outside any pod."""
-    if node.labels.get("eks.amazonaws.com/compute-type") == "auto":
-        return "EKS Auto Mode"
-    if node.os_image.startswith("Bottlerocket") and "nvidia" in node.os_image.lower():
-        return "Bottlerocket"
-    return None
-
-
 def node_pool_selector(picked: Sequence[Node], everyone: Collection[Node]) -> dict[str, str] | None:
     """The node pool's label, when it selects exactly the picked nodes."""
     for key in NODE_POOL_LABELS:

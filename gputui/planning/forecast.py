@@ -14,7 +14,6 @@ from gputui.fleet.owners import is_left_by
 from gputui.model.diff import ObjectChange, comparable
 from gputui.model.findings import Finding
 from gputui.model.objects import REVISION_HASH, Json, Node, Pod, Ref, dig
-from gputui.model.placement import refusal
 from gputui.model.plan import Forecast, Observed, PoolPlan, Step, Target
 from gputui.model.podspec import pod_spec
 from gputui.model.setting import CHECKSUM_ANNOTATION, Devices, Expected
@@ -22,6 +21,7 @@ from gputui.planning import takeover
 from gputui.planning.conflicts import Conflicts
 from gputui.planning.labelling import borrowed, chart_labels, label_changes
 from gputui.text import plural, some
+from gputui.vendors import refusal
 from gputui.vendors.base import Hardware
 
 

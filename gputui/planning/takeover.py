@@ -11,12 +11,12 @@ from gputui.fleet.owners import Plugin
 from gputui.model import labels
 from gputui.model.findings import Finding
 from gputui.model.objects import Json, Pod, dig
-from gputui.model.placement import refusal
 from gputui.model.plan import Target
 from gputui.model.podspec import all_containers, host_paths, main_container, pod_spec
 from gputui.model.pool import Pool
 from gputui.model.record import Original
 from gputui.text import did_you_mean, some
+from gputui.vendors import refusal
 from gputui.vendors.base import PLUGIN
 from gputui.vendors.validate import InvalidPool, validate
 

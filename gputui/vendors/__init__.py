@@ -2,7 +2,8 @@
 
 from functools import lru_cache
 
-from gputui.model.objects import Json
+from gputui.model.objects import Json, Node
+from gputui.model.placement import Refusal, controller_refusal
 from gputui.model.podspec import Traits, reaches_sockets
 from gputui.vendors.amd import Amd
 from gputui.vendors.base import Vendor
@@ -43,3 +44,13 @@ def is_plugin_path(host_path: str) -> bool:
 def exported_by(image: str) -> str:
     """Whose GPU metrics an image exports."""
     return next((name for name, each in ALL.items() if any(one.image in image for one in each.exporters)), "")
+
+
+def refusal(pod_spec: Json, node: Node) -> Refusal | None:
+    """Why a DaemonSet puts no pod on a node, or None. A pause by a vendor's operator is one that passes."""
+    refused = controller_refusal(pod_spec, node)
+    if refused and refused.label in node.labels:
+        value = node.labels[refused.label]
+        if any(vendor.is_pause(value) for vendor in ALL.values()):
+            return Refusal(f"the node has the label {refused.label}={value}", passing=True)
+    return refused

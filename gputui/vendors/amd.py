@@ -16,6 +16,7 @@ from gputui.vendors.base import (
     PLUGIN,
     Adoption,
     Broken,
+    CardShape,
     Exporter,
     Hardware,
     Metric,
@@ -199,6 +200,13 @@ class Amd(Vendor):
     def are_cards(self, resource: str, hardware: Hardware) -> bool:
         mode = _partition_mode(hardware.node.labels) if resource == GPU else resource.partition("/")[2]
         return mode[:3] in ("", "spx")
+
+    def card_shapes(self, devices: Mapping[str, int], labels: Mapping[str, str], cards: int) -> list[CardShape]:
+        shapes = []
+        for name, count in devices.items():
+            mode = labels.get(_PARTITION_LABEL, "") if name == "gpu" else name
+            shapes += [CardShape(partition=mode)] * (count // _PARTITIONS_PER_MI300X.get(mode[:3], 1))
+        return shapes if devices else [CardShape()] * cards
 
     def adopt(self, pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
         known = {"resource_naming_strategy": "namingStrategy", "pulse": "healthCheckSeconds"}

@@ -44,6 +44,14 @@ class Hardware(NamedTuple):
         return self.evidence.model if self.evidence else ""
 
 
+class CardShape(NamedTuple):
+    """One card as far as a Node tells of it."""
+
+    instances: tuple[str, ...] = ()  # its MIG profiles
+    partition: str = ""
+    driver: str = ""
+
+
 class Workloads(NamedTuple):
     pods: dict[str, Json]  # role → containers and volumes
     config: dict[str, str]
@@ -130,6 +138,7 @@ class Vendor(ABC):
     dra_driver: ClassVar[str]
     operator_kind: ClassVar[str]
     operator_off_switch: ClassVar[str]
+    cloud_off_switch: ClassVar[str] = ""  # for a plugin that a cloud provider adds
     test_command: ClassVar[tuple[str, ...]]
     main_options: ClassVar[tuple[str, ...]]  # the wizard keeps the others under "Advanced"
     renames: ClassVar[bool] = False
@@ -178,6 +187,22 @@ class Vendor(ABC):
     def are_cards(self, resource: str, hardware: Hardware) -> bool:
         """Whether a resource's devices are whole cards, and not partitions."""
         return True
+
+    def is_pause(self, label_value: str) -> bool:
+        """Whether the vendor's operator sets this value to take a pod off a node for a while."""
+        return False
+
+    def host_plugin(self, node: Node) -> str | None:
+        """The name of the node's image, if that runs a plugin outside any pod."""
+        return None
+
+    def logs_as_unhealthy(self, resource: str, line: str) -> bool:
+        """Whether a line of the plugin's log marks a device of this resource unhealthy."""
+        return False
+
+    def card_shapes(self, devices: Mapping[str, int], labels: Mapping[str, str], cards: int) -> list[CardShape]:
+        """Cards that would give these devices, which are named without the vendor's prefix."""
+        return [CardShape()] * cards
 
     def image_of(self, pool: Pool) -> str:
         repository, _, tag = self.image.rpartition(":")

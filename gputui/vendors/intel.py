@@ -17,6 +17,7 @@ from gputui.vendors.base import (
     PLUGIN,
     Adoption,
     Broken,
+    CardShape,
     Exporter,
     Hardware,
     Metric,
@@ -211,6 +212,9 @@ class Intel(Vendor):
                 "The node's GPU uses the xe driver, which this plugin version does not know.",
                 fix="Use an image of version 0.30.0 or newer.",
             )
+
+    def card_shapes(self, devices: Mapping[str, int], labels: Mapping[str, str], cards: int) -> list[CardShape]:
+        return [CardShape(driver="xe" if "xe" in devices else "i915")] * cards
 
     def adopt(self, pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
         found = flags(main_container(pod_spec))

@@ -9,12 +9,12 @@ from gputui import vendors
 from gputui.cluster import decode
 from gputui.model.diff import ObjectChange
 from gputui.model.objects import Ref, Taint
-from gputui.model.placement import refusal
 from gputui.model.podspec import pod_spec
 from gputui.model.record import Revision
 from gputui.planning.values import release_of
 from gputui.sandbox import manifests
 from gputui.sandbox.machine import Machine
+from gputui.vendors import refusal
 from gputui.vendors.validate import InvalidPool, validate
 from tests.support.cluster import DAEMON_SETS, GPU, eventually
 

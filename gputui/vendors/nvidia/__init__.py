@@ -40,6 +40,7 @@ class Nvidia(Vendor):
     dra_driver = "gpu.nvidia.com"
     operator_kind = "ClusterPolicy"
     operator_off_switch = "Label the node nvidia.com/gpu.deploy.device-plugin=false to turn its plugin off."
+    cloud_off_switch = "On GKE, give the node pool the label gke-no-default-nvidia-gpu-device-plugin=true."
     test_command = ("nvidia-smi", "-L")
     runtime_class = "nvidia"
     config_label = hardware.CONFIG_LABEL
@@ -53,6 +54,8 @@ class Nvidia(Vendor):
     expect = staticmethod(hardware.expect)
     obstacles = staticmethod(hardware.obstacles)
     are_cards = staticmethod(hardware.are_cards)
+    host_plugin = staticmethod(hardware.host_plugin)
+    card_shapes = staticmethod(hardware.card_shapes)
     setting = staticmethod(setting)
     adopt = staticmethod(adopt.adopt)
 
@@ -73,6 +76,12 @@ class Nvidia(Vendor):
                 "until a node has had its turn, new GPU processes may fail there."
             )
             yield Finding("warning", "mps-start", message, fix=f"{fix} Or move the nodes to a new pool, one first.")
+
+    def is_pause(self, label_value: str) -> bool:
+        return label_value.startswith("paused-for-")  # paused-for-mig-change, paused-for-driver-upgrade
+
+    def logs_as_unhealthy(self, resource: str, line: str) -> bool:
+        return f"'{resource}'" in line and "unhealthy" in line
 
     def version_of(self, pool: Pool) -> tuple[int, ...]:
         # The official chart's default image has the chart's version.

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from gputui.model.evidence import Clue, number
 from gputui.model.findings import Finding
-from gputui.model.objects import Counts
+from gputui.model.objects import Counts, Node
 from gputui.model.pool import Pool
 from gputui.model.setting import Expected, Setting, describe
-from gputui.vendors.base import Hardware
+from gputui.vendors.base import CardShape, Hardware
 from gputui.vendors.nvidia.options import GPU, MIG
 from gputui.vendors.nvidia.options import setting as setting_of
 
@@ -116,6 +116,25 @@ def are_cards(resource: str, hardware: Hardware) -> bool:
     ):
         return False
     return not hardware.devices or hardware.devices.layout != "single" or _mig_is_off(hardware)
+
+
+def host_plugin(node: Node) -> str | None:
+    if node.labels.get("eks.amazonaws.com/compute-type") == "auto":
+        return "EKS Auto Mode"
+    if node.os_image.startswith("Bottlerocket") and "nvidia" in node.os_image.lower():
+        return "Bottlerocket"
+    return None
+
+
+def card_shapes(devices: Mapping[str, int], labels: Mapping[str, str], cards: int) -> list[CardShape]:
+    """No Node says which card an instance is on, so each profile gets a card of its own."""
+    instances = {name.removeprefix("mig-"): count for name, count in devices.items() if name.startswith("mig-")}
+    if instances:
+        split = [CardShape((profile,) * count) for profile, count in instances.items()]
+        return split + [CardShape()] * devices.get("gpu", 0)
+    if profile := labels.get(PRODUCT, "").removesuffix("-SHARED").partition("-MIG-")[2]:
+        return [CardShape((profile,) * cards)]
+    return [CardShape()] * cards
 
 
 def _most_mps_clients(hardware: Hardware) -> int | None:
