@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
@@ -12,26 +12,19 @@ import msgspec
 
 from gputui.cluster import decode
 from gputui.cluster.api import Api, ApiError, ignoring
+from gputui.cluster.kinds import WATCHED
 from gputui.cluster.mirror import Mirror
 from gputui.cluster.pace import Pace
 from gputui.errors import GputuiError
 from gputui.model.changes import Change, node_changes
-from gputui.model.objects import DaemonSet, Json, Node, PluginConfig, Pod
+from gputui.model.objects import DaemonSet, Node, PluginConfig, Pod
 from gputui.model.podspec import config_map_names
-from gputui.model.record import RECORD_LABEL
 from gputui.model.snapshot import Snapshot
 
 T = TypeVar("T")
 
 HEARTBEAT = 2.0  # between beats, and the wait for an answer: a hung server shows within twice this
 _FEED_LENGTH = 2000
-_RECORDS = {"labelSelector": RECORD_LABEL}
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-_SLICES = tuple(f"/apis/resource.k8s.io/{version}/resourceslices" for version in ("v1", "v1beta2", "v1beta1"))
-
-
-def _parsed(convert: Callable[[Json], T]) -> Callable[[msgspec.Raw], T]:
-    return lambda raw: convert(msgspec.json.decode(raw))
 
 
 class Store:
@@ -47,27 +40,15 @@ class Store:
         self._silent_since: float | None = None
         self._cached = (-1, Snapshot())
         self._after_nodes: list[Mirror[Any]] = []
-        self._mirrors: dict[str, Mirror[Any]] = {
-            "nodes": Mirror(
-                api,
-                ("/api/v1/nodes",),
-                self._paced(decode.node),
-                changed,
-                on_change=self._node_changed,
-                on_listed=self._start_rest,
-            ),
-            "pods": Mirror(api, ("/api/v1/pods",), self._paced(decode.pod), changed, _UNFINISHED, self._plugin_changed),
-            "daemonsets": Mirror(
-                api,
-                ("/apis/apps/v1/daemonsets",),
-                _parsed(decode.daemon_set),
-                changed,
-                on_change=self._plugin_changed,
-                on_listed=self.reload_configs,
-            ),
-            "configmaps": Mirror(api, ("/api/v1/configmaps",), _parsed(decode.record), changed, _RECORDS),
-            "resourceslices": Mirror(api, _SLICES, _parsed(decode.device_slice), changed),
+        hooks: dict[str, dict[str, Any]] = {
+            "nodes": {"on_change": self._node_changed, "on_listed": self._start_rest},
+            "pods": {"on_change": self._plugin_changed},
+            "daemonsets": {"on_change": self._plugin_changed, "on_listed": self.reload_configs},
         }
+        self._mirrors: dict[str, Mirror[Any]] = {}
+        for name, kind in WATCHED.items():
+            convert = self._paced(kind.decode) if kind.large else kind.decode
+            self._mirrors[name] = Mirror(api, kind.paths, convert, changed, kind.query, **hooks.get(name, {}))
 
     def start(self, watch: bool = True) -> None:
         # One long list at a time is gentler on the server, and on the screen. A single read wants both at once.
@@ -121,15 +102,13 @@ class Store:
     def snapshot(self) -> Snapshot:
         with self._changed:
             if self._cached[0] != self.version:
-                items = {kind: dict(mirror.items) for kind, mirror in self._mirrors.items()}
+                items: dict[str, Any] = {
+                    WATCHED[kind].field: dict(mirror.items) for kind, mirror in self._mirrors.items()
+                }
                 states = {kind: mirror.state for kind, mirror in self._mirrors.items()}
                 snapshot = Snapshot(
-                    nodes=items["nodes"],
-                    pods=items["pods"],
-                    daemon_sets=items["daemonsets"],
+                    **items,
                     configs=self._configs,
-                    stored=items["configmaps"],
-                    slices=items["resourceslices"],
                     loading=frozenset(kind for kind, state in states.items() if state == "loading"),
                     forbidden=frozenset(kind for kind, state in states.items() if state == "forbidden"),
                 )
@@ -138,7 +117,7 @@ class Store:
 
     def fresh(self, nodes_too: bool = False) -> Snapshot:
         """A snapshot to plan on: the small kinds are read again, so that no watch can lag behind a write."""
-        snapshot = self.loaded()
+        snapshot = replace(self.loaded(), taken_at=time.time())
         if nodes_too:
             snapshot = replace(snapshot, nodes=self._mirrors["nodes"].read())
         if snapshot.knows("daemonsets"):
@@ -185,11 +164,17 @@ class Store:
                 configs[f"{namespace}/{name}"] = PluginConfig(found.get("data") or {}, max(edits, default=""))
         return configs
 
-    def reload_configs(self) -> None:
+    def reload_configs(self, of: Sequence[DaemonSet] | None = None) -> None:
+        """Reads the ConfigMaps of these DaemonSets again, or of all."""
         with self._changed:
-            self._configs_due = False
-            daemon_sets = list(self._mirrors["daemonsets"].items.values())
-        configs = self._read_configs(daemon_sets)
+            kept = self._configs
+            if of is None:
+                self._configs_due = False
+                of, kept = list(self._mirrors["daemonsets"].items.values()), {}
+        asked = {
+            f"{daemon_set.namespace}/{name}" for daemon_set in of for name in config_map_names(daemon_set.pod_spec)
+        }
+        configs = {key: config for key, config in kept.items() if key not in asked} | self._read_configs(of)
         if configs != self._configs:
             self._configs = configs
             self._touch()

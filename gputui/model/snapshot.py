@@ -1,5 +1,6 @@
 """The cluster at one moment."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ class Snapshot:
     slices: Mapping[str, DeviceSlice] = field(default_factory=dict)
     loading: frozenset[str] = frozenset()  # kinds whose first list is not complete
     forbidden: frozenset[str] = frozenset()  # kinds that this user may not list
+    taken_at: float = field(default_factory=time.time, compare=False)
 
     def knows(self, kind: str) -> bool:
         return kind not in self.loading and kind not in self.forbidden

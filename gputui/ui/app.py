@@ -12,11 +12,11 @@ from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
 
 from gputui.changing.progress import Progress
+from gputui.cluster.kinds import NOTHING_YET
 from gputui.cluster.kubeconfig import Kubeconfig
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError, explained
 from gputui.fleet.fleet import Fleet
-from gputui.model.snapshot import Snapshot
 from gputui.text import clean
 from gputui.ui import themes
 from gputui.ui.dialogs import Confirm, Help
@@ -27,8 +27,6 @@ from gputui.ui.wizard.cluster import ClusterStep
 
 T = TypeVar("T")
 Start = Literal["auto", "setup", "watch"]
-
-_NOTHING_YET = Snapshot(loading=frozenset({"nodes", "pods", "daemonsets", "configmaps"}))
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Gputui(App[None]):
         super().__init__()
         self.launch = launch
         self.session = launch.session
-        self.fleet = Fleet(_NOTHING_YET)
+        self.fleet = Fleet(NOTHING_YET)
         self.crash = ""
         self.busy: Progress | None = None  # a write is under way
         self._quitting = False
@@ -92,7 +90,7 @@ class Gputui(App[None]):
         session = Session(launch.kubeconfig.target(context), launch.read_only, launch.helm)
         if self.session:
             in_background(self, self.session.close, lambda _: None, self.complain)
-        self.session, self.fleet = session, Fleet(_NOTHING_YET)
+        self.session, self.fleet = session, Fleet(NOTHING_YET)
         session.store.start()
         self._follow(session)
 

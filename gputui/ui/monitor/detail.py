@@ -97,12 +97,14 @@ class NodeDetail(NodePage):
         if not view:
             return
         self._fetched_blind = view.used is None
+        daemon_sets = self.fleet.snapshot.daemon_sets
+        plugins = [daemon_sets[pod.daemon_set] for pod in view.pods if pod.daemon_set in daemon_sets]
 
         def read() -> tuple[list[Line], list[Event]]:
             reader = PodReader(api)
             events = [each for pod in view.pods if pod.plugin_vendor for each in reader.events(pod.namespace, pod.name)]
             try:
-                store.reload_configs()
+                store.reload_configs(plugins)
                 if view.used is None:
                     return [Line("Unknown: without the pods, no metrics exporter can be found.", "warn")], events
                 return sections.cards(metrics.read_cards(api, view)), events

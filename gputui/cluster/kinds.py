@@ -1,0 +1,38 @@
+"""The kinds of object that gputui watches. To watch another, add a row here and a field to `Snapshot`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from gputui.cluster import decode
+from gputui.cluster.api import Query
+from gputui.model.objects import Json
+from gputui.model.record import RECORD_LABEL
+from gputui.model.snapshot import Snapshot
+
+
+class Kind(NamedTuple):
+    field: str  # of a Snapshot
+    paths: tuple[str, ...]  # API versions to try, newest first
+    decode: Callable[[msgspec.Raw], object]
+    query: Query | None = None
+    large: bool = False  # decoding it gives way to keys
+
+
+def _parsed(convert: Callable[[Json], object]) -> Callable[[msgspec.Raw], object]:
+    return lambda raw: convert(msgspec.json.decode(raw))
+
+
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_SLICES = tuple(f"/apis/resource.k8s.io/{version}/resourceslices" for version in ("v1", "v1beta2", "v1beta1"))
+
+WATCHED = {
+    "nodes": Kind("nodes", ("/api/v1/nodes",), decode.node, large=True),
+    "pods": Kind("pods", ("/api/v1/pods",), decode.pod, _UNFINISHED, large=True),
+    "daemonsets": Kind("daemon_sets", ("/apis/apps/v1/daemonsets",), _parsed(decode.daemon_set)),
+    "configmaps": Kind("stored", ("/api/v1/configmaps",), _parsed(decode.record), {"labelSelector": RECORD_LABEL}),
+    "resourceslices": Kind("slices", _SLICES, _parsed(decode.device_slice)),
+}
+
+NOTHING_YET = Snapshot(loading=frozenset(WATCHED))
