@@ -28,11 +28,12 @@ def write_file(path: Path, pools: Sequence[Pool]) -> None:
         raise GputuiError(f"Cannot write {path}: {error.strerror}.", "Choose another name.") from error
 
 
-def write_folder(session: Session, folder: Path, targets: Sequence[Target]) -> None:
+def write_folder(session: Session, folder: Path, targets: Sequence[Target], fleet: Fleet) -> None:
     """Builds it aside and moves it into place, so that a failure leaves nothing half written."""
-    for finding in (each for target in targets for each in target.findings if each.severity == "error"):
-        raise GputuiError(finding.message, finding.fix)
-    fleet = Fleet(session.store.fresh())
+    for target in targets:
+        for finding in target.findings:
+            if finding.severity == "error":
+                raise GputuiError(finding.message, finding.fix)
     _require_free_nodes(targets, fleet)
     try:
         if folder.exists() and any(folder.iterdir()):
@@ -59,10 +60,8 @@ def _require_free_nodes(targets: Sequence[Target], fleet: Fleet) -> None:
         for view in filter(None, map(fleet.views.get, target.members)):
             if (other := claimed.setdefault((pool.vendor, view.name), pool.name)) != pool.name:
                 raise GputuiError(f"{view.name} is in both pools {other} and {pool.name}.", "Keep it in one.")
-            for owner in view.owners_of(pool.vendor):
-                mine = owner.daemon_set in own or (owner.kind, owner.name) == ("pool", pool.name)
-                old_count = owner.inferred and (not view.node.ready or view.name in target.record.devices)
-                if not (mine or old_count or owner.leaving):
+            for owner in fleet.occupants(view, pool):
+                if owner.daemon_set not in own:
                     problem = f"{view.name} is served by {owner}, so the export would put a second plugin there."
                     raise GputuiError(problem, "Apply the change with gputui first, and export the result.")
 

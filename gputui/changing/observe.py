@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from gputui.cluster import lease
 from gputui.cluster.api import ApiError, ReadOnly, ignoring
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
-from gputui.fleet.owners import HELM_RELEASE, pool_of
+from gputui.fleet.plugins import pool_of
 from gputui.model.diff import ObjectChange
 from gputui.model.findings import Finding
 from gputui.model.objects import Json, Ref, dig
 from gputui.model.plan import Observed, Target
-from gputui.model.release import ReleaseState
+from gputui.model.pool import Pool
+from gputui.model.release import HELM_RELEASE, ReleaseState
 from gputui.model.snapshot import Snapshot
 from gputui.planning.values import release_of
 
@@ -28,81 +28,88 @@ _ADMISSION_FIXES = (
 )
 
 
-def observe(session: Session, target: Target, snapshot: Snapshot) -> Observed:
+def observe(session: Session, target: Target, snapshot: Snapshot, locked: bool = False) -> Observed:
+    """`locked`: the pool's Lease is this run's own."""
     pool = target.pool
     release = None if target.removing else release_of(pool, target.record.current)
+    lease = None
+    with ignoring(403):
+        lease = None if locked else session.lease_holder(pool.release)
     try:
         session.helm.require()
         rendered = session.helm.render(release) if release else []
     except GputuiError as error:
-        return Observed(findings=(Finding("error", "helm", error.message, fix=error.fix),))
-    wanted = {Ref.of(each): each for each in (session.objects.placed(one, pool.namespace) for one in rendered)}
-    own = [Ref.of(each.manifest) for each in snapshot.daemon_sets.values() if pool_of(each) == pool.name]
-    refs = dict.fromkeys([*wanted, *target.record.objects, *own])
-    namespace_missing, state = session.objects.lacks_namespace(pool.namespace), None
-    with ignoring(403):
-        state = session.objects.release_state(pool.release, pool.namespace)
-    findings = list(_stuck(state, pool.release))
+        return Observed(lease=lease, findings=(Finding("error", "helm", error.message, fix=error.fix),))
+    namespace_missing = session.objects.lacks_namespace(pool.namespace)
+    state = _release_state(session, pool)
+    findings = [] if state else [_not_checked("The state of the Helm release", "you may not list Secrets")]
     changes = []
-    for ref in refs:
-        change = ObjectChange(ref, session.objects.find(ref), wanted.get(ref))
-        foreign = change.live and dig(change.live, "metadata", "annotations", HELM_RELEASE) != pool.release
-        if foreign and change.wanted:
-            message = f"{ref} exists and is not part of the release {pool.release}."
+    for change in _compared(session, target, snapshot, rendered):
+        if not change.live or dig(change.live, "metadata", "annotations", HELM_RELEASE) == pool.release:
+            rehearsed, refusals = (change, []) if namespace_missing else _rehearsed(session, change)
+            changes.append(rehearsed)
+            findings += refusals
+        elif change.wanted:
+            message = f"{change.ref} exists and is not part of the release {pool.release}."
             findings.append(Finding("error", "name-taken", message, fix="Give the pool another name."))
-        elif foreign or not (change.live or change.wanted):
-            continue
-        elif change.wanted and change.diff and not namespace_missing:
-            change, refused = _rehearsed(session, change, change.wanted)
-            findings += refused
-        changes.append(change)
-    daemon_sets = [change for change in changes if change.ref.kind == "DaemonSet"]
-    for change in daemon_sets:
+            changes.append(change)
+    hashes = {}
+    for change in (change for change in changes if change.ref.kind == "DaemonSet"):
         if change.wanted:
             findings += _admission(session, change.wanted, bool(change.live), namespace_missing)
-    hashes = {each.ref.name: session.objects.template_hash(each.live) for each in daemon_sets if each.live}
-    return Observed(release, tuple(changes), hashes, state, namespace_missing, tuple(findings))
+        if change.live:
+            hashes[change.ref.name] = session.objects.template_hash(change.live)
+    return Observed(
+        release=release,
+        changes=tuple(changes),
+        template_hashes=hashes,
+        release_state=state,
+        namespace_missing=namespace_missing,
+        lease=lease,
+        findings=tuple(findings),
+    )
 
 
-def lease_findings(session: Session, release: str, writing: bool) -> Iterator[Finding]:
+def _release_state(session: Session, pool: Pool) -> ReleaseState | None:
     with ignoring(403):
-        if holder := lease.holder(session.api, release):
-            refusal = holder.refusal(release)
-            code = "locked" if holder.alive else "dead-lease"
-            yield Finding("error" if holder.alive and writing else "warning", code, refusal.message, fix=refusal.fix)
+        return session.objects.release_state(pool.release, pool.namespace)
+    return None
 
 
-def _stuck(state: ReleaseState | None, release: str) -> Iterator[Finding]:
-    if not state:
-        yield _not_checked("The state of the Helm release", "you may not list Secrets")
-    elif state.stuck:
-        message = f"Revision {state.revision} of the release {release} is stuck in {state.status}."
-        fix = "If no Helm is at work on it, run again with --recover to discard that revision."
-        yield Finding("warning", "stuck-release", message, fix=fix)
+def _compared(session: Session, target: Target, snapshot: Snapshot, rendered: list[Json]) -> Iterator[ObjectChange]:
+    """Each object that the release has or will have, beside its live self."""
+    placed = (session.objects.placed(manifest, target.pool.namespace) for manifest in rendered)
+    wanted = {Ref.of(manifest): manifest for manifest in placed}
+    running = [Ref.of(found.manifest) for found in snapshot.daemon_sets.values() if pool_of(found) == target.pool.name]
+    for ref in dict.fromkeys([*wanted, *target.record.objects, *running]):
+        change = ObjectChange(ref, session.objects.find(ref), wanted.get(ref))
+        if change.live or change.wanted:
+            yield change
 
 
 def _not_checked(what: str, why: str) -> Finding:
     return Finding("info", "not-checked", f"{what} was not checked: {why}.")
 
 
-def _rehearsed(session: Session, change: ObjectChange, wanted: Json) -> tuple[ObjectChange, list[Finding]]:
-    """A dry run finds invalid objects, and shows what the server's own webhooks would add anyway."""
+def _rehearsed(session: Session, change: ObjectChange) -> tuple[ObjectChange, list[Finding]]:
+    """A dry run finds invalid objects. It also shows when a diff is only what a webhook adds to every write."""
+    if not (change.wanted and change.diff):
+        return change, []
     try:
         if not change.live:
-            session.objects.create(wanted, dry_run=True)
-        elif not ObjectChange(
-            change.ref, change.live, session.objects.overwrite(change.live, wanted, dry_run=True)
-        ).diff:
-            return ObjectChange(change.ref, change.live, change.live), []
+            session.objects.create(change.wanted, dry_run=True)
+            return change, []
+        as_stored = session.objects.overwrite(change.live, change.wanted, dry_run=True)
     except ReadOnly:
-        pass
+        return change, []
     except ApiError as error:
-        if not _NOT_PERMITTED.search(error.message):
-            message = f"The API server refuses {change.ref}."
-            return change, [
-                Finding("error", "invalid-object", message, evidence=error.message, fix="Correct the pool.")
-            ]
-    return change, []
+        if _NOT_PERMITTED.search(error.message):
+            return change, []
+        message = f"The API server refuses {change.ref}."
+        return change, [Finding("error", "invalid-object", message, evidence=error.message, fix="Correct the pool.")]
+    if ObjectChange(change.ref, change.live, as_stored).diff:
+        return change, []
+    return ObjectChange(change.ref, change.live, change.live), []
 
 
 def _admission(session: Session, daemon_set: Json, exists: bool, namespace_missing: bool) -> Iterator[Finding]:

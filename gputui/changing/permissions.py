@@ -1,9 +1,9 @@
 """Asking, before the first write, whether every write of a plan is allowed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gputui.cluster import lease
-from gputui.cluster.objects import Permission, in_parallel
+from gputui.cluster.objects import Permission
 from gputui.cluster.session import Session
 from gputui.model.findings import Finding
 from gputui.model.objects import Ref
@@ -37,14 +37,14 @@ def _needed(session: Session, plan: PoolPlan) -> Iterator[Permission]:
     yield from (session.objects.permission("create", Ref.of(each.manifest)) for each in plan.target.restores)
 
 
-def check(session: Session, plans: list[PoolPlan], writing: bool) -> Iterator[Finding]:
+def check(session: Session, plans: Sequence[PoolPlan], writing: bool) -> Iterator[Finding]:
     """A missing permission blocks an apply. For a mere plan it is only a warning."""
     needed = list(dict.fromkeys(each for plan in plans if plan.changed for each in _needed(session, plan)))
-    if needed and session.api.read_only:
+    if needed and session.read_only:
         message = "gputui is read-only, so this cannot be applied."
         yield Finding("error" if writing else "info", "read-only", message, fix="Start it without --read-only.")
         return
-    answers = in_parallel(session.objects.allowed, needed)
+    answers = session.in_parallel(session.objects.allowed, needed)
     if missing := [str(each) for each, allowed in zip(needed, answers, strict=True) if not allowed]:
         message = f"Applying needs permissions that you lack: {'; '.join(missing)}."
         yield Finding("error" if writing else "warning", "permission", message, fix="docs/rbac.md has the role.")

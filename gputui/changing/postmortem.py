@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.changing.progress import MOST_EXPLAINED, Failure
+from gputui.changing.outcome import MOST_EXPLAINED, Failure
 from gputui.changing.verify import Check
 from gputui.cluster.session import Session
 from gputui.doctor.diagnose import examine
@@ -17,7 +17,7 @@ _LAST_LINES = 8
 
 def explain(session: Session, plan: PoolPlan, failed: list[Check]) -> Iterator[Failure]:
     fleet, vendor = Fleet(session.store.fresh()), plan.pool.vendor
-    reader = PodReader(session.api, patient=False)
+    reader = PodReader(session.pods, patient=False)
     had_gpus = {each.node for each in plan.forecasts if each.before}
     for index, check in enumerate(failed):
         view = fleet.views.get(check.node)

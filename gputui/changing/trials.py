@@ -1,23 +1,23 @@
 """Two things to try on a node: restart its plugin, and run a pod that asks for one GPU."""
 
 import secrets
-import time
 from typing import NamedTuple
 
 from gputui import vendors
 from gputui.changing.operation import Operation
-from gputui.changing.verify import PATIENCE, Check, Wanted
-from gputui.cluster import decode, lease, pods
+from gputui.changing.outcome import FINAL
+from gputui.changing.verify import Check, Wanted, patience
 from gputui.cluster.api import ignoring
+from gputui.cluster.session import Session
 from gputui.errors import GputuiError
-from gputui.fleet.cardcount import hardware_of
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
+from gputui.fleet.plugins import Plugin
 from gputui.model.diff import to_yaml
 from gputui.model.objects import Json, Pod, Ref
 from gputui.model.placement import lasting_taints, toleration_for
 from gputui.model.pool import RELEASE_PREFIX
-from gputui.model.setting import ANY_GPUS
+from gputui.model.setting import ANY_GPUS, Expected
 from gputui.vendors import refusal
 
 TEST_IMAGE = "docker.io/library/ubuntu:24.04"
@@ -45,31 +45,32 @@ def restart(operation: Operation, fleet: Fleet, view: NodeView, pod: Pod) -> Tri
     plugin = fleet.ownership.plugins.get(pod.daemon_set)
     if not plugin or not view.node.ready or refusal(plugin.daemon_set.pod_spec, view.node):
         raise GputuiError(f"Nothing would start {pod.key} again, so it was left running.")
-    if plugin.owner.kind == "pool":
-        release = RELEASE_PREFIX + plugin.owner.name
-        if (holder := lease.holder(operation.session.api, release)) and holder.alive:
+    if plugin.owner.pool:
+        release = RELEASE_PREFIX + plugin.owner.pool
+        if (holder := operation.session.lease_holder(release)) and holder.alive:
             raise holder.refusal(release)
-    vendor = vendors.ALL[pod.plugin_vendor]
-    setting = None if plugin.adoption.per_node else plugin.setting
-    # Someone else's plugin may be running on an older config, so its count tells nothing about the cards.
-    hardware = hardware_of(fleet, view, vendor.name, config_drifted=plugin.owner.kind != "pool")
-    expected = vendor.expect(setting, hardware) if setting else ANY_GPUS
     operation.checkpoint(f"Deleting {pod.key}")
-    operation.session.objects.delete(pods.pod_ref(pod), pod.uid)
-    operation.wait_until(lambda now: all(each.uid != pod.uid for each in now.pods_on(view.name)), "the pod to end")
-    check = Check(
-        view.name, expected, Wanted(vendor.name, {pod.daemon_set: plugin.daemon_set.pod_spec}), time.monotonic()
-    )
+    operation.session.objects.delete(pod.ref, pod.uid)
+    operation.wait_until(lambda now: pod.uid not in {left.uid for left in now.pods_on(view.name)}, "the pod to end")
+    wanted = Wanted(pod.plugin_vendor, {pod.daemon_set: plugin.daemon_set.pod_spec})
+    check = Check(view.name, _expected_after_restart(fleet, view, plugin), wanted, operation.now())
     for snapshot in operation.ticks():
-        now = time.monotonic()
-        check.observe(snapshot, now)
+        check.observe(snapshot, operation.now())
         operation.progress.announce(f"{check.stage}: {check.detail}")
-        stalled = check.stage == "Ready" and now - check.progressed > PATIENCE * view.node.status_period + 1
-        if stalled or check.stage in ("verified", "failed", "skipped"):
+        stalled = check.stage == "Ready" and operation.now() - check.progressed > patience(view.node.status_period)
+        if stalled or check.stage in FINAL:
             break
     if check.stage == "verified":
         return Trial(True, f"The plugin is back, and {view.name} advertises {check.detail}.")
     return Trial(False, f"After the restart on {view.name}: {check.detail}.")
+
+
+def _expected_after_restart(fleet: Fleet, view: NodeView, plugin: Plugin) -> Expected:
+    if plugin.adoption.per_node or not plugin.setting:
+        return ANY_GPUS
+    vendor = vendors.ALL[plugin.owner.vendor]
+    # Someone else's plugin may be running on an older config, so its count tells nothing about the cards.
+    return vendor.expect(plugin.setting, fleet.hardware(view, vendor.name, ask_plugin=plugin.owner.kind.is_pool))
 
 
 def sample_pod(view: NodeView, vendor: str = "", image: str = TEST_IMAGE) -> Json:
@@ -117,23 +118,34 @@ def run_test_pod(operation: Operation, node: str, sample: Json, namespace: str =
     operation.checkpoint(f"Creating {ref}")
     session.objects.create(manifest)
     try:
-        for _ in operation.ticks():
-            pod = decode.pod(session.api.read(f"/api/v1/namespaces/{namespace}/pods/{ref.name}"))
-            assert pod
-            operation.progress.announce(f"{ref} is {pod.phase}")
-            if pod.phase in ("Succeeded", "Failed") or pod.reason:
-                break
-            operation.progress.cancel.wait(0.4)
-        assert pod
-        output = (
-            [pod.reason]
-            if pod.reason
-            else [str(each) for each in pods.events(session.api, namespace, ref.name) if each.warning]
-        )
-        with ignoring(400, 403, 404, 500):
-            output += pods.log(session.api, pod, "test") if pod.node else ()
+        pod = _await_end(operation, ref)
+        output = _output(session, pod)
     finally:
         session.objects.delete(ref)
     worked = pod.phase == "Succeeded"
-    summary = f"The test pod {'saw its GPU' if worked else f'ended up {pod.phase}'} on {node}, and was deleted."
-    return Trial(worked, summary, tuple(output), to_yaml(sample))
+    ending = "saw its GPU" if worked else f"ended up {pod.phase}"
+    return Trial(worked, f"The test pod {ending} on {node}, and was deleted.", tuple(output), to_yaml(sample))
+
+
+def _await_end(operation: Operation, ref: Ref) -> Pod:
+    """The watches leave finished pods out, so this one is asked for."""
+    for _ in operation.ticks():
+        pod = operation.session.pods.read(ref)
+        assert pod
+        operation.progress.announce(f"{ref} is {pod.phase}")
+        if pod.phase in ("Succeeded", "Failed") or pod.reason:
+            break
+        operation.progress.cancel.wait(0.4)
+    assert pod
+    return pod
+
+
+def _output(session: Session, pod: Pod) -> list[str]:
+    if pod.reason:
+        lines = [pod.reason]
+    else:
+        lines = [str(event) for event in session.pods.events(pod.namespace, pod.name) if event.warning]
+    if pod.node:
+        with ignoring(400, 403, 404, 500):
+            lines += session.pods.log(pod, "test")
+    return lines

@@ -6,19 +6,17 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gputui import vendors
-from gputui.changing.progress import Stage
-from gputui.fleet.owners import is_left_by
+from gputui.changing.outcome import Stage
 from gputui.model import labels
 from gputui.model.objects import REVISION_HASH, Counts, Json, Node, Pod
 from gputui.model.pool import Pool
+from gputui.model.poolpods import belongs_to
 from gputui.model.setting import Expected, describe
 from gputui.model.snapshot import Snapshot
-from gputui.vendors import refusal
 
-PATIENCE = 5  # status periods without progress; the NVIDIA plugin retries every three
-NO_POD = "no pod yet"
+_PATIENCE = 5  # status periods without progress; the NVIDIA plugin retries every three
 _BROKEN_PATIENCE = 2
-_BROKEN = ("BackOff", "ErrImage", "InvalidImageName", "ConfigError", "Failed")
+_BROKEN = ("BackOff", "ErrImage", "InvalidImageName", "ConfigError", "Failed")  # in a pod's status
 _ORDER: tuple[Stage, ...] = ("waiting", "labelled", "pod placed", "Ready", "advertising", "verified")
 
 
@@ -34,8 +32,9 @@ class Wanted:
     config_unsure: frozenset[str] = frozenset()
 
     def is_outdated(self, pod: Pod) -> bool:
-        own = pod.daemon_set in self.hashes or bool(self.pool and is_left_by(pod, self.pool))
-        return own and (pod.uid in self.config_unsure or pod.labels.get(REVISION_HASH) not in self.hashes.values())
+        if not (self.pool and belongs_to(pod, self.pool, self.hashes)):
+            return False
+        return pod.uid in self.config_unsure or pod.labels.get(REVISION_HASH) not in self.hashes.values()
 
     def absence(self, node: Node | None) -> str | None:
         """Why a node cannot take part just now. Deleting its pod could leave it without one."""
@@ -46,8 +45,11 @@ class Wanted:
         if self.pool and not labels.matches(self.pool.selector, node.labels):
             return "no longer matches the selector"
         labelled = replace(node, labels=node.labels | self.pool.node_selector) if self.pool else node
-        refusals = (refusal(spec, labelled) for spec in self.specs.values())
-        return next((each.reason for each in refusals if each and each.by_taint), None)
+        for spec in self.specs.values():
+            refused = vendors.refusal(spec, labelled)
+            if refused and refused.by_taint:
+                return refused.reason
+        return None
 
 
 def full_period(node: Node) -> float:
@@ -55,14 +57,24 @@ def full_period(node: Node) -> float:
     return 1.1 * node.status_period + 0.6
 
 
+def patience(status_period: float) -> float:
+    """The seconds that a node may go without progress."""
+    return _PATIENCE * status_period + 1
+
+
 class Check:
-    """One node. A count can outlive its plugin, so it must change under the new pod or hold for a period."""
+    """One node.
+
+    A count can outlive its plugin: the old pod's 8 still stands while the new one, which finds no card, is Ready.
+    So the count must change under the new pod, or hold for a period.
+    """
 
     def __init__(self, node: str, expected: Expected, wanted: Wanted, now: float) -> None:
         self.node = node
         self.stage: Stage = "waiting"
         self.detail = ""
         self.pod: Pod | None = None  # the one to ask when something is wrong
+        self.lacks_pod = False  # with no old one in the way
         self.advertised: Counts = {}
         self.progressed = now
         self._expected = expected
@@ -90,27 +102,35 @@ class Check:
                 self.stage = "failed"
 
     def fail(self, remark: str = "") -> None:
-        self.stage, self.detail = "failed", self.detail.replace(NO_POD, "the DaemonSet made no pod") + remark
+        self.stage = "failed"
+        self.detail = ("the DaemonSet made no pod" if self.lacks_pod else self.detail) + remark
 
     def forget_hold(self) -> None:
         """Time without a connection proves nothing."""
         self._matching_since = None
 
     def _stage(self, snapshot: Snapshot, node: Node, now: float) -> tuple[Stage, str]:
-        found = [snapshot.pod_of(key, node.name) for key in self._wanted.specs]
-        pods = [pod for pod in found if pod and not pod.terminating and not self._wanted.is_outdated(pod)]
-        self.pod = min(pods, key=lambda pod: (pod.ready, not pod.plugin_vendor), default=None)
-        if not self.pod or len(pods) < len(found):
-            return "labelled", "the old pod is ending" if any(pod and pod not in pods for pod in found) else NO_POD
-        self.advertised = advertised = vendors.only(self._wanted.vendor, node.advertised)
-        identity = [(pod.uid, [each.restarts for each in pod.containers]) for pod in pods]
-        if identity != self._identity:
-            self._identity, self._first_seen, self._changed, self._matching_since = (identity, advertised, False, None)
-        self._changed |= advertised != self._first_seen
+        found = [pod for key in self._wanted.specs if (pod := snapshot.pod_of(key, node.name))]
+        new = [pod for pod in found if not pod.terminating and not self._wanted.is_outdated(pod)]
+        self.pod = min(new, key=lambda pod: (pod.ready, not pod.plugin_vendor), default=None)
+        incomplete = len(new) < len(self._wanted.specs)
+        self.lacks_pod = incomplete and len(new) == len(found)
+        if incomplete or not self.pod:
+            return "labelled", "no pod yet" if self.lacks_pod else "the old pod is ending"
+        self._follow_count(new, vendors.only(self._wanted.vendor, node.advertised))
         if not self.pod.ready:
             return "pod placed", f"pod is {self.pod.status}"
-        if not self._expected.met_by(advertised):
-            return "Ready", f"advertises {describe(advertised)}; expected {self._expected}"
+        if not self._expected.met_by(self.advertised):
+            return "Ready", f"advertises {describe(self.advertised)}; expected {self._expected}"
         self._matching_since = self._matching_since or now
         held = now - self._matching_since >= full_period(node)
-        return "verified" if self._changed or held else "advertising", describe(advertised)
+        return "verified" if self._changed or held else "advertising", describe(self.advertised)
+
+    def _follow_count(self, pods: list[Pod], advertised: Counts) -> None:
+        """Notes whether the count has changed under these very containers."""
+        self.advertised = advertised
+        identity = [(pod.uid, [container.restarts for container in pod.containers]) for pod in pods]
+        if identity != self._identity:
+            self._identity, self._first_seen = identity, advertised
+            self._changed, self._matching_since = False, None
+        self._changed |= advertised != self._first_seen

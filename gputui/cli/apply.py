@@ -10,8 +10,9 @@ from typing import Literal
 import click
 
 from gputui.changing.apply import PlanChanged, apply, require_applicable, rollback_of
+from gputui.changing.outcome import FINAL, NodeProgress, Outcome
 from gputui.changing.preview import make_plan
-from gputui.changing.progress import FINAL, NodeProgress, Progress
+from gputui.changing.progress import Progress
 from gputui.cli.options import Common
 from gputui.cli.output import complain, say
 from gputui.cluster.session import Session
@@ -58,16 +59,16 @@ def change(common: Common, request: Request, manner: Manner) -> int:
     if manner.yes:
         common.require_named_cluster()
     with common.session(watch=True) as session:
-        made, progress = _carry_out(session, make_plan(session, request(session)), manner)
-        if progress.verified:
+        made, outcome = _carry_out(session, make_plan(session, request(session)), manner)
+        if outcome.verified:
             say(return_lines(made))
             return 0
-        if progress.failed and not progress.cancel.is_set() and (back := rollback_of(made, progress)):
-            _offer_undo(session, back, progress, manner)
+        if not outcome.interrupted and (back := rollback_of(made, outcome)):
+            _offer_undo(session, back, outcome, manner)
         return 1
 
 
-def _carry_out(session: Session, made: Plan, manner: Manner) -> tuple[Plan, Progress]:
+def _carry_out(session: Session, made: Plan, manner: Manner) -> tuple[Plan, Outcome]:
     for _ in range(_MOST_REPLANS):
         say([*plan_lines(made), BLANK])
         require_applicable(made, manner.recover)
@@ -76,19 +77,18 @@ def _carry_out(session: Session, made: Plan, manner: Manner) -> tuple[Plan, Prog
         progress = _printing_progress(made)
         try:
             with stopping_on_signals(progress):
-                apply(session, made, progress, manner.timeout, manner.recover)
+                outcome = apply(session, made, progress, manner.timeout, manner.recover)
         except PlanChanged as changed:
             say([Line("The cluster changed since that preview. This is the plan now:", "warn"), BLANK])
             made = changed.plan
             continue
-        say(outcome_lines(progress, session.target.context))
-        return made, progress
+        say(outcome_lines(outcome, session.target.context))
+        return made, outcome
     raise GputuiError("The cluster keeps changing under the plan, so nothing was written.", "Try again later.")
 
 
-def _offer_undo(session: Session, back: list[Intent], progress: Progress, manner: Manner) -> None:
-    lost = any(failure.lost_gpus for failure in progress.failures)
-    if manner.rollback_on_failure or (lost and not manner.yes and confirm(session, "Preview the undo")):
+def _offer_undo(session: Session, back: list[Intent], outcome: Outcome, manner: Manner) -> None:
+    if manner.rollback_on_failure or (outcome.lost_gpus and not manner.yes and confirm(session, "Preview the undo")):
         say([BLANK, Line("Undoing the change", "heading")])
         try:
             _, undoing = _carry_out(session, make_plan(session, back), replace(manner, yes=manner.rollback_on_failure))
@@ -109,7 +109,7 @@ def _printing_progress(made: Plan) -> Progress:
             detail = f" ({state.detail})" if state.detail else ""
             say([Line(f"  {state.node}: {state.stage}{detail}", _TONES.get(state.stage, "dim"))])
         if total > _MOST_NODES_LISTED and state.stage in FINAL:
-            done.add(state[:2])
+            done.add(state.key)
             filled = _BAR_WIDTH * len(done) // total
             if filled > _BAR_WIDTH * (len(done) - 1) // total:
                 say([Line(f"  [{'#' * filled:<{_BAR_WIDTH}}] {len(done):,} of {total:,} nodes")])

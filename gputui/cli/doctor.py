@@ -14,6 +14,7 @@ def doctor(common: Common, node: str | None, as_json: bool) -> int:
     if as_json:
         say_json({"findings": [finding.to_json() for finding in findings]})
     else:
-        healthy = all(finding.severity == "info" for finding in findings)
-        say([*findings_lines(findings), *[Line("✓ No errors or warnings.", "good")] * healthy])
+        say(findings_lines(findings))
+        if all(finding.severity == "info" for finding in findings):
+            say([Line("✓ No errors or warnings.", "good")])
     return int(has_error(findings))

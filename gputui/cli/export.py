@@ -24,9 +24,6 @@ def export(common: Common, names: Sequence[str], from_file: list[Intent] | None,
         if not folder:
             click.echo(poolfile.write(each.pool for each in intents if each.pool), nl=False)
             return
-        write_folder(
-            session,
-            Path(folder),
-            [targets.resolve(each, fleet, fleet.snapshot.records.get(each.name)) for each in intents],
-        )
+        wanted = [targets.resolve(intent, fleet, fleet.snapshot.records.get(intent.name)) for intent in intents]
+        write_folder(session, Path(folder), wanted, fleet)
     say([Line(f"Wrote {folder}. Each pool's install.sh applies it with helm and kubectl.")])

@@ -75,7 +75,9 @@ def _machine(view: NodeView) -> Machine:
 
 
 def _cards(view: NodeView, gpus: Gpus) -> list[Card]:
-    counts = gpus.devices.counts if gpus.devices else {each.resource: each.capacity for each in gpus.usage}
+    counts = (
+        gpus.counted.devices.counts if gpus.counted.devices else {each.resource: each.capacity for each in gpus.usage}
+    )
     devices = {
         name.partition("/")[2].removesuffix(SHARED_SUFFIX): min(count, _MOST_CARDS) for name, count in counts.items()
     }

@@ -30,8 +30,8 @@ def plan(common: Common, intents: list[Intent], as_json: bool) -> int:
     if as_json:
         say_json(made.to_json())
     else:
-        verdict = (
-            "Blocked by errors." if made.blocked else "Changes are pending." if made.changed else "Nothing to change."
-        )
+        verdict = "Changes are pending." if made.changed else "Nothing to change."
+        if made.blocked:
+            verdict = "Blocked by errors."
         say([*plan_lines(made), BLANK, Line(f"{verdict} Context: {session.target.context}.", "heading")])
     return 2 if made.blocked else int(made.changed)

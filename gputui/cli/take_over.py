@@ -9,17 +9,17 @@ from gputui.cluster.session import Session
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent
-from gputui.planning import poolfile, propose, takeover
+from gputui.planning import adoption, poolfile, propose
 from gputui.text import Line
 
 
 def take_over(common: Common, daemon_set: str, name: str | None, only_print: bool, manner: Manner) -> int:
-    def read(session: Session) -> takeover.Takeover:
+    def read(session: Session) -> adoption.Adopted:
         fleet = Fleet(session.store.loaded())
         plugin = fleet.ownership.plugins.get(daemon_set)
         if name in fleet.snapshot.records:
             raise GputuiError(f"The pool {name} exists already.", "Choose another --name.")
-        return takeover.read_pool(
+        return adoption.read_pool(
             fleet, daemon_set, name or propose.pool_name(fleet, plugin.owner.vendor if plugin else "")
         )
 

@@ -13,6 +13,7 @@ from gputui.model.objects import (
     ContainerState,
     DaemonSet,
     DeviceSlice,
+    Event,
     Json,
     Node,
     Pod,
@@ -228,6 +229,15 @@ def daemon_set(manifest: Json) -> DaemonSet | None:
     kept["managers"] = sorted({each.get("manager", "") for each in metadata.get("managedFields") or ()})
     stable = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": kept, "spec": manifest["spec"]}
     return DaemonSet(metadata["namespace"], metadata["name"], vendor, stable)
+
+
+def event(manifest: Json) -> Event:
+    return Event(
+        warning=manifest.get("type") == "Warning",
+        reason=manifest.get("reason", ""),
+        message=manifest.get("message", "").strip(),
+        at=manifest.get("lastTimestamp") or manifest.get("eventTime") or "",
+    )
 
 
 def record(config_map: Json) -> Record | GputuiError:

@@ -8,33 +8,15 @@ import threading
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from gputui.cluster.api import Api, ApiError, ignoring
 from gputui.errors import GputuiError
+from gputui.model.lease import DURATION, Holder
 from gputui.model.objects import Json
 
 # One fixed namespace, so that two pools of one name meet here even when they name different namespaces.
 NAMESPACE = "kube-system"
-DURATION = 30
 _LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
-
-
-class Holder(NamedTuple):
-    identity: str
-    since: str
-    alive: bool
-
-    def refusal(self, release: str) -> GputuiError:
-        if self.alive:
-            return GputuiError(
-                f"{self.identity} has been changing {release} since {self.since}.",
-                f"Wait for that run. If it has died, its Lease expires within {DURATION} s.",
-            )
-        return GputuiError(
-            f"A run by {self.identity} died and left the Lease of {release} behind.",
-            "Run again with --recover to take the Lease and finish.",
-        )
 
 
 def operator() -> str:

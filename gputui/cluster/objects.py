@@ -1,8 +1,6 @@
 """Reading and writing single objects of any kind."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gputui.cluster.api import JSON_PATCH, Api, ApiError, ignoring
 from gputui.errors import GputuiError
@@ -10,10 +8,6 @@ from gputui.model.diff import body
 from gputui.model.objects import REVISION_HASH, Json, Ref, dig
 from gputui.model.release import ReleaseState
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-CONCURRENCY = 8
 _DRY_RUN = {"dryRun": "All"}
 _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 
@@ -27,15 +21,6 @@ class Permission(NamedTuple):
     def __str__(self) -> str:
         resource = f"{self.resource}.{self.group}" if self.group else self.resource
         return f"{self.verb} {resource}" + (f" in {self.namespace}" if self.namespace else "")
-
-
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """A few requests at a time. The first failure cancels what has not begun."""
-    pool = ThreadPoolExecutor(CONCURRENCY)
-    try:
-        return list(pool.map(work, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 class Objects:
@@ -102,6 +87,14 @@ class Objects:
             if found != new:
                 problem = f"The label {key} of {node} was changed to {found} by someone else."
                 raise GputuiError(problem, "Plan again to see what is left.") from error
+
+    def runtime_classes(self) -> list[str]:
+        return [found["metadata"]["name"] for found in self._api.items("/apis/node.k8s.io/v1/runtimeclasses")]
+
+    def node_manifest(self, name: str) -> Json:
+        manifest = self._api.get(f"/api/v1/nodes/{name}")
+        manifest["metadata"].pop("managedFields", None)
+        return manifest
 
     def lacks_namespace(self, name: str) -> bool:
         """One that may not be read is taken to exist."""

@@ -16,44 +16,49 @@ _METRICS_BYTES = 2**22
 _QUIET_LOG = 3600.0
 
 
-def pod_ref(pod: Pod) -> Ref:
-    return Ref("v1", "Pod", pod.namespace, pod.name)
-
-
-def _path(pod: Pod) -> str:
+def _path(pod: Pod | Ref) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
 
 
-def events(api: Api, namespace: str, name: str) -> list[Event]:
-    """The events of one object, oldest first."""
-    found = (
-        Event(
-            warning=each.get("type") == "Warning",
-            reason=each.get("reason", ""),
-            message=each.get("message", "").strip(),
-            at=each.get("lastTimestamp") or each.get("eventTime") or "",
-        )
-        for each in api.items(
-            f"/api/v1/namespaces/{namespace}/events", {"fieldSelector": f"involvedObject.name={name}"}
-        )
-    )
-    return sorted(found, key=lambda event: event.at)
+class Pods:
+    def __init__(self, api: Api) -> None:
+        self._api = api
 
+    def now(self) -> float:
+        """On the clock that pods' timestamps come from."""
+        return self._api.now()
 
-def failed(api: Api, namespace: str, node: str) -> list[Pod]:
-    query = {"fieldSelector": f"spec.nodeName={node},status.phase=Failed"}
-    found = api.items(f"/api/v1/namespaces/{namespace}/pods", query)
-    return [pod for each in found if (pod := decode.pod(msgspec.json.encode(each)))]
+    def read(self, ref: Ref) -> Pod | None:
+        """Even if it has finished. None for a pod that has nothing to do with GPUs."""
+        return decode.pod(self._api.read(_path(ref)))
 
+    def events(self, namespace: str, name: str) -> list[Event]:
+        """The events of one object, oldest first."""
+        query = {"fieldSelector": f"involvedObject.name={name}"}
+        events = map(decode.event, self._api.items(f"/api/v1/namespaces/{namespace}/events", query))
+        return sorted(events, key=lambda event: event.at)
 
-def log(api: Api, pod: Pod, container: str, previous: bool = False) -> list[str]:
-    query: Query = {
-        "container": container,
-        "tailLines": _LOG_LINES,
-        "limitBytes": _LOG_BYTES,
-        "previous": str(previous).lower(),
-    }
-    return api.read(f"{_path(pod)}/log", query, timeout=10).decode(errors="replace").splitlines()
+    def failed(self, namespace: str, node: str) -> list[Pod]:
+        query = {"fieldSelector": f"spec.nodeName={node},status.phase=Failed"}
+        manifests = self._api.items(f"/api/v1/namespaces/{namespace}/pods", query)
+        return [pod for manifest in manifests if (pod := decode.pod(msgspec.json.encode(manifest)))]
+
+    def log(self, pod: Pod, container: str, previous: bool = False) -> list[str]:
+        query: Query = {
+            "container": container,
+            "tailLines": _LOG_LINES,
+            "limitBytes": _LOG_BYTES,
+            "previous": str(previous).lower(),
+        }
+        return self._api.read(f"{_path(pod)}/log", query, timeout=10).decode(errors="replace").splitlines()
+
+    def follow_log(self, pod: Pod, container: str) -> "LogFollower":
+        return LogFollower(self._api, pod, container)
+
+    def metrics(self, pod: Pod, port: int) -> str:
+        response = self._api.open("GET", f"{_path(pod)}:{port}/proxy/metrics", timeout=10)
+        with self._api.translating_failures(), response:
+            return response.read(_METRICS_BYTES).decode(errors="replace")
 
 
 class LogFollower:
@@ -83,9 +88,3 @@ class LogFollower:
         if self._response:
             with suppress(ValueError, RuntimeError, OSError):  # it has ended already
                 self._response.shutdown()
-
-
-def metrics(api: Api, pod: Pod, port: int) -> str:
-    response = api.open("GET", f"{_path(pod)}:{port}/proxy/metrics", timeout=10)
-    with api.translating_failures(), response:
-        return response.read(_METRICS_BYTES).decode(errors="replace")

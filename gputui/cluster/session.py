@@ -1,23 +1,47 @@
 """One connection to one cluster."""
 
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from gputui.cluster.api import Api
 from gputui.cluster.kubeconfig import Target
+from gputui.cluster.lease import Lease, holder
 from gputui.cluster.objects import Objects
+from gputui.cluster.pods import Pods
 from gputui.cluster.store import Store
+from gputui.model.lease import Holder
 
 if TYPE_CHECKING:
     from gputui.cluster.helm import Helm
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CONCURRENCY = 8
+
+
+class Clock:
+    """All waiting for a cluster goes by this."""
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def tick(self) -> None:
+        time.sleep(0.1)
 
 
 class Session:
     def __init__(self, target: Target, read_only: bool = False, helm: str | None = None) -> None:
         self.target = target
+        self.read_only = read_only
         self.api = Api(target, read_only)
         self.store = Store(self.api)
         self.objects = Objects(self.api)
+        self.pods = Pods(self.api)
+        self.clock = Clock()
         self._helm_executable = helm
 
     @cached_property
@@ -25,6 +49,20 @@ class Session:
         from gputui.cluster.helm import Helm  # pyhelm3 is slow to import, and looking does not need it
 
         return Helm(self.api, self._helm_executable)
+
+    def lease(self, release: str, recover: bool = False) -> Lease:
+        return Lease(self.api, release, recover)
+
+    def lease_holder(self, release: str) -> Holder | None:
+        return holder(self.api, release)
+
+    def in_parallel(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """A few requests at a time. The first failure cancels what has not begun."""
+        pool = ThreadPoolExecutor(_CONCURRENCY)
+        try:
+            return list(pool.map(work, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def close(self) -> None:
         self.store.stop()

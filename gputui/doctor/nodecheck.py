@@ -9,12 +9,20 @@ from gputui.doctor.podreader import PodReader
 from gputui.doctor.registered import Registered
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
-from gputui.fleet.owners import Owner, Plugin
-from gputui.model.findings import Finding, Remedy
+from gputui.fleet.plugins import Owner, Plugin
+from gputui.model.findings import Finding, Remedy, Severity
 from gputui.model.objects import Pod
 from gputui.model.placement import Refusal
-from gputui.model.setting import Setting
+from gputui.model.poolpods import is_helper
 from gputui.vendors import refusal
+
+# By whether the GPU is a spare one, and whether pods wait for its kind.
+_NO_PLUGIN: dict[tuple[bool, bool], Severity] = {
+    (False, True): "error",
+    (False, False): "warning",
+    (True, True): "warning",
+    (True, False): "info",
+}
 
 
 class NodeCheck:
@@ -38,7 +46,7 @@ class NodeCheck:
         elif len(staying) > 1:
             message = f"Several plugins serve the same GPUs: {', '.join(map(str, staying))}."
             yield Finding("error", "two-plugins", message, fix=f"Keep one. {staying[-1].off_switch}", where="cluster")
-        elif staying and staying[0].kind == "dra":
+        elif staying and staying[0].kind.runs_as == "dra driver":
             devices = sum(len(each.devices) for each in self._view.slices)
             yield Finding(
                 "info",
@@ -62,29 +70,26 @@ class NodeCheck:
 
     def _without_owner(self) -> Iterator[Finding]:
         assert self._gpus
-        evidence, title, snapshot = self._gpus.evidence, self._vendor.title, self._fleet.snapshot
+        evidence, title = self._gpus.evidence, self._vendor.title
         if not self._node.runs_linux:
             yield Finding("info", "not-linux", f"The node seems to have {title} GPUs, but the plugin needs Linux.")
             return
-        waiting = [pod for pod in snapshot.pending if vendors.only(self._vendor.name, pod.requests)]
         # An unused second GPU, or a CPU's own graphics, is no fault while nothing waits for it.
         spare = evidence.confidence == "possible" or bool(self._node.advertised)
-        elsewhere = []
-        for key, plugin in self._fleet.ownership.plugins.items():
-            refused = refusal(plugin.daemon_set.pod_spec, self._node)
-            if plugin.owner.vendor != self._vendor.name or not refused:
-                continue
-            foreign = plugin.owner.kind != "pool"
-            selected = [self._node.labels.get(label) for label in plugin.daemon_set.pod_spec.get("nodeSelector", ())]
-            opted_out = plugin.owner.kind == "cloud" or "false" in selected
-            lands_nowhere = foreign and not opted_out and key not in snapshot.daemon_sets_with_pods
-            if not spare and (refused.by_taint or lands_nowhere):
+        refusals = list(self._refusals())
+        for plugin, refused in refusals:
+            if not spare and (refused.by_taint or self._lands_nowhere(plugin)):
                 yield self._placement(plugin, refused)
                 return
-            elsewhere += [f"{key} leaves it out: {refused.reason}"] * foreign
+        waiting = [pod for pod in self._fleet.snapshot.pending if vendors.only(self._vendor.name, pod.requests)]
+        elsewhere = [
+            f"{plugin.daemon_set.key} leaves it out: {refused.reason}"
+            for plugin, refused in refusals
+            if not plugin.owner.kind.is_pool
+        ]
         pending = [f"{pod.key} is Pending: {pod.short_reason}" for pod in waiting[:1]]
         yield Finding(
-            "info" if spare and not waiting else "error" if waiting and not spare else "warning",
+            _NO_PLUGIN[spare, bool(waiting)],
             "no-plugin",
             f"The node seems to have {title} GPUs, and no plugin runs there.",
             evidence="; ".join([*evidence.sources, *elsewhere[:1], *pending]),
@@ -94,41 +99,48 @@ class NodeCheck:
             remedy=Remedy("setup", self._vendor.name),
         )
 
+    def _refusals(self) -> Iterator[tuple[Plugin, Refusal]]:
+        """The vendor's plugins that leave this node out, and why."""
+        for plugin in self._fleet.ownership.plugins.values():
+            if plugin.owner.vendor == self._vendor.name and (
+                refused := refusal(plugin.daemon_set.pod_spec, self._node)
+            ):
+                yield plugin, refused
+
+    def _lands_nowhere(self, plugin: Plugin) -> bool:
+        """Someone installed it, and its selector matches no node. A label at `false` is an opt-out on purpose."""
+        kind, selector = plugin.owner.kind, plugin.daemon_set.pod_spec.get("nodeSelector", ())
+        if kind.is_pool or kind.may_serve_no_node or any(self._node.labels.get(key) == "false" for key in selector):
+            return False
+        return plugin.daemon_set.key not in self._fleet.snapshot.daemon_sets_with_pods
+
     def _placement(self, plugin: Plugin, refused: Refusal) -> Finding:
         message = f"The DaemonSet {plugin.daemon_set.key} puts no pod here: {refused.reason}."
         if refused.passing:
             return Finding("info", "no-placement", message, fix="That passes by itself. If it lasts, see what set it.")
-        if plugin.owner.kind == "pool":
-            fix, remedy = (
-                "Apply the pool again: it derives tolerations from the nodes.",
-                Remedy("change", self._vendor.name),
-            )
+        if plugin.owner.kind.is_pool:
+            fix = "Apply the pool again: it derives tolerations from the nodes."
+            remedy = Remedy("change", self._vendor.name)
             return Finding("error", "no-placement", message, fix=fix, where="gputui", remedy=remedy)
         fix = "Add the toleration." if refused.by_taint else "Label the node, or change what the DaemonSet asks for."
         return Finding("error", "no-placement", message, fix=fix, where="cluster")
 
     def _served_by(self, owner: Owner) -> Iterator[Finding]:
-        plugins = self._fleet.ownership.plugins
-        plugin = plugins.get(owner.daemon_set) or next(
-            (each for each in plugins.values() if each.owner[:3] == owner[:3]), None
-        )
-        pod = next(
-            (each for each in self._fleet.snapshot.plugin_pods(self._node.name, owner.vendor) if not each.terminating),
-            None,
-        )
-        if pod:
+        plugins, snapshot = self._fleet.ownership.plugins, self._fleet.snapshot
+        same_owner = (plugin for plugin in plugins.values() if plugin.owner.is_same_as(owner))
+        plugin = plugins.get(owner.daemon_set) or next(same_owner, None)
+        if pod := snapshot.plugin_pod(self._node.name, owner.vendor):
             yield from self._running(pod, plugin)
-        elif owner.kind == "host" and self._advertised:
+        elif owner.kind.runs_as == "host process" and self._advertised:
             yield from self._checks.health(None)
-        elif owner.kind == "host":
+        elif owner.kind.runs_as == "host process":
             message = f"{owner.name} runs its own plugin, which advertises nothing."
             yield Finding("error", "host-plugin", message, fix="Read the plugin's journal on the node.", where="host")
         elif not plugin:
-            message = f"The DaemonSet of {owner} is missing."
             yield Finding(
                 "error",
                 "no-daemonset",
-                message,
+                f"The DaemonSet of {owner} is missing.",
                 fix="Apply the pool again.",
                 where="gputui",
                 remedy=Remedy("change", owner.vendor),
@@ -136,20 +148,23 @@ class NodeCheck:
         elif refused := refusal(plugin.daemon_set.pod_spec, self._node):
             yield self._placement(plugin, refused)
         else:
-            yield symptoms.missing_pod(plugin.daemon_set, self._node, self._fleet.snapshot, self._reader)
+            yield symptoms.missing_pod(plugin.daemon_set, self._node, snapshot, self._reader)
 
     def _running(self, pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
-        case = symptoms.Case(
-            self._vendor, self._node, pod, plugin.daemon_set.pod_spec if plugin else None, self._reader
-        )
-        helpers = (each for each in self._view.pods if Setting.decode(each.annotations) and not each.plugin_vendor)
-        broken_helper = next((each for each in helpers if not each.ready and not each.terminating), None)
-        registered = self._checks
+        spec = plugin.daemon_set.pod_spec if plugin else None
+        case = symptoms.Case(self._vendor, self._node, pod, spec, self._reader)
         if not pod.ready:
             yield case.not_ready()
-        elif self._advertised or any(registered.health(pod)):
-            yield from registered.counts(pod, plugin)
-            yield from registered.health(pod)
-            yield from registered.workloads(pod, plugin)
+            return
+        unhealthy = list(self._checks.health(pod))
+        broken_helpers = [
+            helper for helper in filter(is_helper, self._view.pods) if not (helper.ready or helper.terminating)
+        ]
+        if self._advertised or unhealthy:
+            yield from self._checks.counts(pod, plugin)
+            yield from unhealthy
+            yield from self._checks.workloads(pod, plugin)
+        elif broken_helpers:
+            yield replace(case, pod=broken_helpers[0]).not_ready()
         else:
-            yield replace(case, pod=broken_helper).not_ready() if broken_helper else case.unregistered()
+            yield case.unregistered()

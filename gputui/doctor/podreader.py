@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 
-from gputui.cluster import pods
-from gputui.cluster.api import Api
+from gputui.cluster.pods import Pods
 from gputui.errors import GputuiError
 from gputui.model.objects import ContainerState, DaemonSet, Event, Node, Pod
 
@@ -13,8 +12,8 @@ _SETTLING_PERIODS = 2
 class PodReader:
     """Evidence is welcome but not required: what cannot be read is said, and the diagnosis goes on."""
 
-    def __init__(self, api: Api, patient: bool = True) -> None:
-        self._api = api
+    def __init__(self, pods: Pods, patient: bool = True) -> None:
+        self._pods = pods
         self._patient = patient
         self._events: dict[tuple[str, str], list[Event]] = {}
         self._logs: dict[str, list[str]] = {}
@@ -22,7 +21,7 @@ class PodReader:
     def events(self, namespace: str, name: str) -> list[Event]:
         if (namespace, name) not in self._events:
             try:
-                self._events[namespace, name] = pods.events(self._api, namespace, name)
+                self._events[namespace, name] = self._pods.events(namespace, name)
             except GputuiError as error:
                 self._events[namespace, name] = [Event(False, "Events unreadable", error.message, "")]
         return self._events[namespace, name]
@@ -39,9 +38,9 @@ class PodReader:
         earlier: list[str] = []
         if container.restarts:
             with suppress(GputuiError):
-                earlier = pods.log(self._api, pod, container.name, previous=True)
+                earlier = self._pods.log(pod, container.name, previous=True)
         try:
-            latest = pods.log(self._api, pod, container.name)
+            latest = self._pods.log(pod, container.name)
         except GputuiError as error:
             return earlier or [f"(log unreadable: {error.message})"]
         return latest if latest == earlier else earlier + latest
@@ -49,14 +48,14 @@ class PodReader:
     def last_failed(self, daemon_set: DaemonSet, node: Node) -> Pod | None:
         """The watches leave finished pods out, and an evicted one is finished."""
         with suppress(GputuiError):
-            own = pods.failed(self._api, daemon_set.namespace, node.name)
+            own = self._pods.failed(daemon_set.namespace, node.name)
             return max(
                 (pod for pod in own if pod.daemon_set == daemon_set.key), key=lambda pod: pod.created, default=None
             )
         return None
 
     def age(self, pod: Pod) -> float:
-        return pod.age(self._api.now())
+        return pod.age(self._pods.now())
 
     def just_started(self, pod: Pod, node: Node) -> bool:
         """Too young for the kubelet to have reported on it."""

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from gputui import vendors
 from gputui.doctor.podreader import PodReader
 from gputui.doctor.symptoms import matching
-from gputui.fleet.cardcount import hardware_of
+from gputui.fleet import sharing
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
-from gputui.fleet.owners import Plugin
+from gputui.fleet.plugins import Plugin
 from gputui.model import accounting
 from gputui.model.findings import Confidence, Finding, Remedy
 from gputui.model.objects import Counts, Pod
 from gputui.model.platforms import platform_of
-from gputui.model.setting import Setting, describe
+from gputui.model.setting import Expected, Setting, describe
 from gputui.text import some
-from gputui.vendors.base import Vendor
+from gputui.vendors.base import Hardware, Vendor
 
 
 class Registered:
@@ -25,39 +25,68 @@ class Registered:
         self._restart = Remedy("restart", vendor.name)
 
     def counts(self, pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
-        capacity, gpus = self._registered(pod), self._gpus
+        capacity = self._served(pod)
         if leftovers := sorted(vendors.only(self._vendor.name, self._node.capacity).keys() - capacity.keys()):
             message = f"{some(leftovers)} at 0 is left over from an earlier setting, and harmless."
             lingering = any(self._node.capacity[name] for name in leftovers)
             yield Finding("info", "leftover-name", message, confidence="likely" if lingering else "certain")
-        marked, asked = Setting.decode(pod.annotations), plugin.setting_on(self._node) if plugin else None
-        hardware = hardware_of(self._fleet, self._view, self._vendor.name)
-        if not marked and hardware.cards and not hardware.guess and asked and asked.layout != "mixed":
-            hardware = hardware._replace(devices=None)  # for someone else's plugin, only the labels count
-        in_effect = gpus.setting if gpus else None
-        if plugin and asked and plugin.is_newer_than(pod):
-            if not self._vendor.expect(asked, hardware).met_by(capacity):
-                yield self._not_restarted(pod, plugin, asked, "certain")
-                return
-            if not marked and in_effect and asked.replicas > 1 and in_effect.replicas != asked.replicas:
-                yield self._not_restarted(pod, plugin, asked, "likely")  # by the instance type's count
-                return
-        shares_unseen = not marked and asked and asked.replicas == 1 and (not in_effect or in_effect.replicas > 1)
-        setting = None if shares_unseen else marked or asked
-        if setting and not (expected := self._vendor.expect(setting, hardware)).met_by(capacity):
-            remark = "apply the pool with --recount" if marked else "restart whatever labels the node"
-            yield Finding(
-                "error" if marked else "warning",
-                "wrong-count",
-                f"The node has {describe(capacity)}; expected {expected}.",
-                evidence=f"setting: {setting}; " + "; ".join(gpus.evidence.sources if gpus else ()),
-                fix=f"Count the cards on the node. If they were changed on purpose, {remark}.",
-                confidence="likely",
-                where="host",
-            )
+        marked = Setting.decode(pod.annotations)
+        asked = plugin.setting_on(self._node) if plugin else None
+        hardware = self._hardware(marked, asked)
+        if (
+            plugin
+            and asked
+            and plugin.is_newer_than(pod)
+            and (sure := self._runs_old_config(marked, asked, hardware, capacity))
+        ):
+            yield self._not_restarted(pod, plugin, asked, sure)
+        elif setting := marked or self._believable(asked):
+            expected = self._vendor.expect(setting, hardware)
+            if not expected.met_by(capacity):
+                yield self._wrong_count(capacity, expected, is_pools=bool(marked))
+
+    def _hardware(self, marked: Setting | None, asked: Setting | None) -> Hardware:
+        """Someone else's plugin is held to a labeller's count, since its own would only agree with itself."""
+        hardware = self._fleet.hardware(self._view, self._vendor.name)
+        labels_count = bool(hardware.cards) and not hardware.guess
+        if not marked and labels_count and asked and asked.layout != "mixed":
+            return hardware._replace(devices=None)
+        return hardware
+
+    def _runs_old_config(
+        self, marked: Setting | None, asked: Setting, hardware: Hardware, capacity: Counts
+    ) -> Confidence | None:
+        """For a pod that is older than its config's last edit: how sure it is that the edit is not in effect."""
+        if not self._vendor.expect(asked, hardware).met_by(capacity):
+            return "certain"
+        # The config says ×4, and 8 slots would fit 2 cards; but the instance type has 8, so it runs whole.
+        in_effect = self._gpus.setting if self._gpus else None
+        if not marked and in_effect and asked.replicas > 1 and in_effect.replicas != asked.replicas:
+            return "likely"
+        return None
+
+    def _believable(self, asked: Setting | None) -> Setting | None:
+        """A manifest without sharing proves none: GKE's plugin and HAMi share by means that gputui does not read."""
+        in_effect = self._gpus.setting if self._gpus else None
+        if asked and asked.replicas == 1 and (not in_effect or in_effect.replicas > 1):
+            return None
+        return asked
+
+    def _wrong_count(self, capacity: Counts, expected: Expected, is_pools: bool) -> Finding:
+        remark = "apply the pool with --recount" if is_pools else "restart whatever labels the node"
+        sources = self._gpus.evidence.sources if self._gpus else ()
+        return Finding(
+            "error" if is_pools else "warning",
+            "wrong-count",
+            f"The node has {describe(capacity)}; expected {expected}.",
+            evidence=f"setting: {expected.setting}; {'; '.join(sources)}",
+            fix=f"Count the cards on the node. If they were changed on purpose, {remark}.",
+            confidence="likely",
+            where="host",
+        )
 
     def health(self, pod: Pod | None) -> Iterator[Finding]:
-        for name, capacity in self._registered(pod).items():
+        for name, capacity in self._served(pod).items():
             if (allocatable := self._node.allocatable.get(name, 0)) < capacity:
                 line = matching(self._vendor.unhealthy_pattern, self._reader.log(pod)) if pod else ""
                 yield Finding(
@@ -74,8 +103,8 @@ class Registered:
         if not plugin_pod.runtime_class or (plugin and plugin.adoption.uses_cdi):
             return
         platform = platform_of(self._node)
-        # An operator names the class on its own pods even where that runtime is the default.
-        needed = (platform and platform.needs_runtime_class) or not (plugin and plugin.owner.kind == "operator")
+        named_anyway = plugin and plugin.owner.kind.always_names_runtime_class
+        needed = (platform and platform.needs_runtime_class) or not named_anyway
         for pod in filter(accounting.holds_devices, self._view.pods):
             if vendors.only(self._vendor.name, pod.requests) and not pod.runtime_class:
                 yield Finding(
@@ -88,25 +117,22 @@ class Registered:
                     where="workload",
                 )
 
-    def _registered(self, pod: Pod | None) -> Counts:
-        """The capacity of each name that the plugin serves. With nothing allocatable, its log may show that it does."""
-        served = {each.resource for each in self._gpus.usage if each.served} if self._gpus else set()
-        return {
-            name: count
-            for name, count in vendors.only(self._vendor.name, self._node.capacity).items()
-            if name in served
-            or (count and pod and any(self._vendor.logs_as_unhealthy(name, line) for line in self._reader.log(pod)))
-        }
+    def _served(self, pod: Pod | None) -> Counts:
+        def is_marked_unhealthy(resource: str) -> bool:
+            log = self._reader.log(pod) if pod else ()
+            return any(self._vendor.logs_as_unhealthy(resource, line) for line in log)
+
+        return sharing.served(self._node, self._vendor.name, pod, self._fleet.snapshot.taken_at, is_marked_unhealthy)
 
     def _not_restarted(self, pod: Pod, plugin: Plugin, asked: Setting, confidence: Confidence) -> Finding:
-        advertised = describe(self._registered(pod))
+        advertised = describe(self._served(pod))
         return Finding(
             "error",
             "not-restarted",
             f"The config asks for {asked}, but the plugin is older than that edit and reads it only at start.",
             evidence=f"advertises {advertised}; started {pod.started}; config edited {plugin.edited}",
             fix="Apply the pool again, which takes back a hand edit; or restart the plugin."
-            if plugin.owner.kind == "pool"
+            if plugin.owner.kind.is_pool
             else "Restart the plugin on this node.",
             confidence=confidence,
             where="gputui",

@@ -1,7 +1,7 @@
 """Reading a plugin pod's status, events and log for the cause of its trouble."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gputui.doctor.podreader import PodReader, telling_container
 from gputui.model.findings import Finding, Remedy, Severity
@@ -26,7 +26,7 @@ _ANY_VENDOR = (
         "The plugin was killed for using more memory than it may.",
         "Raise the memory limit in the pool's `resources`.",
         "gputui",
-        remedy=Remedy("edit", "", field="resources"),
+        field="resources",
     ),
 )
 
@@ -38,32 +38,34 @@ def matching(pattern: str, lines: list[str]) -> str:
 
 def missing_pod(daemon_set: DaemonSet, node: Node, snapshot: Snapshot, reader: PodReader) -> Finding:
     events = reader.events(daemon_set.namespace, daemon_set.name)
-    if refused := [each for each in events if each.reason == "FailedCreate"]:
+    if refused := [event for event in events if event.reason == "FailedCreate"]:
         message = f"The API server refuses the pods of {daemon_set.key}."
         fix = "Run the plugin in kube-system, or change the policy or quota that the event names."
-        return Finding("error", "admission", message, None, str(refused[-1]), fix, where="cluster")
+        return Finding("error", "admission", message, evidence=str(refused[-1]), fix=fix, where="cluster")
     if failed := reader.last_failed(daemon_set, node):
         message = "The kubelet evicted or refused the plugin's pod, and the DaemonSet waits before it tries again."
         fix = "Relieve the pressure that the evidence names, and give the plugin the priority system-node-critical."
-        return Finding("error", "evicted", message, None, f"{failed.key}: {failed.reason}", fix, where="host")
-    unscheduled = (
-        pod for pod in snapshot.pods_on("") if (pod.daemon_set, pod.meant_for) == (daemon_set.key, node.name)
+        return Finding("error", "evicted", message, evidence=f"{failed.key}: {failed.reason}", fix=fix, where="host")
+    for pod in snapshot.pods_on(""):
+        if pod.daemon_set == daemon_set.key and pod.meant_for == node.name and pod.reason:
+            return Finding(
+                "error",
+                "unscheduled",
+                "The plugin's pod is not scheduled.",
+                evidence=pod.reason,
+                fix="Make room on the node, or give the plugin a priority class.",
+                confidence="likely",
+                where="cluster",
+            )
+    return Finding(
+        "warning",
+        "no-pod",
+        f"The DaemonSet {daemon_set.key} should have a pod here, and has none.",
+        evidence=str(events[-1]) if events else "",
+        fix="If this lasts, check kube-controller-manager.",
+        confidence="possible",
+        where="cluster",
     )
-    if waiting := [pod for pod in unscheduled if pod.reason]:
-        fix = "Make room on the node, or give the plugin a priority class."
-        return Finding(
-            "error",
-            "unscheduled",
-            "The plugin's pod is not scheduled.",
-            None,
-            waiting[0].reason,
-            fix,
-            "likely",
-            "cluster",
-        )
-    message = f"The DaemonSet {daemon_set.key} should have a pod here, and has none."
-    fix = "If this lasts, check kube-controller-manager."
-    return Finding("warning", "no-pod", message, None, str(events[-1]) if events else "", fix, "possible", "cluster")
 
 
 @dataclass(frozen=True)
@@ -75,56 +77,65 @@ class Case:
     reader: PodReader
 
     def not_ready(self) -> Finding:
-        pod = self.pod
-        events = self.reader.events(pod.namespace, pod.name)
-        warnings = [str(each) for each in events if each.warning]
-        if pulling := next((each for each in pod.containers if "Image" in each.reason), None):
-            fix = "Set the pool's `image` to a mirror that the node can reach, or add `imagePullSecrets`."
-            evidence = matching("(?i)pull", warnings) or pulling.message
-            return Finding(
-                "error",
-                "image-pull",
-                f"The image {pulling.image} cannot be pulled.",
-                None,
-                evidence,
-                fix,
-                where="gputui",
-                remedy=Remedy("edit", self.vendor.name, field="image"),
-            )
-        if evidence := matching(r"no runtime for .* is configured|failed to find runtime handler", warnings):
-            message = f"The node's container runtime has no handler for the runtime class {pod.runtime_class}."
-            fix = "Install the vendor's container toolkit on the node and restart containerd. Helm cannot fix this."
-            return Finding("error", "runtime-missing", message, None, evidence, fix, where="host")
-        container, log = telling_container(pod), self.reader.log(pod)
-        statuses = [text for each in pod.containers for text in (each.message, each.ending)]
-        if known := self._known([*warnings, *statuses, *log]):
-            return known
+        """In the order in which a pod starts."""
+        events = self.reader.events(self.pod.namespace, self.pod.name)
+        warnings = [str(event) for event in events if event.warning]
+        if cannot_start := self._unpullable(warnings) or self._lacks_runtime(warnings):
+            return cannot_start
+        log = self.reader.log(self.pod)
+        statuses = [text for container in self.pod.containers for text in (container.message, container.ending)]
         tail = "\n".join(log[-_LAST_LINES:])
-        if container and container.exit_code:
+        last_word = tail or (str(events[-1]) if events else "")
+        return (
+            self._known([*warnings, *statuses, *log]) or self._ends_or_hangs(tail) or self._waits(warnings, last_word)
+        )
+
+    def _unpullable(self, warnings: list[str]) -> Finding | None:
+        for container in self.pod.containers:
+            if "Image" in container.reason:
+                return Finding(
+                    "error",
+                    "image-pull",
+                    f"The image {container.image} cannot be pulled.",
+                    evidence=matching("(?i)pull", warnings) or container.message,
+                    fix="Set the pool's `image` to a mirror that the node can reach, or add `imagePullSecrets`.",
+                    where="gputui",
+                    remedy=Remedy("edit", self.vendor.name, field="image"),
+                )
+        return None
+
+    def _lacks_runtime(self, warnings: list[str]) -> Finding | None:
+        evidence = matching(r"no runtime for .* is configured|failed to find runtime handler", warnings)
+        if not evidence:
+            return None
+        message = f"The node's container runtime has no handler for the runtime class {self.pod.runtime_class}."
+        fix = "Install the vendor's container toolkit on the node and restart containerd. Helm cannot fix this."
+        return Finding("error", "runtime-missing", message, evidence=evidence, fix=fix, where="host")
+
+    def _ends_or_hangs(self, tail: str) -> Finding | None:
+        container = telling_container(self.pod)
+        if not container:
+            return None
+        if container.exit_code:
             kind = "init container" if container.init else "container"
             message = f"The {kind} {container.name} exits with {container.exit_code}, for an unknown reason."
             evidence = tail if tail and container.ending == "Error" else f"{container.ending}\n{tail}".strip()
-            return Finding("error", "crash", message, None, evidence, "Read its log.", "possible")
-        if container and container.init and container.state == "running" and self.reader.age(pod) > self.node.grace:
+            return Finding("error", "crash", message, evidence=evidence, fix="Read its log.", confidence="possible")
+        if container.init and container.state == "running" and self.reader.age(self.pod) > self.node.grace:
             message = f"The init container {container.name} does not finish, so the plugin never starts."
             fix = "It waits for something on the node, most often the driver or the container toolkit. Check those."
-            return Finding("error", "init-stuck", message, None, tail, fix, "likely", "host")
+            return Finding("error", "init-stuck", message, evidence=tail, fix=fix, confidence="likely", where="host")
+        return None
+
+    def _waits(self, warnings: list[str], last_word: str) -> Finding:
+        pod = self.pod
         if warnings or pod.reason:
-            evidence = warnings[-1] if warnings else pod.reason
-            return Finding(
-                "error",
-                "not-starting",
-                f"The plugin's pod is {pod.status}.",
-                None,
-                evidence,
-                "See the evidence.",
-                "possible",
-            )
-        evidence = tail or (str(events[-1]) if events else "")
+            message, evidence = f"The plugin's pod is {pod.status}.", warnings[-1] if warnings else pod.reason
+            fix = "See the evidence."
+            return Finding("error", "not-starting", message, evidence=evidence, fix=fix, confidence="possible")
         severity: Severity = "info" if self.reader.just_started(pod, self.node) else "warning"
-        return Finding(
-            severity, "starting", f"The plugin's pod is still {pod.status}.", None, evidence, confidence="possible"
-        )
+        message = f"The plugin's pod is still {pod.status}."
+        return Finding(severity, "starting", message, evidence=last_word, confidence="possible")
 
     def unregistered(self) -> Finding:
         log = self.reader.log(self.pod)
@@ -144,20 +155,33 @@ class Case:
         )
 
     def _known(self, lines: list[str]) -> Finding | None:
-        platform = platform_of(self.node)
-        has = {
-            "runtime class": self.pod.runtime_class,
-            "privileged": self.spec and "privileged" in privileges(self.spec),
-        }
-        for sign in (*self.vendor.signs, *_ANY_VENDOR):
-            applies = (not sign.platforms or (platform and platform.name in sign.platforms)) and not has.get(
-                sign.without
-            )
-            if applies and (line := matching(sign.pattern, lines)):
-                # Where no one value is the fix, the operator gets the pool's form.
-                remedy = sign.remedy or (Remedy("edit", "") if sign.where == "gputui" else None)
-                remedy = replace(remedy, vendor=self.vendor.name) if remedy else None
+        for sign in filter(self._applies, (*self.vendor.signs, *_ANY_VENDOR)):
+            if line := matching(sign.pattern, lines):
                 return Finding(
-                    "error", sign.code, sign.cause, None, line, sign.fix, sign.confidence, sign.where, remedy
+                    "error",
+                    sign.code,
+                    sign.cause,
+                    evidence=line,
+                    fix=sign.fix,
+                    confidence=sign.confidence,
+                    where=sign.where,
+                    remedy=self._remedy(sign),
                 )
+        return None
+
+    def _applies(self, sign: Sign) -> bool:
+        platform = platform_of(self.node)
+        if sign.platforms and not (platform and platform.name in sign.platforms):
+            return False
+        if sign.without == "runtime class":
+            return not self.pod.runtime_class
+        if sign.without == "privileged":
+            return not (self.spec and "privileged" in privileges(self.spec))
+        return True
+
+    def _remedy(self, sign: Sign) -> Remedy | None:
+        if sign.changes:
+            return Remedy("change", self.vendor.name, sign.changes)
+        if sign.where == "gputui":  # no one value is the fix, so the operator gets the pool's form
+            return Remedy("edit", self.vendor.name, field=sign.field)
         return None

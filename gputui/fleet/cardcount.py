@@ -1,31 +1,72 @@
-"""Which device count to hold a node to, when the node, the pool's record and the labels disagree."""
+"""How many cards a node has, when its plugin, the pool's record and its labels disagree."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from gputui import vendors
-from gputui.fleet.fleet import Fleet
-from gputui.fleet.nodeview import NodeView
+from gputui.model.evidence import Evidence
+from gputui.model.objects import DeviceSlice, Node
 from gputui.model.setting import Devices, Setting
 from gputui.vendors.base import Hardware, Vendor
 
+Source = Literal["DRA", "plugin", "record", "labels", "instance type", "nothing"]
 
-def hardware_of(
-    fleet: Fleet, view: NodeView, vendor: str, config_drifted: bool = False, recount: bool = False
-) -> Hardware:
-    gpus = view.gpus.get(vendor)
-    evidence, live = (gpus.evidence, gpus.devices) if gpus else (None, None)
-    hardware = Hardware(view.node, evidence, None if config_drifted else live)
-    records = (fleet.snapshot.records[name] for name, pool in fleet.ownership.pools.items() if pool.vendor == vendor)
-    record = next((each for each in records if each.devices_of(view.node)), None)
-    recorded = record.devices_of(view.node) if record else None
-    if not (record and recorded) or recount:
-        return hardware
-    if hardware.devices:
-        # Otherwise the count may come from another setting than the one that the pod is marked with.
-        settled = record.current.state == "verified" and not any(map(fleet.ownership.config_changed_since, view.pods))
-        if _labels_agree(vendors.ALL[vendor], hardware, hardware.devices) or (
-            settled and not _lost_some(hardware.devices, recorded)
-        ):
-            return hardware
-    return hardware._replace(devices=recorded)
+
+class CardCount(NamedTuple):
+    cards: int | None
+    source: Source
+    devices: Devices | None = None  # cards or partitions by resource, where a plugin has told
+
+    def __str__(self) -> str:
+        if self.cards is None:
+            return "?"
+        return f"~{self.cards}" if self.source == "instance type" else str(self.cards)
+
+
+class Recorded(NamedTuple):
+    devices: Devices
+    settled: bool  # the pool's last change is verified, and its pod has read the present config
+
+
+def count_cards(
+    vendor: str,
+    node: Node,
+    evidence: Evidence | None,
+    live: Devices | None = None,
+    recorded: Recorded | None = None,
+    slices: Sequence[DeviceSlice] = (),
+) -> CardCount:
+    """The first source that applies.
+
+    | DRA           | The cards behind the node's ResourceSlices                          |
+    | plugin        | `live`, unless the record has a better claim                        |
+    | record        | What the node had when it last verified                             |
+    | labels        | A labeller's count, which `Evidence` prefers to the instance type's |
+    | instance type | A table's count                                                     |
+
+    Devices that are partitions give no number of cards, so that number then comes from the last two.
+    """
+    maker = vendors.ALL[vendor]
+    if dra_cards := {card for devices in slices if devices.vendor == vendor for card in devices.cards}:
+        return CardCount(len(dra_cards), "DRA", live)
+    devices: Devices | None = live
+    source: Source = "plugin"
+    if recorded and not (live and _beats_record(maker, Hardware(node, evidence, live), live, recorded)):
+        devices, source = recorded.devices, "record"
+    hardware = Hardware(node, evidence, devices)
+    if not devices:
+        source = "nothing" if hardware.cards is None else "labels"
+        return CardCount(hardware.cards, "instance type" if hardware.guess else source)
+    if all(maker.are_cards(name, hardware) for name in devices.counts):
+        return CardCount(sum(devices.counts.values()), source, devices)
+    return CardCount(hardware.cards, source, devices)
+
+
+def _beats_record(vendor: Vendor, hardware: Hardware, live: Devices, recorded: Recorded) -> bool:
+    """With 8 on record, a plugin's 7 counts only once the labels say 7 too; its 9 counts as soon as it is settled."""
+    if _labels_agree(vendor, hardware, live):
+        return True
+    return recorded.settled and not _lost_some(live, recorded.devices)
 
 
 def _labels_agree(vendor: Vendor, hardware: Hardware, live: Devices) -> bool:
@@ -40,4 +81,5 @@ def _labels_agree(vendor: Vendor, hardware: Hardware, live: Devices) -> bool:
 
 def _lost_some(live: Devices, recorded: Devices) -> bool:
     """Cards may be added and partitions redrawn. A card that went missing must not become the new normal."""
-    return live.counts.keys() <= recorded.counts.keys() and sum(live.counts.values()) < sum(recorded.counts.values())
+    no_new_names = live.counts.keys() <= recorded.counts.keys()
+    return no_new_names and sum(live.counts.values()) < sum(recorded.counts.values())

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gputui import vendors
-from gputui.fleet.owners import Owner
+from gputui.fleet.cardcount import CardCount
+from gputui.fleet.plugins import Owner
 from gputui.model.evidence import Evidence
 from gputui.model.objects import DeviceSlice, Json, Node, Pod
-from gputui.model.setting import Devices, Setting
+from gputui.model.setting import Setting
 from gputui.text import Tone
 
 
@@ -18,6 +19,11 @@ class Usage(NamedTuple):
     allocatable: int
     used: int | None
     served: bool = False  # by a plugin; a name that has lost its own says nothing about the devices
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        """What may be added up."""
+        return self.resource, self.unit
 
     @property
     def free(self) -> int | None:
@@ -36,8 +42,7 @@ class Gpus(NamedTuple):
 
     evidence: Evidence
     setting: Setting | None
-    devices: Devices | None
-    cards: int | None
+    counted: CardCount
     usage: tuple[Usage, ...]  # without leftover names
 
     @property
@@ -59,9 +64,8 @@ class Gpus(NamedTuple):
         return f"{self.evidence.confidence}: {'; '.join(self.evidence.sources)}"
 
     @property
-    def cards_text(self) -> str:
-        guessed = self.evidence.guess and not self.devices
-        return "?" if self.cards is None else f"{'~' * guessed}{self.cards}"
+    def cards(self) -> int | None:
+        return self.counted.cards
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +76,8 @@ class NodeView:
     gpus: dict[str, Gpus]
     owners: list[Owner]
     used: dict[str, int] | None
-    owner: str  # as text; "?" when plugins cannot be listed
+    served_by: str  # the owners of its GPUs, as text
+    owner_unknown: bool  # plugins cannot be listed
     state: str
     tone: Tone
     words: str  # what a filter searches
@@ -81,6 +86,14 @@ class NodeView:
     @property
     def name(self) -> str:
         return self.node.name
+
+    @property
+    def usage(self) -> list[Usage]:
+        return [usage for gpus in self.gpus.values() for usage in gpus.usage]
+
+    @property
+    def owner_text(self) -> str:
+        return "?" if self.owner_unknown else self.served_by
 
     @property
     def unserved(self) -> list[str]:
@@ -113,7 +126,7 @@ class NodeView:
         return {
             "name": node.name,
             "vendors": list(self.gpus),
-            "owner": "unknown" if self.owner == "?" else self.owner or None,
+            "owner": "unknown" if self.owner_unknown else self.served_by or None,
             "resources": resources,
             "ready": node.ready,
             "state": self.state,

@@ -1,7 +1,7 @@
 """Something that gputui noticed: in a plan before a change, or in a diagnosis after one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 from gputui.model.objects import Json
@@ -18,7 +18,7 @@ class Remedy:
     """A fix one key away: restart a plugin, set up a node, change fields of its pool, or edit that in the wizard."""
 
     kind: Literal["restart", "setup", "change", "edit"]
-    vendor: str
+    vendor: str = ""  # empty where it is not known
     fields: tuple[tuple[str, object], ...] = ()
     field: str = ""  # where editing starts
 
@@ -30,6 +30,7 @@ class Finding:
     severity: Severity
     code: str
     message: str
+    _: KW_ONLY
     node: str | None = None
     evidence: str = ""
     fix: str = ""

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Json = dict[str, Any]
 Counts = dict[str, int]
@@ -50,6 +51,11 @@ class Node(Struct, frozen=True, gc=False):
     def runs_linux(self) -> bool:
         return self.labels.get("kubernetes.io/os", "linux") == "linux"
 
+    def with_label(self, key: str, value: str | None) -> "Node":
+        """None takes the label off."""
+        labels = {name: text for name, text in self.labels.items() if name != key}
+        return replace(self, labels=labels if value is None else labels | {key: value})
+
 
 class ContainerState(Struct, frozen=True, gc=False):
     name: str
@@ -92,6 +98,10 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def ref(self) -> "Ref":
+        return Ref("v1", "Pod", self.namespace, self.name)
 
     @property
     def daemon_set(self) -> str:

@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from enum import Enum, auto
+from typing import Literal, NamedTuple
+
+from msgspec import structs
 
 from gputui.model.diff import ObjectChange
 from gputui.model.findings import Finding, has_error, ranked
+from gputui.model.lease import Holder
 from gputui.model.objects import Counts, Json, Node
 from gputui.model.pool import Pool
 from gputui.model.record import LabelChange, Original, Record
@@ -14,7 +18,20 @@ from gputui.model.setting import Expected
 
 # new: gets its first plugin. move: swaps another plugin for this one. leave: loses it. hand over: to a pool.
 Step = Literal["new", "move", "restart", "keep", "skip", "blocked", "leave", "hand over"]
-RECOVERABLE = ("dead-lease", "stuck-release")
+
+
+class Phase(Enum):
+    """When a label is written."""
+
+    BEFORE_RELEASE = auto()
+    AFTER_RELEASE = auto()
+    AT_TURN = auto()
+    ONCE_VERIFIED = auto()
+
+
+class LabelWrite(NamedTuple):
+    change: LabelChange
+    phase: Phase
 
 
 @dataclass(frozen=True)
@@ -48,6 +65,10 @@ class Target:
         return bool(self.record.removing)
 
     @property
+    def is_new_revision(self) -> bool:
+        return not self.before or self.record.current.number != self.before.current.number
+
+    @property
     def was_by_selector(self) -> bool:
         return bool(self.before and self.before.pool.selector)
 
@@ -69,6 +90,7 @@ class Observed:
     template_hashes: Mapping[str, str | None] = field(default_factory=dict)  # by DaemonSet
     release_state: ReleaseState | None = None  # None: not allowed to look
     namespace_missing: bool = False
+    lease: Holder | None = None
     findings: tuple[Finding, ...] = ()
 
 
@@ -103,11 +125,12 @@ class PoolPlan:
     target: Target
     observed: Observed
     record: Record  # written first
-    labels: tuple[LabelChange, ...]
+    labels: tuple[LabelWrite, ...]
     forecasts: tuple[Forecast, ...]
     needed: tuple[Json, ...]  # the DaemonSets that must run on every node
     config_unsure: frozenset[str]  # uids of pods that look up to date, and may have read another config
     takes_over: Original | None
+    recounted: bool  # the recorded device counts are replaced
     findings: tuple[Finding, ...]
 
     @property
@@ -119,19 +142,38 @@ class PoolPlan:
         return [change.diff for change in self.observed.changes if change.diff]
 
     @property
+    def daemon_sets(self) -> set[str]:
+        """The release's, before and after, as namespace/name."""
+        return {change.ref.key for change in self.observed.changes if change.ref.kind == "DaemonSet"}
+
+    @property
     def needs_helm(self) -> bool:
         state = self.observed.release_state
         unreleased = self.record.current.state == "started" or bool(state and state.status != "deployed")
         return self.target.removing or unreleased or bool(self.diffs)
 
     @property
+    def to_recover(self) -> list[Finding]:
+        """What a dead run left behind. While a live one is at work, its release is pending for good reason."""
+        holder, state, release = self.observed.lease, self.observed.release_state, self.pool.release
+        if holder and holder.alive:
+            return []
+        leftovers = []
+        if holder:
+            refusal = holder.refusal(release)
+            leftovers.append(Finding("warning", "dead-lease", refusal.message, fix=refusal.fix))
+        if state and state.stuck:
+            message = f"Revision {state.revision} of the release {release} is stuck in {state.status}."
+            fix = "If no Helm is at work on it, run again with --recover to discard that revision."
+            leftovers.append(Finding("warning", "stuck-release", message, fix=fix))
+        return leftovers
+
+    @property
     def changed(self) -> bool:
-        return (
-            self.needs_helm
-            or bool(self.labels or self.takes_over)
-            or self.record.current.state == "released"
-            or any(each.step in ("restart", "move") for each in self.forecasts)
-            or any(each.code in (*RECOVERABLE, "recounted") for each in self.findings)
+        if self.needs_helm or self.record.current.state == "released":
+            return True
+        return bool(
+            self.labels or self.takes_over or self.nodes("restart", "move") or self.recounted or self.to_recover
         )
 
     @property
@@ -139,7 +181,10 @@ class PoolPlan:
         return self.target.was_by_selector and bool(self.nodes("hand over"))
 
     def nodes(self, *steps: Step) -> list[Forecast]:
-        return [each for each in self.forecasts if each.step in steps]
+        return [forecast for forecast in self.forecasts if forecast.step in steps]
+
+    def labels_at(self, phase: Phase) -> list[LabelChange]:
+        return [write.change for write in self.labels if write.phase is phase]
 
 
 @dataclass(frozen=True)
@@ -162,11 +207,11 @@ class Plan:
 
     @property
     def to_recover(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.code in RECOVERABLE]
+        return [finding for pool in self.pools for finding in pool.to_recover]
 
     @property
     def labels(self) -> list[LabelChange]:
-        return [change for pool in self.pools for change in pool.labels]
+        return [write.change for pool in self.pools for write in pool.labels]
 
     @property
     def diff(self) -> str:
@@ -174,15 +219,15 @@ class Plan:
 
     @property
     def agreed(self) -> object:
-        """What must be the same at the time of writing as in the preview. Readiness may come and go."""
-        states = [(each.target.before, each.observed.release_state, set(each.target.members)) for each in self.pools]
-        leavers = [(each.node, each.step) for pool in self.pools for each in pool.nodes("leave", "hand over")]
+        """What the operator said yes to, which must still hold at the time of writing. Readiness may come and go."""
+        states = [(pool.target.before, pool.observed.release_state, set(pool.target.members)) for pool in self.pools]
+        leavers = [(leaver.node, leaver.step) for pool in self.pools for leaver in pool.nodes("leave", "hand over")]
         return self.labels, self.diff, states, leavers
 
     def to_json(self) -> Json:
         return {
             "changed": self.changed,
-            "labels": [{"node": c.node, "key": c.key, "old": c.old, "new": c.new} for c in self.labels],
+            "labels": [structs.asdict(change) for change in self.labels],
             "diff": self.diff,
             "findings": [finding.to_json() for finding in self.findings],
             "forecast": [forecast.to_json() for pool in self.pools for forecast in pool.forecasts],

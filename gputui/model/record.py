@@ -80,9 +80,18 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
     @property
     def state(self) -> str:
+        """In words."""
         if self.removing:
             return "removal unfinished"
-        return "unfinished" if self.current.state in ("started", "released") else self.current.state
+        return "unfinished" if self.is_unfinished else self.current.state
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self.removing) or self.current.state in ("started", "released")
+
+    @property
+    def is_verified(self) -> bool:
+        return not self.removing and self.current.state == "verified"
 
     @property
     def last_verified(self) -> Revision | None:
@@ -107,7 +116,10 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return next((each for each in self.revisions if each.number == number), None)
 
     def in_state(self, state: State) -> "Record":
-        return replace(self, revisions=(*self.revisions[:-1], replace(self.current, state=state)))
+        return self.with_current(replace(self.current, state=state))
+
+    def with_current(self, revision: Revision) -> "Record":
+        return replace(self, revisions=(*self.revisions[:-1], revision))
 
     def config_map(self) -> Json:
         """The record as a viewer without access to Secrets can read it. Old history makes room."""

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 from gputui.model.objects import Json
 
+# Annotations on each object of a release.
+HELM_RELEASE = "meta.helm.sh/release-name"
+HELM_NAMESPACE = "meta.helm.sh/release-namespace"
+
 
 class ChartSource(NamedTuple):
     ref: str

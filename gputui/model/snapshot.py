@@ -53,11 +53,15 @@ class Snapshot:
     def daemon_sets_with_pods(self) -> set[str]:
         return {pod.daemon_set for pod in self.pods.values()}
 
+    def is_ready(self, node: str) -> bool:
+        return node in self.nodes and self.nodes[node].ready
+
     def pods_on(self, node: str) -> list[Pod]:
         return self.pods_by_node.get(node, [])
 
-    def plugin_pods(self, node: str, vendor: str) -> list[Pod]:
-        return [pod for pod in self.pods_on(node) if pod.plugin_vendor == vendor]
+    def plugin_pod(self, node: str, vendor: str) -> Pod | None:
+        """The vendor's plugin on a node, unless it is on its way out."""
+        return next((pod for pod in self.pods_on(node) if pod.plugin_vendor == vendor and not pod.terminating), None)
 
     def pod_of(self, daemon_set: str, node: str) -> Pod | None:
         """The DaemonSet's pod on a node, preferring one that is not on its way out."""

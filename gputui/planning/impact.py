@@ -7,16 +7,23 @@ from gputui.fleet.fleet import Fleet
 from gputui.model import accounting
 from gputui.model.findings import Finding
 from gputui.model.labels import format_pairs
-from gputui.model.objects import Json
-from gputui.model.plan import PoolPlan, Target
+from gputui.model.objects import Ref
+from gputui.model.plan import Forecast, PoolPlan, Target
 from gputui.model.platforms import platform_of
 from gputui.model.podspec import image_version, pod_spec, privileges
+from gputui.model.setting import Expected
 from gputui.planning.labelling import chart_labels
 from gputui.text import plural, some
 
 
 def impact(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator[Finding]:
-    yield from _disruption(plan, fleet)
+    for skipped in plan.nodes("skip"):
+        yield Finding("warning", "skipped", f"Skipped, and not verified: {skipped.note}.", node=skipped.node)
+    yield from _leavers(plan, fleet)
+    yield from _restarts(plan)
+    yield from _moves(plan)
+    yield from _earlier_changes(plan)
+    yield from _new_counts(plan, fleet)
     yield from _stranded(plan, fleet)
     if not plan.target.removing:
         yield from _added_privileges(plan)
@@ -24,104 +31,117 @@ def impact(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator
         yield from _settings(plan)
 
 
-def _disruption(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
-    for each in plan.nodes("skip"):
-        yield Finding("warning", "skipped", f"Skipped, and not verified: {each.note}.", each.node)
-    for each in plan.nodes("leave"):
-        if each.note:
-            message = f"Goes {each.note}, all at once: new pods get no GPUs until that plugin is up."
-            yield Finding("warning", "restored", message, each.node)
+def _leavers(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
+    for leaver in plan.nodes("leave"):
+        if leaver.note:
+            message = f"Goes {leaver.note}, all at once: new pods get no GPUs until that plugin is up."
+            yield Finding("warning", "restored", message, node=leaver.node)
             continue
-        pods = filter(accounting.holds_devices, fleet.snapshot.pods_on(each.node))
+        pods = filter(accounting.holds_devices, fleet.snapshot.pods_on(leaver.node))
         holders = sorted({pod.workload for pod in pods if vendors.only(plan.pool.vendor, pod.requests)})
         message = "The node loses its plugin: running pods keep their GPUs, and new ones get none there."
-        yield Finding("warning", "loses-plugin", message, each.node, f"in use by {some(holders)}" if holders else "")
-    if restarts := plan.nodes("restart"):
-        order = ", one first and then in growing batches" * (len(restarts) > 1)
-        before = plan.target.before
-        cautions = list(vendors.ALL[plan.pool.vendor].restart_cautions(before.pool, plan.pool)) if before else []
-        message = f"The plugin restarts on {plural(len(restarts), 'node')}{order}."
-        yield Finding("info", "restarts", message + " Running workloads are left alone." * (not cautions))
-        yield from cautions
-    if moves := plan.nodes("move"):
-        message = (
-            f"On {plural(len(moves), 'node')}, new pods get no GPUs from the old plugin's end to this one's start."
-        )
-        if plan.pool.selector and len(moves) > 1:
-            fix = "List the nodes by name to move one first."
-            yield Finding("warning", "moves", f"{message} With a selector, all move at once.", fix=fix)
-        else:
-            yield Finding("info", "moves", message)
-    if plan.target.before and plan.target.before.state in ("unfinished", "removal unfinished"):
-        revision = plan.target.before.current
+        evidence = f"in use by {some(holders)}" if holders else ""
+        yield Finding("warning", "loses-plugin", message, node=leaver.node, evidence=evidence)
+
+
+def _restarts(plan: PoolPlan) -> Iterator[Finding]:
+    count, before = len(plan.nodes("restart")), plan.target.before
+    if not count:
+        return
+    cautions = list(vendors.ALL[plan.pool.vendor].restart_cautions(before.pool, plan.pool)) if before else []
+    order = ", one first and then in growing batches" if count > 1 else ""
+    comfort = "" if cautions else " Running workloads are left alone."
+    yield Finding("info", "restarts", f"The plugin restarts on {plural(count, 'node')}{order}.{comfort}")
+    yield from cautions
+
+
+def _moves(plan: PoolPlan) -> Iterator[Finding]:
+    count = len(plan.nodes("move"))
+    message = f"On {plural(count, 'node')}, new pods get no GPUs from the old plugin's end to this one's start."
+    if plan.pool.selector and count > 1:
+        fix = "List the nodes by name to move one first."
+        yield Finding("warning", "moves", f"{message} With a selector, all move at once.", fix=fix)
+    elif count:
+        yield Finding("info", "moves", message)
+
+
+def _earlier_changes(plan: PoolPlan) -> Iterator[Finding]:
+    """A run that did not finish, or someone's edit by hand."""
+    before, wanted = plan.target.before, plan.target.record.current
+    if not before:
+        return
+    last = before.current
+    if before.is_unfinished:
+        message = f"The change to {plan.pool.name} by {last.by} at {last.at} did not finish."
+        yield Finding("warning", "unfinished", message)
+        return
+    asks_for_the_same = wanted.pool == last.pool and wanted.derived == last.derived and not plan.target.removing
+    edited = [str(change.ref) for change in plan.observed.changes if change.diff]
+    if asks_for_the_same and edited:
         yield Finding(
-            "warning", "unfinished", f"The change to {plan.pool.name} by {revision.by} at {revision.at} did not finish."
+            "warning", "drift", "Live objects differ from the pool; applying repairs them.", evidence=some(edited)
         )
-    elif plan.target.before and plan.target.record.current.pool == plan.target.before.current.pool:
-        edited = [str(each.ref) for each in plan.observed.changes if each.diff]
-        if (
-            edited
-            and not plan.target.removing
-            and plan.target.record.current.derived == plan.target.before.current.derived
-        ):
-            yield Finding(
-                "warning", "drift", "Live objects differ from the pool; applying repairs them.", evidence=some(edited)
-            )
+
+
+def _named_forecasts(plan: PoolPlan) -> Iterator[tuple[Forecast, Expected]]:
+    """Those whose resource names are known."""
+    for forecast in plan.forecasts:
+        if forecast.expected and forecast.expected.names_known:
+            yield forecast, forecast.expected
+
+
+def _new_counts(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
+    for forecast, expected in _named_forecasts(plan):
+        view = fleet.views[forecast.node]
+        if expected.setting.rename and "karpenter.sh/nodepool" in view.node.labels:
+            message = "Karpenter does not know the renamed resource, so it starts no node for pods that ask for it."
+            yield Finding("warning", "karpenter-rename", message, node=view.name, fix="Leave sharing.rename off.")
+        for name, in_use in (view.used or {}).items():
+            count = expected.counts.get(name)
+            if count is not None and count < in_use:
+                message = f"{name} will have {plural(count, 'slot')}, {in_use} in use: pods that restart may not fit."
+                yield Finding("warning", "fewer-slots", message, node=view.name)
 
 
 def _stranded(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
     dropped: set[str] = set()
-    for each in plan.forecasts:
-        if not each.expected or not each.expected.names_known or each.node not in fleet.views:
-            continue
-        counts, view = each.expected.counts, fleet.views[each.node]
-        dropped |= each.before.keys() - counts.keys()
-        if each.expected.setting.rename:
-            dropped |= each.expected.devices.keys() - counts.keys()
-            if "karpenter.sh/nodepool" in view.node.labels:
-                message = "Karpenter does not know the renamed resource, so it starts no node for pods that ask for it."
-                yield Finding("warning", "karpenter-rename", message, each.node, fix="Leave sharing.rename off.")
-        for name, in_use in (view.used or {}).items():
-            if (count := counts.get(name)) is not None and count < in_use:
-                message = f"{name} will have {plural(count, 'slot')}, {in_use} in use: pods that restart may not fit."
-                yield Finding("warning", "fewer-slots", message, each.node)
-    here = [pod for name in ("", *plan.target.members) for pod in fleet.snapshot.pods_on(name)]
+    for forecast, expected in _named_forecasts(plan):
+        dropped |= (forecast.before.keys() | expected.devices.keys()) - expected.counts.keys()
+    pending_or_here = [pod for name in ("", *plan.target.members) for pod in fleet.snapshot.pods_on(name)]
     for name in sorted(dropped):
-        if workloads := sorted({pod.workload for pod in here if name in pod.requests}):
+        if workloads := sorted({pod.workload for pod in pending_or_here if name in pod.requests}):
             message = f"These nodes stop offering {name}, the resource of {plural(len(workloads), 'workload')}."
             fix = "Change their resource limits to the new name, or keep the old one."
-            yield Finding("warning", "stranded", message, None, some(workloads, 20), fix)
+            yield Finding("warning", "stranded", message, evidence=some(workloads, 20), fix=fix)
 
 
 def _added_privileges(plan: PoolPlan) -> Iterator[Finding]:
-    def of(daemon_set: Json | None) -> set[str]:
-        return privileges(pod_spec(daemon_set)) if daemon_set else set()
-
-    live = {change.ref.name: change.live for change in plan.observed.changes if change.ref.kind == "DaemonSet"}
+    live = {change.ref: change.live for change in plan.observed.changes}
     before = plan.target.before
+    mode_changes = before and before.pool.sharing.mode != plan.pool.sharing.mode
     for daemon_set in plan.needed:
-        name = daemon_set["metadata"]["name"]
+        ref, spec = Ref.of(daemon_set), pod_spec(daemon_set)
+        running = live[ref]
         # The official chart's MPS daemon always exists, and gets pods only when MPS is turned on.
-        idle = (
-            before
-            and not vendors.plugin_vendor(pod_spec(daemon_set))
-            and before.pool.sharing.mode != plan.pool.sharing.mode
-        )
-        if added := of(daemon_set) - of(None if idle else live[name]):
-            yield Finding("warning", "privileges", f"{name} gains privileges: {', '.join(sorted(added))}.")
+        if mode_changes and not vendors.plugin_vendor(spec):
+            running = None
+        had = privileges(pod_spec(running)) if running else set()
+        if added := privileges(spec) - had:
+            yield Finding("warning", "privileges", f"{ref.name} gains privileges: {', '.join(sorted(added))}.")
 
 
 def _future_nodes(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator[Finding]:
     pool = plan.pool
-    after = fleet.ownership.pools | {each.pool.name: None if each.removing else each.pool for each in everyone}
-    for other in filter(None, after.values()) if pool.selector else ():
+    if not pool.selector:
+        return
+    after = fleet.ownership.pools | {target.pool.name: None if target.removing else target.pool for target in everyone}
+    for other in filter(None, after.values()):
         exclusive = any(other.selector.get(key, value) != value for key, value in pool.selector.items())
         if other.selector and other.vendor == pool.vendor and other.name != pool.name and not exclusive:
-            message = (
-                f"A future node could match the selectors of both {' and '.join(sorted([pool.name, other.name]))}."
-            )
+            both = " and ".join(sorted([pool.name, other.name]))
+            message = f"A future node could match the selectors of both {both}."
             yield Finding("warning", "may-overlap", message, fix="Select on one label key, with different values.")
-    if pool.selector and (needed := chart_labels(plan.target)):
+    if needed := chart_labels(plan.target):
         message = f"The chart needs the label {format_pairs(needed)}, which nodes that join later will lack."
         yield Finding("warning", "chart-label", message, fix="Set it on the node pool, or use the bundled chart.")
 

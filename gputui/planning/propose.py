@@ -1,11 +1,10 @@
 """What the wizard proposes, and why."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputui import vendors
-from gputui.fleet.cardcount import hardware_of
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Remedy
@@ -13,7 +12,7 @@ from gputui.model.objects import Json
 from gputui.model.platforms import platform_of
 from gputui.model.pool import Pool
 from gputui.model.setting import Expected
-from gputui.planning import takeover
+from gputui.planning import adoption
 from gputui.text import plural
 from gputui.vendors.validate import changed, validate
 
@@ -21,6 +20,13 @@ from gputui.vendors.validate import changed, validate
 class Defaults(NamedTuple):
     fields: Json
     reasons: list[str]
+
+
+class Result(NamedTuple):
+    """What a node would get, as "2 cards → 8 slots", or what stands in the way."""
+
+    text: str
+    blocked: bool = False
 
 
 def nodes(fleet: Fleet) -> set[str]:
@@ -60,37 +66,41 @@ def platform_defaults(views: Sequence[NodeView], vendor_name: str, runtime_class
     return defaults
 
 
-def result(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> Iterator[tuple[str, list[str]]]:
-    """What the nodes would get, as "2 cards → 8 slots", each with the nodes that it holds for."""
+def result(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> dict[Result, list[str]]:
+    """Each result with the nodes that it holds for."""
     maker = vendors.ALL[pool.vendor]
     setting = maker.setting(pool)
-    groups: dict[str, list[str]] = {}
+    groups: dict[Result, list[str]] = {}
     for view in views:
-        hardware = hardware_of(fleet, view, pool.vendor)
+        hardware = fleet.hardware(view, pool.vendor)
         errors = [each.message for each in maker.obstacles(pool, hardware) if each.severity == "error"]
         expected = maker.expect(setting, hardware)
         whole = all(maker.are_cards(name, hardware) for name in expected.devices)
-        groups.setdefault(f"✗ {errors[0]}" if errors else _arithmetic(expected, whole), []).append(view.name)
-    return iter(groups.items())
+        found = Result(errors[0], blocked=True) if errors else Result(_arithmetic(expected, whole))
+        groups.setdefault(found, []).append(view.name)
+    return groups
 
 
 def _arithmetic(expected: Expected, whole: bool) -> str:
     unit, names = "card" if whole else "device", ", ".join(expected.counts)
-    slots = "slot" if expected.setting.replicas > 1 else "GPU" if whole else "device"
+    slots = "GPU" if whole else "device"
+    if expected.setting.replicas > 1:
+        slots = "slot"
     if None in expected.devices.values():
         return f"each {unit} → {plural(expected.setting.replicas, slots)} of {names}; the count is unknown"
     before, after = (sum(filter(None, each.values())) for each in (expected.devices, expected.counts))
-    return f"{plural(before, unit)} → {plural(after, slots)} of {names}" + " (a guess)" * expected.guess
+    doubt = " (a guess)" if expected.guess else ""
+    return f"{plural(before, unit)} → {plural(after, slots)} of {names}{doubt}"
 
 
 def remedied(fleet: Fleet, view: NodeView, remedy: Remedy) -> Pool:
     """The pool that carries out a fix: the node's own, one that takes its plugin over, or a new one."""
     for owner in view.owners_of(remedy.vendor):
-        if owner.kind == "pool" and owner.name in fleet.ownership.pools:
+        if owner.pool in fleet.ownership.pools:
             return changed(fleet.ownership.pools[owner.name], remedy.fields)
-        if owner.kind == "manual":
+        if owner.kind.can_take_over:
             return changed(
-                takeover.read_pool(fleet, owner.daemon_set, pool_name(fleet, remedy.vendor)).pool, remedy.fields
+                adoption.read_pool(fleet, owner.daemon_set, pool_name(fleet, remedy.vendor)).pool, remedy.fields
             )
     return changed(
         validate({"name": pool_name(fleet, remedy.vendor), "vendor": remedy.vendor, "nodes": [view.name]}),

@@ -56,7 +56,7 @@ def still_to_do(intents: Sequence[Intent], records: Mapping[str, Record]) -> lis
         return list(intents)
 
     def finished(record: Record | None) -> bool:
-        return not record or (record.current.action == "undo" and record.state == "verified")
+        return not record or (record.current.action == "undo" and record.is_verified)
 
     return [each for each in intents if each.kind != "undo" or not finished(records.get(each.name))]
 
@@ -147,8 +147,10 @@ def _aliases(
 ) -> tuple[dict[str, str], list[Finding]]:
     """Hostnames and addresses as node names. A node that has left keeps the name that it had."""
     unknown = [typed for typed in pool.nodes if typed not in snapshot.nodes]
+    if not unknown:
+        return {}, []
     answers_to = defaultdict(set)
-    for node in snapshot.nodes.values() if unknown else ():
+    for node in snapshot.nodes.values():
         for alias in (node.name, node.labels.get("kubernetes.io/hostname", ""), *node.addresses):
             answers_to[alias.lower()].add(node.name)
     remembered = {typed: name for each in (before.revisions if before else ()) for typed, name in each.aliases.items()}
@@ -209,8 +211,10 @@ def _config_drifted(fleet: Fleet, record: Record) -> bool:
     if record.current.state == "started":
         return False
     written = {text.strip() for text in vendors.ALL[record.pool.vendor].workloads(record.pool).config.values()}
-    for plugin in fleet.ownership.plugins.values() if written else ():
-        if (plugin.owner.kind, plugin.owner.name) == ("pool", record.name):
+    if not written:
+        return False
+    for plugin in fleet.ownership.plugins.values():
+        if plugin.owner.pool == record.name:
             mounted = filter(None, fleet.snapshot.configs_of(plugin.daemon_set).values())
             return all({text.strip() for text in config.data.values()} != written for config in mounted)
     return False

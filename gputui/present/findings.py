@@ -17,7 +17,8 @@ def finding_lines(finding: Finding, nodes: Sequence[str] = ()) -> Iterator[Line]
     mark, tone = SEVERITIES[finding.severity]
     doubt = "" if finding.confidence == "certain" else f" ({finding.confidence})"
     subject = f"{nodes_text(nodes)}: " if nodes else ""
-    yield Line(f"{mark}{doubt}{':' * (tone != '')} {subject}{finding.message}", tone)
+    colon = ":" if tone else ""
+    yield Line(f"{mark}{doubt}{colon} {subject}{finding.message}", tone)
     for index, line in enumerate(finding.evidence.splitlines()):
         yield Line(f"    {'          ' if index else 'evidence: '}{line}", "dim")
     if finding.fix:

@@ -1,9 +1,10 @@
 """How an apply, a restart or a test pod ended, as lines."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 
-from gputui.changing.progress import FINAL, MOST_EXPLAINED, Progress
+from gputui.changing.outcome import FINAL, MOST_EXPLAINED, Failure, Outcome
 from gputui.changing.trials import Trial
 from gputui.model.plan import Plan
 from gputui.planning import poolfile
@@ -16,37 +17,40 @@ def check_command(resource: str, node: str, context: str) -> str:
     return shlex.join(["kubectl", "--context", context, "get", "node", node, "-o", f"jsonpath={path}"])
 
 
-def outcome_lines(progress: Progress, context: str) -> list[Line]:
-    lines = []
-    for failure in progress.failures[:MOST_EXPLAINED]:
-        verdict = "lost its GPUs" if failure.lost_gpus else "failed"
-        lines.append(Line(f"✗ {failure.node} {verdict}: {failure.reason}", "bad"))
-        lines += [
-            Line(f"  {line.text}", line.tone)
-            for line in findings_lines(replace(each, node=None) for each in failure.findings)
-        ]
-        details = (("pod", filter(None, [failure.pod])), ("event", failure.events), ("log", failure.log))
-        lines += [Line(f"  {label}: {text}", "dim") for label, texts in details for text in texts]
-    if more := [failure.node for failure in progress.failures[MOST_EXPLAINED:]]:
+def outcome_lines(outcome: Outcome, context: str) -> list[Line]:
+    lines = [line for failure in outcome.failures[:MOST_EXPLAINED] for line in _failure_lines(failure)]
+    if more := [failure.node for failure in outcome.failures[MOST_EXPLAINED:]]:
         lines.append(Line(f"✗ Also failed: {nodes_text(more)}", "bad"))
-    if progress.error:
-        lines += [
-            Line(f"✗ {progress.error.message}", "bad"),
-            *([Line(f"  {progress.error.fix}")] if progress.error.fix else ()),
-        ]
-    tally = progress.tally
-    counts = [f"{tally.pop(stage):,} {stage}" for stage in FINAL if stage in tally]
-    counts += [f"{tally.total():,} not reached"] * bool(tally)
-    summary = ", ".join(counts) or "no nodes yet"
-    lines.append(
-        Line(f"✓ Done: {summary}.", "good") if progress.verified else Line(f"✗ Not verified: {summary}.", "bad")
-    )
-    for resource, node in progress.resources.items() if progress.verified else ():
-        lines += [
-            Line(f"  Pods ask for {resource}. To check it:"),
-            Line(f"    {check_command(resource, node, context)}", "dim"),
-        ]
+    if outcome.error:
+        lines.append(Line(f"✗ {outcome.error.message}", "bad"))
+        if outcome.error.fix:
+            lines.append(Line(f"  {outcome.error.fix}"))
+    if not outcome.verified:
+        return [*lines, Line(f"✗ Not verified: {_tally(outcome)}.", "bad")]
+    lines.append(Line(f"✓ Done: {_tally(outcome)}.", "good"))
+    for resource, node in outcome.resources.items():
+        lines.append(Line(f"  Pods ask for {resource}. To check it:"))
+        lines.append(Line(f"    {check_command(resource, node, context)}", "dim"))
     return lines
+
+
+def _failure_lines(failure: Failure) -> Iterator[Line]:
+    verdict = "lost its GPUs" if failure.lost_gpus else "failed"
+    yield Line(f"✗ {failure.node} {verdict}: {failure.reason}", "bad")
+    for line in findings_lines(replace(finding, node=None) for finding in failure.findings):
+        yield Line(f"  {line.text}", line.tone)
+    if failure.pod:
+        yield Line(f"  pod: {failure.pod}", "dim")
+    yield from (Line(f"  event: {event}", "dim") for event in failure.events)
+    yield from (Line(f"  log: {line}", "dim") for line in failure.log)
+
+
+def _tally(outcome: Outcome) -> str:
+    tally = outcome.tally
+    counts = [f"{tally.pop(stage):,} {stage}" for stage in FINAL if stage in tally]
+    if tally:
+        counts.append(f"{tally.total():,} not reached")
+    return ", ".join(counts) or "no nodes yet"
 
 
 def return_lines(plan: Plan) -> list[Line]:

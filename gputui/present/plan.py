@@ -25,16 +25,12 @@ def _headline(plan: PoolPlan) -> str:
     pool, target = plan.pool, plan.target
     if target.removing:
         return f"Pool {pool.name}: remove the release {pool.release} from {pool.namespace}"
-    restored = plan.record.current.restored if target.intent.kind == "undo" else None
-    verb = (
-        f"back to revision {restored}"
-        if restored
-        else "create"
-        if not target.before
-        else "change"
-        if plan.changed
-        else "no change"
-    )
+    if target.intent.kind == "undo" and plan.record.current.restored:
+        verb = f"back to revision {plan.record.current.restored}"
+    elif not target.before:
+        verb = "create"
+    else:
+        verb = "change" if plan.changed else "no change"
     return f"Pool {pool.name}: {verb} (release {pool.release} in {pool.namespace})"
 
 
@@ -47,17 +43,17 @@ def _outcome(forecast: Forecast) -> Line:
     if not (forecast.before or forecast.expected or forecast.note):
         return Line(step, "warn")
     counts = after if before == after else f"{before} → {after}"
-    return Line(f"{step}, {counts}", "warn" if forecast.step == "leave" else "" if before == after else "good")
+    if forecast.step == "leave":
+        return Line(f"{step}, {counts}", "warn")
+    return Line(f"{step}, {counts}", "" if before == after else "good")
 
 
 def _label_line(change: LabelChange) -> Line:
-    if change.old is not None and change.new is not None:
-        return Line(f"~ {change.key}: {change.old} → {change.new}", "warn")
-    return (
-        Line(f"- {change.key}={change.old}", "bad")
-        if change.new is None
-        else Line(f"+ {change.key}={change.new}", "good")
-    )
+    if change.new is None:
+        return Line(f"- {change.key}={change.old}", "bad")
+    if change.old is None:
+        return Line(f"+ {change.key}={change.new}", "good")
+    return Line(f"~ {change.key}: {change.old} → {change.new}", "warn")
 
 
 def _by_line(pairs: Iterable[tuple[Line, str]]) -> dict[Line, list[str]]:

@@ -23,9 +23,7 @@ class Row(NamedTuple):
 
     @property
     def cards(self) -> str:
-        if self.dra_cards:
-            return str(self.dra_cards)
-        return self.gpus.cards_text if self._opens_vendor and self.gpus else ""
+        return str(self.gpus.counted) if self._opens_vendor and self.gpus else ""
 
     @property
     def sharing(self) -> str:
@@ -38,12 +36,9 @@ class Row(NamedTuple):
 
     @property
     def resource(self) -> str:
-        return self.usage.resource if self.usage else "DRA devices" if self.dra_cards else ""
-
-    @property
-    def dra_cards(self) -> int:
-        own = (each for each in self.view.slices if self.gpus and each.vendor == self.gpus.vendor)
-        return len({card for each in own for card in each.cards})
+        if self.usage:
+            return self.usage.resource
+        return "DRA devices" if self.gpus and self.gpus.counted.source == "DRA" else ""
 
     def number(self, name: str) -> str:
         """allocatable, used, free or unhealthy. Forbidden is unknown, not zero."""
@@ -57,7 +52,7 @@ class Row(NamedTuple):
         if not (self._opens_vendor and self.gpus):
             return ""
         return ", ".join(map(str, self.view.owners_of(self.gpus.vendor))) or (
-            "?" if self.view.owner == "?" else "nobody"
+            "?" if self.view.owner_unknown else "nobody"
         )
 
     @property

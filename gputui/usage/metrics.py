@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from prometheus_client.parser import text_string_to_metric_families
 
 from gputui import vendors
-from gputui.cluster import pods
-from gputui.cluster.api import Api
+from gputui.cluster.pods import Pods
 from gputui.errors import GputuiError
 from gputui.fleet.nodeview import NodeView
 from gputui.vendors.base import Exporter
@@ -33,7 +32,7 @@ class Card:
         return self.readings.get("memory_total")
 
 
-def read_cards(api: Api, view: NodeView) -> list[Card] | None:
+def read_cards(pods: Pods, view: NodeView) -> list[Card] | None:
     """None when no exporter runs on the node."""
     running = [pod for pod in view.pods if pod.exporter_vendor and pod.ready]
     cards = []
@@ -41,7 +40,7 @@ def read_cards(api: Api, view: NodeView) -> list[Card] | None:
         vendor, images = vendors.ALL[pod.exporter_vendor], " ".join(each.image for each in pod.containers)
         exporter = next((each for each in vendor.exporters if each.image in images), vendor.exporters[0])
         port = exporter.port if exporter.port in pod.ports or not pod.ports else pod.ports[0]
-        found = parse(pods.metrics(api, pod, port), exporter)
+        found = parse(pods.metrics(pod, port), exporter)
         usage = view.gpus[vendor.name].usage if vendor.name in view.gpus else ()
         for card in found:
             # An exporter that names no pods still tells, when every device is taken, that this one is.

@@ -2,9 +2,10 @@
 
 from functools import lru_cache
 
-from gputui.model.objects import Json, Node
+from gputui.model.objects import Json, Node, Pod
 from gputui.model.placement import Refusal, controller_refusal
 from gputui.model.podspec import Traits, reaches_sockets
+from gputui.model.poolpods import is_helper
 from gputui.vendors.amd import Amd
 from gputui.vendors.base import Vendor
 from gputui.vendors.intel import Intel
@@ -33,6 +34,11 @@ def plugin_vendor(pod_spec: Json) -> str:
     if not any(map(reaches_sockets, traits.host_paths)):
         return ""
     return next((name for name, vendor in ALL.items() if vendor.is_plugin(traits)), "")
+
+
+def serves(pod: Pod, vendor: str) -> bool:
+    """Whether a pod is the vendor's plugin, or a pool's helper of it."""
+    return pod.plugin_vendor == vendor or (is_helper(pod) and bool(ALL[vendor].helper_paths))
 
 
 @lru_cache(maxsize=1024)

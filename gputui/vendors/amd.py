@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gputui.model.evidence import Clue, number
-from gputui.model.findings import Finding, Remedy
+from gputui.model.findings import Finding
 from gputui.model.objects import Json
 from gputui.model.podspec import Mount, Traits, flags, main_container, unprivileged
 from gputui.model.pool import AnyCase, Pool, Strict
@@ -91,7 +91,7 @@ class Amd(Vendor):
             "The cards have different partition modes, which naming strategy single refuses.",
             "Set options.namingStrategy to mixed, or partition all cards alike.",
             "gputui",
-            remedy=Remedy("change", "amd", (("options.namingStrategy", "mixed"),)),
+            changes=(("options.namingStrategy", "mixed"),),
         ),
         Sign(
             "bad-config",

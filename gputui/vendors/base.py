@@ -4,10 +4,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from gputui.model.evidence import Clue, Evidence
-from gputui.model.findings import Confidence, Finding, Place, Remedy
+from gputui.model.findings import Confidence, Finding, Place
 from gputui.model.objects import Json, Node
 from gputui.model.podspec import SOCKETS, Mount, Traits, image_version
 from gputui.model.pool import Pool, Strict
@@ -78,9 +78,10 @@ class Sign(NamedTuple):
     fix: str
     where: Place = "host"
     confidence: Confidence = "certain"
-    remedy: Remedy | None = None
+    changes: tuple[tuple[str, object], ...] = ()  # the pool's fields that cure it
+    field: str = ""  # or the one at which its form opens
     platforms: tuple[str, ...] = ()  # only on these; list such a sign before its general twin
-    without: str = ""  # only while the pod lacks this: "runtime class" or "privileged"
+    without: Literal["", "runtime class", "privileged"] = ""  # only while the pod lacks this
 
 
 class Metric(NamedTuple):

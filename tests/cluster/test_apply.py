@@ -57,10 +57,10 @@ def test_a_daemon_set_with_0_of_0_pods_fails_and_fails_again(cluster, writes, mo
     cluster.add_gpu_nodes("a")
     run = Rollout.run
 
-    def with_label_reverted(self, wanted):
+    def with_label_reverted(self, forecasts):
         cluster.api.patch("/api/v1/nodes/a", {"metadata": {"labels": {LABEL: None}}})
         eventually(lambda: cluster.daemon_set()["status"]["desiredNumberScheduled"] == 0 and not cluster.pods())
-        run(self, wanted)
+        run(self, forecasts)
 
     monkeypatch.setattr(Rollout, "run", with_label_reverted)
     for _ in range(2):

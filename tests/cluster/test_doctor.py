@@ -168,7 +168,7 @@ def test_metrics_come_through_the_pod_proxy_and_mark_idle_cards(cluster):
     session = cluster.session()
 
     def cards(node):
-        return metrics.read_cards(session.api, Fleet(session.store.loaded()).views[node])
+        return metrics.read_cards(session.pods, Fleet(session.store.loaded()).views[node])
 
     nvidia = eventually(lambda: any((found := cards("train-1"))[index].idle for index in range(8)) and found)
     assert [card.holders for card in nvidia if card.idle] == [{"ml/notebook"}]

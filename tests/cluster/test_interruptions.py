@@ -169,8 +169,8 @@ def test_what_changed_since_the_preview_is_planned_again(cluster, writes, change
     with pytest.raises(PlanChanged) as changed:
         apply(session, plan, Progress())
     assert all("leases" in each for each in writes)
-    apply(cluster.session(), changed.value.plan, progress := Progress())
-    assert progress.verified and cluster.advertised("a") == {GPU: 2}
+    outcome = apply(cluster.session(), changed.value.plan, Progress())
+    assert outcome.verified and cluster.advertised("a") == {GPU: 2}
 
 
 def test_a_node_that_would_lose_its_plugin_only_since_the_preview_is_shown_first(cluster):
@@ -217,8 +217,8 @@ def test_an_undo_of_two_pools_that_was_cut_off_between_them_goes_back_only_once(
     cluster.apply(pool("a", replicas=2), pool("b", name="two", replicas=2))
     session = cluster.session()
     progress = Progress(on_step=lambda text: text.endswith("gputui-two") and progress.cancel.set())
-    apply(session, make_plan(session, [Intent("undo", "dev"), Intent("undo", "two")]), progress)
-    assert progress.error and (cluster.advertised("a"), cluster.advertised("b")) == ({GPU: 2}, {GPU: 4})
+    outcome = apply(session, make_plan(session, [Intent("undo", "dev"), Intent("undo", "two")]), progress)
+    assert outcome.error and (cluster.advertised("a"), cluster.advertised("b")) == ({GPU: 2}, {GPU: 4})
     cluster.run("undo", "dev", "two", "--yes")
     assert cluster.advertised("a") == cluster.advertised("b") == {GPU: 2}
 

@@ -18,9 +18,9 @@ BLIND = {"options": {"env": {"NVIDIA_VISIBLE_DEVICES": "void"}}}
 def before_the_rollout(monkeypatch, action):
     run = Rollout.run
 
-    def delayed(self, wanted):
+    def delayed(self, forecasts):
         action()
-        run(self, wanted)
+        run(self, forecasts)
 
     monkeypatch.setattr(Rollout, "run", delayed)
 
@@ -86,8 +86,8 @@ def test_a_node_that_misses_its_turn_still_joins_the_pool_when_its_old_one_is_re
     plan = make_plan(session, [Intent.apply(validate(pool("a", "b"))), Intent("remove", "old")])
     assert [each for each in plan.findings if each.severity == "error"] == []
     before_the_rollout(monkeypatch, lambda: (cluster.set_ready("b", False), cluster.sandbox.settle()))
-    apply(session, plan, progress := Progress())
-    assert progress.nodes["dev", "b"].stage == "skipped" and cluster.labelled() == {"a": "dev", "b": "dev"}
+    outcome = apply(session, plan, Progress())
+    assert outcome.nodes["dev", "b"].stage == "skipped" and cluster.labelled() == {"a": "dev", "b": "dev"}
 
 
 def test_a_skipped_node_keeps_the_label_of_its_mps_daemon(cluster, official_chart):

@@ -93,7 +93,7 @@ class NodeDetail(NodePage):
         self.app.push_screen(yaml_page(self.session, self._node))
 
     def _fetch(self) -> None:
-        view, api, store = self.node_view, self.session.api, self.session.store
+        view, pods, store = self.node_view, self.session.pods, self.session.store
         if not view:
             return
         self._fetched_blind = view.used is None
@@ -101,13 +101,13 @@ class NodeDetail(NodePage):
         plugins = [daemon_sets[pod.daemon_set] for pod in view.pods if pod.daemon_set in daemon_sets]
 
         def read() -> tuple[list[Line], list[Event]]:
-            reader = PodReader(api)
+            reader = PodReader(pods)
             events = [each for pod in view.pods if pod.plugin_vendor for each in reader.events(pod.namespace, pod.name)]
             try:
                 store.reload_configs(plugins)
                 if view.used is None:
                     return [Line("Unknown: without the pods, no metrics exporter can be found.", "warn")], events
-                return sections.cards(metrics.read_cards(api, view)), events
+                return sections.cards(metrics.read_cards(pods, view)), events
             except GputuiError as error:
                 return [Line(f"The exporter's metrics are unknown: {error.message}", "warn")], events
 
@@ -132,7 +132,7 @@ class NodeDetail(NodePage):
             return
         self._plugin_log.border_title = content(Line(f"Log of {pod.name}"))
         self._plugin_log.show([])
-        follower = self._follower = LogFollower(self.session.api, pod, container.name)
+        follower = self._follower = self.session.pods.follow_log(pod, container.name)
 
         def append(lines: list[Line]) -> None:
             if not follower.stopped:

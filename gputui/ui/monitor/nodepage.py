@@ -23,9 +23,7 @@ from gputui.ui.widgets.textview import TextView
 
 def yaml_page(session: Session, node: str) -> TextPage:
     def fetch() -> list[Line]:
-        manifest = session.api.get(f"/api/v1/nodes/{node}")
-        manifest["metadata"].pop("managedFields", None)
-        return [Line(text) for text in to_yaml(manifest).splitlines()]
+        return [Line(text) for text in to_yaml(session.objects.node_manifest(node)).splitlines()]
 
     return TextPage(f"Node {node}", fetch)
 

@@ -19,7 +19,7 @@ _URGENCY = {"bad": 0, "warn": 1}
 
 
 def _sum(name: str, view: NodeView) -> int:
-    return sum(getattr(each, name) or 0 for gpus in view.gpus.values() for each in gpus.usage) if view.gpus else 0
+    return sum(getattr(usage, name) or 0 for usage in view.usage)
 
 
 # Column → its key, and how it sorts.
@@ -30,7 +30,7 @@ _SORTS: dict[str, tuple[str, Callable[[NodeView], Any]]] = {
     "ALLOC": ("A", partial(_sum, "allocatable")),
     "USED": ("U", partial(_sum, "used")),
     "FREE": ("F", partial(_sum, "free")),
-    "OWNER": ("O", lambda view: view.owner or "~"),
+    "OWNER": ("O", lambda view: view.owner_text or "~"),
     "STATE": ("S", lambda view: _URGENCY.get(view.tone, 2)),
 }
 _LARGEST_FIRST = ("CARDS", "ALLOC", "USED", "FREE")

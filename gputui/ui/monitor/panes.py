@@ -7,8 +7,7 @@ from typing import Generic, TypeVar
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
-from gputui.fleet.fleet import Fleet
-from gputui.fleet.nodeview import Usage
+from gputui.fleet.fleet import Fleet, Holding
 from gputui.model.changes import Change
 from gputui.model.objects import Pod
 from gputui.model.record import Record
@@ -19,7 +18,6 @@ from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Column, Table
 
 T = TypeVar("T")
-Held = tuple[str, Usage, int]
 
 
 def change_line(change: Change) -> Line:
@@ -84,20 +82,23 @@ def pending() -> Pane[Pod]:
     )
 
 
-def namespaces() -> Pane[Held]:
-    columns: list[Column[Held]] = [
-        Column("NAMESPACE", lambda row: row[0], least=14),
-        Column("RESOURCE", lambda row: row[1].resource, least=18, keep_end=True),
-        Column("PODS", lambda row: f"{row[2]:,}", right=True),
-        Column("HOLDS", lambda row: f"{row[1].used:,} of {row[1].allocatable:,} {row[1].unit}"),
+def namespaces() -> Pane[Holding]:
+    columns: list[Column[Holding]] = [
+        Column("NAMESPACE", lambda row: row.namespace, least=14),
+        Column("RESOURCE", lambda row: row.usage.resource, least=18, keep_end=True),
+        Column("PODS", lambda row: f"{row.pods:,}", right=True),
+        Column("HOLDS", lambda row: f"{row.usage.used:,} of {row.usage.allocatable:,} {row.usage.unit}"),
         Column(
-            "SHARE", lambda row: "".join(part.text for part in bar(row[1], 16)), expendable=1, tone=lambda row: "accent"
+            "SHARE",
+            lambda row: "".join(part.text for part in bar(row.usage, 16)),
+            expendable=1,
+            tone=lambda row: "accent",
         ),
     ]
     return Pane(
         "namespaces",
         columns,
-        lambda row: (row[0], row[1][:2]),
+        lambda row: (row.namespace, row.usage.kind),
         lambda fleet: fleet.by_namespace,
         "pods",
         "No pod holds a GPU.",
@@ -120,8 +121,8 @@ def pools() -> Pane[Record]:
         Column("NAMESPACE", lambda record: record.pool.namespace, expendable=1),
         Column(
             "STATE",
-            lambda record: f"{'✓' if record.state == 'verified' else '✗'} {record.state}",
-            tone=lambda record: "good" if record.state == "verified" else "bad",
+            lambda record: f"{'✓' if record.is_verified else '✗'} {record.state}",
+            tone=lambda record: "good" if record.is_verified else "bad",
         ),
         Column("WHAT", summary, least=36),
     ]

@@ -21,9 +21,9 @@ def section(title: str, lines: list[Line]) -> list[Line]:
 
 def gpus(view: NodeView) -> Iterator[Line]:
     for each in view.gpus.values():
-        owners = ", ".join(map(str, view.owners_of(each.vendor))) or ("unknown" if view.owner == "?" else "nobody")
+        owners = ", ".join(map(str, view.owners_of(each.vendor))) or ("unknown" if view.owner_unknown else "nobody")
         yield Line(
-            f"{each.cards_text} × {each.description}{f', {each.setting}' if each.setting else ''}; served by {owners}"
+            f"{each.counted} × {each.description}{f', {each.setting}' if each.setting else ''}; served by {owners}"
         )
         yield Line(f"  {each.grounds}", "dim")
         yield from (

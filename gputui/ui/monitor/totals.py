@@ -39,7 +39,7 @@ class Totals(Text):
     def sample(self, fleet: Fleet) -> None:
         for usage in fleet.totals if not fleet.snapshot.loading else ():
             if usage.used is not None and usage.allocatable:
-                self._history.setdefault(usage[:2], deque(maxlen=_SAMPLES)).append(usage.used / usage.allocatable)
+                self._history.setdefault(usage.kind, deque(maxlen=_SAMPLES)).append(usage.used / usage.allocatable)
         self.show_fleet(fleet)
 
     def _draw(self) -> None:
@@ -73,5 +73,5 @@ class Totals(Text):
             self._height = len(lines)
 
     def _spark(self, usage: Usage, width: int) -> Line:
-        shares = list(self._history.get(usage[:2], ()))[-width:] if width > 0 else []
+        shares = list(self._history.get(usage.kind, ()))[-width:] if width > 0 else []
         return Line("".join(_LEVELS[round(min(1, share) * (len(_LEVELS) - 1))] for share in shares), "accent")

@@ -7,7 +7,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from gputui.changing.apply import PlanChanged, apply, rollback_of
-from gputui.changing.progress import FINAL, NodeProgress, Progress
+from gputui.changing.outcome import FINAL, NodeProgress, Outcome
+from gputui.changing.progress import Progress
 from gputui.errors import GputuiError
 from gputui.model.plan import Plan
 from gputui.present.outcome import outcome_lines, return_lines
@@ -44,7 +45,7 @@ class ApplyStep(Page):
         super().__init__()
         self.in_wizard = in_wizard
         self.progress = Progress()
-        self.ended = False
+        self.outcome: Outcome | None = None
         self._plan = plan
         self._plan_again = plan_again
         columns: list[Column[NodeProgress]] = [
@@ -57,28 +58,30 @@ class ApplyStep(Page):
             ),
             Column("DETAIL", lambda row: row.detail, least=30),
         ]
-        self._table = Table(columns, key=lambda row: row[:2])
+        self._table = Table(columns, key=lambda row: row.key)
         self._step = Bar(classes="lead")
         self._bar = Bar(classes="status")
-        self._outcome = TextView(id="outcome")
+        self._text = TextView(id="outcome")
 
     def body(self) -> ComposeResult:
         yield self._step
         yield self._bar
         yield self._table
-        yield self._outcome
+        yield self._text
 
     def on_mount(self) -> None:
         self._timer = self.set_interval(0.1, self._draw)
         work = partial(apply, self.session, self._plan, self.progress, recover=bool(self._plan.to_recover))
-        self.gputui.write(self.progress, work, lambda _: self._end(), self._refused)
+        self.gputui.write(self.progress, work, self._end, self._refused)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if not self.outcome:
+            return action == "stop"
         if action == "undo":
-            return self.ended and self.progress.failed and bool(rollback_of(self._plan, self.progress))
+            return bool(rollback_of(self._plan, self.outcome))
         if action == "doctor":
-            return self.ended and bool(self.progress.failures)
-        return self.ended != (action == "stop")
+            return bool(self.outcome.failures)
+        return action != "stop"
 
     def action_stop(self) -> None:
         self.progress.cancel.set()
@@ -93,13 +96,15 @@ class ApplyStep(Page):
     def action_undo(self) -> None:
         from gputui.ui.wizard.preview import PreviewStep  # which imports this module
 
-        self.app.push_screen(PreviewStep(rollback_of(self._plan, self.progress)))
+        assert self.outcome
+        self.app.push_screen(PreviewStep(rollback_of(self._plan, self.outcome)))
 
     def action_doctor(self) -> None:
         from gputui.ui.monitor.doctor import Doctor
 
+        assert self.outcome
         row = self._table.current
-        self.app.push_screen(Doctor(row.node if row and row.stage == "failed" else self.progress.failures[0].node))
+        self.app.push_screen(Doctor(row.node if row and row.stage == "failed" else self.outcome.failures[0].node))
 
     def _draw(self) -> None:
         rows = sorted(self.progress.nodes.copy().values(), key=lambda row: _LOOKS[row.stage][2])
@@ -115,23 +120,22 @@ class ApplyStep(Page):
         )
         self._step.show(Line(f"{self.progress.step or 'Taking the Lease'}…", "heading"))
 
-    def _end(self) -> None:
-        self.ended = True
+    def _end(self, outcome: Outcome) -> None:
+        self.outcome = outcome
         self._timer.stop()
         self._draw()
-        progress = self.progress
-        if progress.verified:
+        if outcome.verified:
             self._step.show(Line("✓ Done. Enter opens the live view.", "good"))
-        elif any(failure.lost_gpus for failure in progress.failures) and self.check_action("undo", ()):
+        elif outcome.lost_gpus and self.check_action("undo", ()):
             self._step.show(Line("✗ Halted: a node lost its GPUs. Press u to undo.", "bad"))
         else:
             self._step.show(Line("✗ Not verified.", "bad"))
-        self._outcome.display = True
-        way_back = return_lines(self._plan) if progress.verified else []
-        self._outcome.show(outcome_lines(progress, self.session.target.context) + way_back)
-        if progress.failed or way_back:
-            self._outcome.add_class("long")
-            self._outcome.focus()
+        self._text.display = True
+        way_back = return_lines(self._plan) if outcome.verified else []
+        self._text.show(outcome_lines(outcome, self.session.target.context) + way_back)
+        if outcome.failed or way_back:
+            self._text.add_class("long")
+            self._text.focus()
         self.refresh_bindings()
 
     def _refused(self, error: GputuiError) -> None:

@@ -24,7 +24,7 @@ _MARKING = ("mark", "mark_all", "mark_range", "clear_marks")
 
 
 def _gpus(view: NodeView) -> str:
-    counts = (f"{each.cards_text}× " if each.cards else "" for each in view.gpus.values())
+    counts = (f"{each.counted}× " if each.cards else "" for each in view.gpus.values())
     return " + ".join(count + each.model for count, each in zip(counts, view.gpus.values(), strict=True)) or "unknown"
 
 
@@ -42,7 +42,7 @@ def _dim_without_gpus(view: NodeView) -> Tone:
 
 def _order(view: NodeView) -> tuple[int, bool, str]:
     rank = next((each.evidence.rank for each in view.gpus.values()), _UNKNOWN_RANK)
-    return max(rank, 1), bool(view.owner), view.name
+    return max(rank, 1), bool(view.owner_text), view.name
 
 
 class Picking(NodeList[NodeView]):
@@ -77,7 +77,7 @@ class Picking(NodeList[NodeView]):
                 tone=lambda view: "" if view.node.advertised else "dim",
             ),
             Column("TAINTS", lambda view: ", ".join(map(str, view.node.taints)), least=8),
-            Column("OWNER", lambda view: view.owner, least=10, expendable=1),
+            Column("OWNER", lambda view: view.owner_text, least=10, expendable=1),
             Column("EVIDENCE", _evidence, least=28, expendable=2, tone=lambda view: "dim"),
         ]
         super().__init__(columns, key=lambda view: view.name)
@@ -129,8 +129,10 @@ class Picking(NodeList[NodeView]):
         if view := self.table.current:
             lines = [Line(f"{each.description} is {each.grounds}", "dim") for each in view.gpus.values()]
             facts = [view.name]
-            facts += [f"served by {view.owner}"] if view.owner.strip("?") else []
-            facts += [f"tainted {', '.join(map(str, view.node.taints))}"] if view.node.taints else []
+            if view.served_by:
+                facts.append(f"served by {view.served_by}")
+            if view.node.taints:
+                facts.append(f"tainted {', '.join(map(str, view.node.taints))}")
             unknown = Line("No label tells of a GPU. That means unknown: pick the node if it has one.", "dim")
             self._about.show(Line("; ".join(facts)), *(lines or [unknown]))
         else:

@@ -7,7 +7,7 @@ from textual.binding import Binding
 
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
-from gputui.planning import propose, takeover
+from gputui.planning import adoption, propose
 from gputui.present.history import pool_summary
 from gputui.text import Line, plural, some
 from gputui.ui.monitor.doctor import Doctor
@@ -25,7 +25,7 @@ class Start(NamedTuple):
 
 
 def first_step(fleet: Fleet) -> Page:
-    return PoolsStep() if fleet.snapshot.records or takeover.candidates(fleet) else NodesStep(Draft())
+    return PoolsStep() if fleet.snapshot.records or adoption.candidates(fleet) else NodesStep(Draft())
 
 
 class PoolsStep(Page):
@@ -52,7 +52,7 @@ class PoolsStep(Page):
         edit = [Start("Edit", name, pool_summary(pool)) for name, pool in sorted(fleet.ownership.pools.items())]
         adopt = [
             Start("Take over", key, f"{plugin.owner.vendor}, {plugin.setting or 'sharing unknown'}")
-            for key, plugin in sorted(takeover.candidates(fleet).items())
+            for key, plugin in sorted(adoption.candidates(fleet).items())
         ]
         broken = [view.name for view in fleet.gpu_nodes if view.tone == "bad" and view.node.ready]
         diagnose = [Start("Diagnose", "the cluster", f"GPUs are missing on {some(broken)}")] * bool(broken)
@@ -83,4 +83,4 @@ class PoolsStep(Page):
         if row.action == "Edit":
             return Draft.of(fleet.ownership.pools[row.subject], fleet)
         name = propose.pool_name(fleet, fleet.ownership.plugins[row.subject].owner.vendor)
-        return Draft.of(takeover.read_pool(fleet, row.subject, name).pool, fleet)
+        return Draft.of(adoption.read_pool(fleet, row.subject, name).pool, fleet)

@@ -10,6 +10,7 @@ from textual.binding import Binding
 from gputui.changing import export
 from gputui.changing.preview import make_plan
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent, Plan
 from gputui.present.plan import plan_lines
 from gputui.text import BLANK, Line, clean, plural
@@ -107,7 +108,7 @@ class PreviewStep(Page):
             if path.suffix in (".yaml", ".yml"):
                 export.write_file(path, [target.pool for target in targets])
             else:
-                export.write_folder(self.session, path, targets)
+                export.write_folder(self.session, path, targets, Fleet(self.session.store.fresh()))
             return path.absolute()
 
         def answered(name: str | None) -> None:

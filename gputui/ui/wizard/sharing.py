@@ -147,11 +147,12 @@ class SharingStep(Page):
         )
 
     def _results(self, pool: Pool) -> list[Line]:
-        groups = list(propose.result(self.fleet, pool, self._draft.views(self.fleet)))
-        lines = [
-            Line(f"{nodes_text(nodes)}: {text}", "bad" if text.startswith("✗") else "good") for text, nodes in groups
-        ]
-        more = [Line("… and more in the preview", "dim")] * (len(lines) > _MOST_RESULTS)
-        return lines[:_MOST_RESULTS] + more or [
-            Line("The selector matches no node yet: see allowEmpty under Advanced.", "warn")
-        ]
+        lines = []
+        for result, nodes in propose.result(self.fleet, pool, self._draft.views(self.fleet)).items():
+            if result.blocked:
+                lines.append(Line(f"{nodes_text(nodes)}: ✗ {result.text}", "bad"))
+            else:
+                lines.append(Line(f"{nodes_text(nodes)}: {result.text}", "good"))
+        if len(lines) > _MOST_RESULTS:
+            return [*lines[:_MOST_RESULTS], Line("… and more in the preview", "dim")]
+        return lines or [Line("The selector matches no node yet: see allowEmpty under Advanced.", "warn")]

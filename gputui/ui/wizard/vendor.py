@@ -68,7 +68,7 @@ class VendorStep(Page):
 
     def _runtime_classes(self) -> list[str] | None:
         with suppress(GputuiError):
-            return [each["metadata"]["name"] for each in self.session.api.items("/apis/node.k8s.io/v1/runtimeclasses")]
+            return self.session.objects.runtime_classes()
         return None
 
     def _go_on(self, runtime_classes: list[str] | None) -> None:

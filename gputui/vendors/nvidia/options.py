@@ -72,26 +72,38 @@ def setting(pool: Pool) -> Setting:
 
 
 def rules(pool: Pool, version: tuple[int, ...]) -> Iterable[Broken]:
-    options, mode = options_of(pool), pool.sharing.mode
+    options = options_of(pool)
     if version < _CONFIG_SINCE:
         yield Broken("image", "gputui configures the plugin through a file, which needs v0.12.0 or newer")
-    if mode == "mps":
-        if version < _MPS_SINCE:
-            yield Broken("sharing.mode", "MPS needs plugin v0.15.0 or newer")
-        if options.mig_strategy == "mixed":
-            yield Broken("options.migStrategy", "the plugin exits on MPS with MIG strategy mixed: use time-slicing")
-        if pool.sharing.replicas > MOST_MPS_CLIENTS:
-            yield Broken("sharing.replicas", f"MPS serves at most {MOST_MPS_CLIENTS} clients per card")
-        if options.fail_requests_greater_than_one is False and version < _MPS_OVERRIDE_SINCE:
-            yield Broken("options.failRequestsGreaterThanOne", "MPS can turn this off only from plugin v0.20.0")
-    if mode == "none":
+    if pool.sharing.mode == "mps":
+        yield from _mps_rules(pool, options, version)
+    yield from _sharing_rules(pool, options)
+    if "cdi-cri" in options.device_list_strategy and version < _CDI_CRI_SINCE:
+        yield Broken("options.deviceListStrategy", "cdi-cri needs plugin v0.15.0 or newer")
+    yield from _env_rules(pool, options)
+
+
+def _mps_rules(pool: Pool, options: Options, version: tuple[int, ...]) -> Iterable[Broken]:
+    if version < _MPS_SINCE:
+        yield Broken("sharing.mode", "MPS needs plugin v0.15.0 or newer")
+    if options.mig_strategy == "mixed":
+        yield Broken("options.migStrategy", "the plugin exits on MPS with MIG strategy mixed: use time-slicing")
+    if pool.sharing.replicas > MOST_MPS_CLIENTS:
+        yield Broken("sharing.replicas", f"MPS serves at most {MOST_MPS_CLIENTS} clients per card")
+    if options.fail_requests_greater_than_one is False and version < _MPS_OVERRIDE_SINCE:
+        yield Broken("options.failRequestsGreaterThanOne", "MPS can turn this off only from plugin v0.20.0")
+
+
+def _sharing_rules(pool: Pool, options: Options) -> Iterable[Broken]:
+    if pool.sharing.mode == "none":
         for name in ("sharedResources", "failRequestsGreaterThanOne"):
             if name in pool.options:
                 yield Broken(f"options.{name}", "applies only to shared cards: set sharing.mode")
     elif options.mig_strategy != "mixed" and options.shared_resources != [GPU]:
         yield Broken("options.sharedResources", "mig-* resources exist only under migStrategy mixed")
-    if "cdi-cri" in options.device_list_strategy and version < _CDI_CRI_SINCE:
-        yield Broken("options.deviceListStrategy", "cdi-cri needs plugin v0.15.0 or newer")
+
+
+def _env_rules(pool: Pool, options: Options) -> Iterable[Broken]:
     for name in options.env:
         if name in OPTION_BY_ENV:
             yield Broken("options.env", f"{name} would override the config file: set options.{OPTION_BY_ENV[name]}")

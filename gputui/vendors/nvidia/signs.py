@@ -1,6 +1,5 @@
 """How NVIDIA's plugin fails, and what its exporter reports."""
 
-from gputui.model.findings import Remedy
 from gputui.model.platforms import PLATFORMS
 from gputui.vendors.base import Exporter, Metric, Sign
 
@@ -19,7 +18,7 @@ SIGNS = (
         "Set runtimeClassName to nvidia, for the pool and for GPU workloads.",
         "gputui",
         "likely",
-        Remedy("change", "nvidia", (("runtimeClassName", "nvidia"),)),
+        changes=(("runtimeClassName", "nvidia"),),
         platforms=tuple(platform.name for platform in PLATFORMS if platform.needs_runtime_class),
         without="runtime class",
     ),
@@ -73,7 +72,7 @@ SIGNS = (
         "MIG strategy single needs every card split into one and the same profile.",
         "Set options.migStrategy to mixed, or repartition with nvidia-mig-parted.",
         "gputui",
-        remedy=Remedy("change", "nvidia", (("options.migStrategy", "mixed"),)),
+        changes=(("options.migStrategy", "mixed"),),
     ),
     Sign(
         "mps-with-mig",
@@ -81,7 +80,7 @@ SIGNS = (
         "MPS does not work with MIG.",
         "Use time-slicing, or turn MIG off on the node.",
         "gputui",
-        remedy=Remedy("change", "nvidia", (("sharing.mode", "time-slicing"),)),
+        changes=(("sharing.mode", "time-slicing"),),
     ),
     Sign(
         "mps-replicas",
@@ -89,7 +88,7 @@ SIGNS = (
         "This card serves fewer MPS clients than the replicas ask for.",
         "Use at most 16 replicas below compute capability 7.5, and 48 from there on.",
         "gputui",
-        remedy=Remedy("change", "nvidia", (("sharing.replicas", 16),)),
+        changes=(("sharing.replicas", 16),),
     ),
     Sign(
         "mps-daemon",
@@ -118,7 +117,7 @@ SIGNS = (
         "Run the plugin privileged with /dev mounted (privileged: true).",
         "gputui",
         "likely",
-        Remedy("change", "nvidia", (("privileged", True),)),
+        changes=(("privileged", True),),
         platforms=("AKS",),
         without="privileged",
     ),

@@ -1,0 +1,71 @@
+"""How far each node of a change came, and how the change ended."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from gputui.errors import GputuiError
+from gputui.model.findings import Finding
+
+Stage = Literal["waiting", "labelled", "pod placed", "Ready", "advertising", "verified", "removed", "failed", "skipped"]
+FINAL: tuple[Stage, ...] = ("verified", "removed", "failed", "skipped")
+MOST_EXPLAINED = 10  # failures; the rest are only named
+
+
+class NodeProgress(NamedTuple):
+    pool: str
+    node: str
+    stage: Stage
+    detail: str = ""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.pool, self.node
+
+
+@dataclass(frozen=True)
+class Failure:
+    pool: str
+    node: str
+    reason: str
+    lost_gpus: bool = False
+    pod: str = ""
+    events: tuple[str, ...] = ()
+    log: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass
+class Outcome:
+    nodes: dict[tuple[str, str], NodeProgress] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+    error: GputuiError | None = None  # what stopped the change, other than a node
+    interrupted: bool = False  # the operator asked it to stop
+    begun: list[str] = field(default_factory=list)  # the pools that were written to
+    resources: dict[str, str] = field(default_factory=dict)  # each verified name, with a node that has it
+
+    @property
+    def tally(self) -> Counter[Stage]:
+        return Counter(state.stage for state in self.nodes.values())
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.failures or self.error)
+
+    @property
+    def lost_gpus(self) -> bool:
+        return any(failure.lost_gpus for failure in self.failures)
+
+    @property
+    def verified(self) -> bool:
+        """Skipped nodes fail nothing; but in a pool where all were skipped, nothing was verified either."""
+        return not self.failed and not any(map(self.only_skipped, {pool for pool, _ in self.nodes}))
+
+    def has_failed(self, pool: str) -> bool:
+        return any(failure.pool == pool for failure in self.failures)
+
+    def nodes_at(self, pool: str, stage: Stage) -> set[str]:
+        return {state.node for state in self.nodes.values() if state.pool == pool and state.stage == stage}
+
+    def only_skipped(self, pool: str) -> bool:
+        return bool(self.nodes_at(pool, "skipped")) and not self.nodes_at(pool, "verified")

@@ -1,0 +1,61 @@
+"""The writes to a pool's Helm release, and the repair of what Helm leaves undone."""
+
+from gputui.changing.operation import Operation
+from gputui.errors import GputuiError
+from gputui.model.diff import ObjectChange
+from gputui.model.objects import Ref
+from gputui.model.plan import PoolPlan
+
+
+def upgrade(operation: Operation, plan: PoolPlan) -> None:
+    release, state = plan.observed.release, plan.observed.release_state
+    assert release
+    if state and state.stuck:
+        # Helm's own way out is a rollback or an uninstall, and either could take pods away.
+        operation.checkpoint(f"Discarding the stuck revision {state.revision}")
+        operation.session.objects.delete(Ref("v1", "Secret", release.namespace, state.secret))
+    for change in plan.observed.changes:
+        if change.ref.kind == "DaemonSet" and not change.wanted:  # Helm would end its pods on all nodes at once
+            delete_but_keep_pods(operation, change.ref)
+    operation.checkpoint(f"Running Helm for the release {release.name}")
+    operation.session.helm.upgrade(release)
+    for change in plan.observed.changes:
+        _repair(operation, change)
+
+
+def uninstall(operation: Operation, plan: PoolPlan) -> None:
+    pool, state = plan.pool, plan.observed.release_state
+    if not state or state.revision:
+        operation.checkpoint(f"Uninstalling the release {pool.release}")
+        operation.session.helm.uninstall(pool.release, pool.namespace)
+    for change in plan.observed.changes:
+        _repair(operation, change)
+
+
+def delete_but_keep_pods(operation: Operation, daemon_set: Ref) -> None:
+    objects = operation.session.objects
+    operation.checkpoint(f"Deleting the DaemonSet {daemon_set.key}; its pods stay until their turn")
+    objects.delete(daemon_set, keep_pods=True)
+    operation.wait_until(lambda _: not objects.find(daemon_set), f"{daemon_set} to go")
+
+
+def await_template(operation: Operation, daemon_set: Ref) -> str:
+    """The hash of the present template. Until the controller has seen that, it would make pods from the old one."""
+    objects = operation.session.objects
+    for _ in operation.ticks():
+        live = objects.find(daemon_set)
+        if live and (template_hash := objects.template_hash(live)):
+            return template_hash
+    raise GputuiError(f"No controller has picked up {daemon_set}.", "Check kube-controller-manager.")
+
+
+def _repair(operation: Operation, change: ObjectChange) -> None:
+    """Helm leaves a variable that someone added by hand, and the objects of a revision that was discarded."""
+    objects = operation.session.objects
+    live = objects.find(change.ref) if change.diff else None
+    if not live:
+        return
+    if not change.wanted:
+        objects.delete(change.ref)
+    elif ObjectChange(change.ref, live, change.wanted).diff:
+        objects.overwrite(live, change.wanted)

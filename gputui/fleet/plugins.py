@@ -1,0 +1,124 @@
+"""One plugin DaemonSet: who manages it, and what it asks for."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.fleet import ownerkinds
+from gputui.fleet.ownerkinds import OwnerKind
+from gputui.model.objects import DaemonSet, Node, Pod, dig
+from gputui.model.pool import RELEASE_PREFIX, Pool
+from gputui.model.poolpods import INSTANCE_LABEL
+from gputui.model.release import HELM_NAMESPACE, HELM_RELEASE
+from gputui.model.setting import SETTING_ANNOTATION, Setting
+from gputui.model.snapshot import Snapshot
+from gputui.vendors.base import Adoption, Vendor
+from gputui.vendors.validate import InvalidPool, validate
+
+_EXCLUDE = "so that its node selector leaves this node out"
+
+
+class Owner(NamedTuple):
+    vendor: str
+    kind: OwnerKind
+    name: str
+    off_switch: str = ""  # how to make it leave a node
+    daemon_set: str = ""
+    leaving: bool = False  # its pod is still there, and on its way out
+
+    def __str__(self) -> str:
+        return f"{self.kind.title} {self.name}"
+
+    @property
+    def pool(self) -> str | None:
+        """Its name, if it is a pool."""
+        return self.name if self.kind.is_pool else None
+
+    def is_same_as(self, other: "Owner") -> bool:
+        return (self.vendor, self.kind, self.name) == (other.vendor, other.kind, other.name)
+
+
+class Plugin(NamedTuple):
+    daemon_set: DaemonSet
+    owner: Owner
+    adoption: Adoption
+    setting: Setting | None  # what its manifest and ConfigMap ask for now
+    by_config: Mapping[str, Setting | None]  # where a node label picks one of several
+    edited: str  # when its ConfigMap last changed
+
+    def setting_on(self, node: Node) -> Setting | None:
+        chosen = node.labels.get(vendors.ALL[self.owner.vendor].config_label) if self.by_config else None
+        return self.by_config.get(chosen) if chosen else self.setting
+
+    def is_newer_than(self, pod: Pod) -> bool:
+        """A plugin reads its config only at start: one that started at 10:00 knows no edit of 10:05."""
+        return self.edited > pod.started
+
+    def is_of(self, pool: Pool) -> bool:
+        """Made from the pool's chart, by gputui or from an export."""
+        instance = dig(self.daemon_set.manifest, "spec", "template", "metadata", "labels", INSTANCE_LABEL)
+        return self.daemon_set.namespace == pool.namespace and instance == pool.release
+
+
+def pool_of(daemon_set: DaemonSet) -> str | None:
+    release = dig(daemon_set.manifest, "metadata", "annotations", HELM_RELEASE) or ""
+    marked = dig(daemon_set.manifest, "spec", "template", "metadata", "annotations", SETTING_ANNOTATION)
+    return release.removeprefix(RELEASE_PREFIX) if marked and release.startswith(RELEASE_PREFIX) else None
+
+
+def read_plugin(daemon_set: DaemonSet, snapshot: Snapshot) -> Plugin:
+    vendor, spec = vendors.ALL[daemon_set.vendor], daemon_set.pod_spec
+    configs = {name: config for name, config in snapshot.configs_of(daemon_set).items() if config}
+    adoption = vendor.adopt(spec, {name: config.data for name, config in configs.items()})
+    by_config = {}
+    if adoption.per_node:
+        for name, config in configs.items():
+            for key, text in config.data.items():
+                by_config[key] = _setting(vendor, vendor.adopt(spec, {name: {key: text}}))
+    kind, name, off_switch = _manager(daemon_set)
+    return Plugin(
+        daemon_set=daemon_set,
+        owner=Owner(vendor.name, kind, name, off_switch, daemon_set.key),
+        adoption=adoption,
+        setting=_setting(vendor, adoption),
+        by_config=by_config,
+        edited=max((config.edited for config in configs.values()), default=""),
+    )
+
+
+def _manager(daemon_set: DaemonSet) -> tuple[OwnerKind, str, str]:
+    """Its kind, name and off switch. The outermost counts: Flux may run Helm, which may install an operator."""
+    metadata, vendor = daemon_set.manifest["metadata"], vendors.ALL[daemon_set.vendor]
+    marks = {**metadata.get("labels", {}), **metadata.get("annotations", {})}
+    if parents := metadata.get("ownerReferences"):
+        kind, name = parents[0]["kind"], parents[0]["name"]
+        switch = vendor.operator_off_switch if kind == vendor.operator_kind else f"Change that {kind} {_EXCLUDE}."
+        return ownerkinds.OPERATOR, f"{kind}/{name}", switch
+    application = marks.get("argocd.argoproj.io/tracking-id") or marks.get("argocd.argoproj.io/instance")
+    if application or any("argocd" in manager for manager in metadata["managers"]):
+        name = (application or marks.get(INSTANCE_LABEL, daemon_set.name)).partition(":")[0]
+        switch = f"In Git, remove the plugin from the application {name}, or change it {_EXCLUDE}."
+        return ownerkinds.ARGO_CD, name, switch
+    if name := marks.get("helm.toolkit.fluxcd.io/name") or marks.get("kustomize.toolkit.fluxcd.io/name"):
+        return ownerkinds.FLUX, name, f"In Git, remove the plugin from {name}, or change it {_EXCLUDE}."
+    if pool := pool_of(daemon_set):
+        return ownerkinds.POOL, pool, f"Take the node out of the pool {pool}; in one file with both pools, it is moved."
+    if release := marks.get(HELM_RELEASE):
+        namespace = marks.get(HELM_NAMESPACE, daemon_set.namespace)
+        return ownerkinds.HELM, release, f"Run `helm uninstall {release} -n {namespace}`, or upgrade it {_EXCLUDE}."
+    if "addonmanager.kubernetes.io/mode" in marks:
+        return ownerkinds.CLOUD, f"add-on {daemon_set.name}", f"Turn the add-on off. {vendor.cloud_off_switch}".strip()
+    switch = f"Keep its settings and replace it: `gputui take-over {daemon_set.key}`."
+    return ownerkinds.BY_HAND, daemon_set.key, switch
+
+
+def _setting(vendor: Vendor, adoption: Adoption) -> Setting | None:
+    """The setting of a pool that would do the same."""
+    if not adoption.complete:
+        return None
+    options = {key: value for key, value in adoption.options.items() if key != "env"}
+    pool = {"name": "read", "vendor": vendor.name, "nodes": ["any"], "sharing": adoption.sharing, "options": options}
+    try:
+        return vendor.setting(validate(pool))
+    except InvalidPool:
+        return None

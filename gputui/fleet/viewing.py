@@ -1,0 +1,109 @@
+"""Working out one node's view from a snapshot."""
+
+from gputui import vendors
+from gputui.fleet import sharing
+from gputui.fleet.cardcount import count_cards
+from gputui.fleet.nodeview import Gpus, NodeView, Usage
+from gputui.fleet.owners import Ownership
+from gputui.fleet.plugins import Owner
+from gputui.model import accounting
+from gputui.model.evidence import Evidence
+from gputui.model.objects import Counts, DeviceSlice, Node
+from gputui.model.setting import SHARED_SUFFIX, Setting
+from gputui.model.snapshot import Snapshot
+from gputui.text import Line, Tone
+from gputui.vendors.base import Hardware, Vendor
+from gputui.vendors.detect import detect
+
+_WORST_FIRST: tuple[Tone, ...] = ("bad", "warn")
+
+
+def view_node(node: Node, snapshot: Snapshot, ownership: Ownership) -> NodeView:
+    pods, slices = snapshot.pods_on(node.name), snapshot.slices_by_node.get(node.name, [])
+    evidence = detect(node)
+    owners = ownership.of(node, evidence, snapshot)
+    for owner in owners:
+        if owner.kind.gpu_evidence and owner.vendor not in evidence:
+            evidence = {**evidence, owner.vendor: Evidence(owner.vendor, owner.kind.gpu_evidence, (str(owner),))}
+    used = accounting.used(pods) if snapshot.knows("pods") else None
+    gpus = {vendor: _gpus(node, found, used, snapshot, ownership) for vendor, found in evidence.items()}
+    # A plugin that runs on every node does not own the ones without a GPU.
+    served_by = ", ".join(dict.fromkeys(str(owner) for owner in owners if owner.vendor in gpus))
+    state = _state(node, gpus, owners, slices, snapshot.knows("daemonsets"))
+    words = [
+        node.name,
+        *(found.model for found in gpus.values()),
+        *node.capacity,
+        served_by,
+        state.text,
+        *node.addresses,
+    ]
+    return NodeView(
+        node=node,
+        pods=pods,
+        slices=slices,
+        gpus=gpus,
+        owners=owners,
+        used=used,
+        served_by=served_by,
+        owner_unknown=bool(gpus) and not served_by and not snapshot.knows("daemonsets"),
+        state=state.text,
+        tone=state.tone,
+        words=" ".join(words).lower(),
+        is_gpu_node=bool(served_by) or any(found.confidence != "possible" for found in evidence.values()),
+    )
+
+
+def _gpus(node: Node, evidence: Evidence, used: Counts | None, snapshot: Snapshot, ownership: Ownership) -> Gpus:
+    vendor = vendors.ALL[evidence.vendor]
+    pod = snapshot.plugin_pod(node.name, vendor.name)
+    served = sharing.served(node, vendor.name, pod, snapshot.taken_at)
+    setting, devices = sharing.in_effect(ownership, node, evidence, pod, served)
+    hardware = Hardware(node, evidence, devices)
+    usage = []
+    for name, capacity in sorted(vendors.only(vendor.name, node.capacity).items()):
+        held = None if used is None else used.get(name, 0)
+        if name in served or held or (capacity and not served):
+            unit = _unit(vendor, name, setting, hardware)
+            usage.append(Usage(name, unit, capacity, node.allocatable.get(name, 0), held, served=name in served))
+    count = count_cards(vendor.name, node, evidence, devices, slices=snapshot.slices_by_node.get(node.name, ()))
+    return Gpus(evidence, setting, count, tuple(usage))
+
+
+def _unit(vendor: Vendor, resource: str, setting: Setting | None, hardware: Hardware) -> str:
+    if resource.endswith(SHARED_SUFFIX) or (setting and setting.replicas_of(resource) > 1):
+        return "slots"
+    if not vendor.are_cards(resource, hardware):
+        return "partitions"
+    if setting or hardware.node.capacity[resource] == hardware.cards:
+        return "cards"
+    return "devices"
+
+
+def _state(
+    node: Node, gpus: dict[str, Gpus], owners: list[Owner], slices: list[DeviceSlice], sees_plugins: bool
+) -> Line:
+    remarks = [] if node.ready else [Line("NotReady", "bad")]
+    remarks += filter(None, (_remark(found, owners, slices, sees_plugins) for found in gpus.values()))
+    if node.cordoned:
+        remarks.append(Line("cordoned", "warn"))
+    if any(not taint.key.startswith("node.kubernetes.io/") for taint in node.taints):
+        remarks.append(Line("tainted", "good"))
+    remarks.sort(key=lambda remark: remark.tone != "bad")
+    tones = {remark.tone for remark in remarks}
+    tone: Tone = next((tone for tone in _WORST_FIRST if tone in tones), "good")
+    return Line(", ".join(dict.fromkeys(remark.text for remark in remarks)) or "ok", tone)
+
+
+def _remark(gpus: Gpus, owners: list[Owner], slices: list[DeviceSlice], sees_plugins: bool) -> Line | None:
+    if any(devices.vendor == gpus.vendor for devices in slices):
+        return Line("DRA", "good")
+    if unhealthy := sum(usage.unhealthy for usage in gpus.usage):
+        return Line(f"{unhealthy} unhealthy", "bad")
+    if any(usage.allocatable for usage in gpus.usage):
+        return None
+    if any(owner.vendor == gpus.vendor for owner in owners):
+        return Line("no GPUs", "bad")
+    if gpus.evidence.confidence == "possible":
+        return None
+    return Line("no plugin" if sees_plugins else "no GPUs", "warn")

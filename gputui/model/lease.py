@@ -1,0 +1,24 @@
+"""Who holds a pool's Lease."""
+
+from typing import NamedTuple
+
+from gputui.errors import GputuiError
+
+DURATION = 30
+
+
+class Holder(NamedTuple):
+    identity: str
+    since: str
+    alive: bool
+
+    def refusal(self, release: str) -> GputuiError:
+        if self.alive:
+            return GputuiError(
+                f"{self.identity} has been changing {release} since {self.since}.",
+                f"Wait for that run. If it has died, its Lease expires within {DURATION} s.",
+            )
+        return GputuiError(
+            f"A run by {self.identity} died and left the Lease of {release} behind.",
+            "Run again with --recover to take the Lease and finish.",
+        )

@@ -1,0 +1,38 @@
+"""Which pods are a pool's."""
+
+from collections.abc import Container
+
+from gputui.model.objects import Json, Pod, dig
+from gputui.model.pool import Pool
+from gputui.model.setting import CHECKSUM_ANNOTATION, SETTING_ANNOTATION
+
+INSTANCE_LABEL = "app.kubernetes.io/instance"
+
+
+def is_of_any_pool(pod: Pod) -> bool:
+    return SETTING_ANNOTATION in pod.annotations
+
+
+def is_helper(pod: Pod) -> bool:
+    """A pool's pod that is not its plugin, such as the MPS daemon."""
+    return is_of_any_pool(pod) and not pod.plugin_vendor
+
+
+def is_left_behind(pod: Pod, pool: Pool | None = None) -> bool:
+    """A pod of this pool, or of any, whose DaemonSet was deleted without its pods."""
+    if pod.owner_kind:
+        return False
+    if pool is None:
+        return is_of_any_pool(pod)
+    return pod.namespace == pool.namespace and pod.labels.get(INSTANCE_LABEL) == pool.release
+
+
+def belongs_to(pod: Pod, pool: Pool, daemon_sets: Container[str]) -> bool:
+    """`daemon_sets` are those of the pool's release, as namespace/name."""
+    return pod.daemon_set in daemon_sets or is_left_behind(pod, pool)
+
+
+def checksum_of(daemon_set: Json) -> str | None:
+    """What a pool's DaemonSet marks its pods with. It changes with whatever they run."""
+    checksum: str | None = dig(daemon_set, "spec", "template", "metadata", "annotations", CHECKSUM_ANNOTATION)
+    return checksum

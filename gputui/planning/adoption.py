@@ -1,0 +1,119 @@
+"""Reading a hand-applied plugin DaemonSet into a pool that keeps its settings."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
+from gputui.fleet.plugins import Plugin
+from gputui.model.objects import Json, dig
+from gputui.model.podspec import all_containers, host_paths, main_container
+from gputui.model.pool import Pool
+from gputui.text import did_you_mean, some
+from gputui.vendors.base import PLUGIN
+from gputui.vendors.validate import InvalidPool, validate
+
+_POD_FIELDS = ("runtimeClassName", "priorityClassName", "imagePullSecrets")
+
+
+class Adopted(NamedTuple):
+    pool: Pool
+    lost: list[str]  # what has no place in a pool
+
+
+def candidates(fleet: Fleet) -> dict[str, Plugin]:
+    return {key: plugin for key, plugin in fleet.ownership.plugins.items() if plugin.owner.kind.can_take_over}
+
+
+def served_by(fleet: Fleet, key: str) -> list[NodeView]:
+    return [view for view in fleet.views.values() if any(owner.daemon_set == key for owner in view.owners)]
+
+
+def read_pool(fleet: Fleet, key: str, name: str) -> Adopted:
+    """The pool lists its nodes by name, which lets them change over one at a time."""
+    plugin = _hand_applied(fleet, key)
+    vendor, spec = plugin.daemon_set.vendor, plugin.daemon_set.pod_spec
+    served = served_by(fleet, key)
+    nodes = [view.name for view in served if vendor in view.gpus] or [view.name for view in served]
+    if not nodes:
+        raise GputuiError(f"{key} runs on no node, so there is nothing to take over.", "Delete it and make a pool.")
+    data: Json = {"name": name, "vendor": vendor, "nodes": nodes, "takeOver": key}
+    validate(data)
+    lost = list(plugin.adoption.lost)
+
+    def carry(label: str, fields: Json) -> None:
+        try:
+            validate(data | fields)
+            data.update(fields)
+        except InvalidPool as error:
+            lost.append(f"{label} ({error.problems[0].message})")
+
+    for field, value in _plain_fields(plugin).items():
+        carry(field, {field: value})
+    for option, value in plugin.adoption.options.items():
+        carry(option, {"options": {**data.get("options", {}), option: value}})
+    for toleration in spec.get("tolerations", ()):
+        if toleration.get("key"):
+            carry(f"toleration {toleration['key']}", {"tolerations": [*data.get("tolerations", ()), toleration]})
+        else:
+            lost.append("tolerating every taint (the nodes' own taints are tolerated)")
+    pool = validate(data)
+    replacement = vendors.ALL[vendor].workloads(pool).pods[PLUGIN]
+    return Adopted(pool, [*lost, *_lost_of_pod(spec, replacement), *_lost_of_container(spec, replacement, pool)])
+
+
+def _hand_applied(fleet: Fleet, key: str) -> Plugin:
+    plugin = fleet.ownership.plugins.get(key)
+    if not plugin:
+        choices = candidates(fleet)
+        listed = f"Hand-applied plugins: {some(choices, 8)}." if choices else "No plugin here is hand-applied."
+        raise GputuiError(f"{key} is not a GPU plugin's DaemonSet.", did_you_mean(key, choices) + listed)
+    if not plugin.owner.kind.can_take_over:
+        raise GputuiError(f"{key} belongs to {plugin.owner}, which would bring it back.", plugin.owner.off_switch)
+    return plugin
+
+
+def _plain_fields(plugin: Plugin) -> Json:
+    spec = plugin.daemon_set.pod_spec
+    container = main_container(spec)
+    return {
+        "image": container["image"],
+        **{field: spec.get(field) for field in _POD_FIELDS},
+        "resources": container.get("resources") or None,
+        "privileged": dig(container, "securityContext", "privileged"),
+        "sharing": plugin.adoption.sharing,
+    }
+
+
+def _lost_of_pod(old: Json, new: Json) -> Iterator[str]:
+    kept_images = {container["image"].rpartition("/")[2] for container in new.get("initContainers", ())}
+    for container in all_containers(old):
+        if container is not main_container(old) and container["image"].rpartition("/")[2] not in kept_images:
+            yield f"container {container['name']}"
+    for path in host_paths(old):
+        if not any(f"{path}/".startswith(f"{mounted}/") for mounted in host_paths(new)):
+            yield f"host path {path}"
+    for field in ("hostNetwork", "hostPID", "serviceAccountName"):
+        if old.get(field):
+            yield field
+
+
+def _lost_of_container(old_pod: Json, new_pod: Json, pool: Pool) -> Iterator[str]:
+    old, new = main_container(old_pod), main_container(new_pod)
+    kept_variables = {variable["name"] for variable in new.get("env", ())}
+    for variable in old.get("env", ()):
+        if "valueFrom" in variable and variable["name"] not in kept_variables:
+            yield f"variable {variable['name']}"
+    if not pool.privileged:
+        yield from (f"capability {name}" for name in sorted(_capabilities(old) - _capabilities(new)))
+    if old.get("envFrom"):
+        yield "envFrom"
+    if old_pod.get("imagePullSecrets"):
+        yield f"pull secrets, unless they exist in {pool.namespace} too"
+    yield "covering nodes that join later (give the pool a selector afterwards)"
+
+
+def _capabilities(container: Json) -> set[str]:
+    return set(dig(container, "securityContext", "capabilities", "add") or ())
