@@ -10,7 +10,8 @@ from gputui.cluster.kubeconfig import Kubeconfig
 from gputui.cluster.session import Session
 from gputui.sandbox import scenarios
 from gputui.sandbox.sandbox import Sandbox
-from gputui.ui.app import Gputui, Launch
+from gputui.ui.app import Gputui
+from gputui.ui.shell import Launch
 
 
 async def draw(sandbox):

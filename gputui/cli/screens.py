@@ -10,7 +10,7 @@ from gputui.cli.options import Common
 from gputui.errors import GputuiError
 
 if TYPE_CHECKING:
-    from gputui.ui.app import Start
+    from gputui.ui.routes import Start
 
 
 def require_terminal() -> None:
@@ -39,7 +39,8 @@ def open_app(
         session.store.start()
 
     os.environ.setdefault("TEXTUAL_FPS", "240")  # a key waits for the next frame; idle frames cost nothing
-    from gputui.ui.app import Gputui, Launch
+    from gputui.ui.app import Gputui
+    from gputui.ui.shell import Launch
 
     app = Gputui(Launch(kubeconfig, session, start, bool(chosen), common.read_only, theme, helm, simulated))
     # Keys must not wait for the threads that decode, nor for a collection of everything that was imported.

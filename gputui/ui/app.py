@@ -1,47 +1,31 @@
 """The app: the connection, the way between screens, and what must not be cut short."""
 
 import logging
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 from textual import events
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
 
-from gputui.changing.progress import Progress
 from gputui.cluster.kinds import NOTHING_YET
-from gputui.cluster.kubeconfig import Kubeconfig
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError, explained
 from gputui.fleet.fleet import Fleet
-from gputui.text import clean
 from gputui.ui import themes
+from gputui.ui.background import Finished, in_background
 from gputui.ui.dialogs import Confirm, Help
 from gputui.ui.live import LiveFleet
 from gputui.ui.monitor.screen import Monitor
-from gputui.ui.page import Finished, Page, in_background
-from gputui.ui.wizard.cluster import ClusterStep
-
-T = TypeVar("T")
-Start = Literal["auto", "setup", "watch"]
-
-
-@dataclass(frozen=True)
-class Launch:
-    kubeconfig: Kubeconfig
-    session: Session | None  # already started, where the context is known
-    start: Start = "auto"
-    context_chosen: bool = True  # a flag named it, or it is the only one
-    read_only: bool = False
-    theme: str | None = None
-    helm: str | None = None
-    simulated: bool = False
+from gputui.ui.page import Page
+from gputui.ui.router import screen_for
+from gputui.ui.routes import Route, ToCluster, ToMonitor
+from gputui.ui.shell import Launch, Shell
 
 
-class Gputui(App[None]):
+class Gputui(Shell):
     CSS_PATH = "styles.tcss"
     TITLE = "gputui"
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
@@ -54,13 +38,8 @@ class Gputui(App[None]):
     ]
 
     def __init__(self, launch: Launch) -> None:
-        super().__init__()
-        self.launch = launch
-        self.session = launch.session
-        self.fleet = Fleet(NOTHING_YET)
+        super().__init__(launch)
         self.crash = ""
-        self.busy: Progress | None = None  # a write is under way
-        self._quitting = False
         self._live: LiveFleet | None = None
         self._themes = themes.Themes(launch.theme)
         for theme in self._themes.by_name.values():
@@ -78,7 +57,8 @@ class Gputui(App[None]):
         if self.session:
             self._follow(self.session)
         connected = self.session and self.session.store.snapshot().nodes
-        self.push_screen(Monitor() if connected and self.launch.start == "watch" else ClusterStep(self.launch.start))
+        first = ToMonitor() if connected and self.launch.start == "watch" else ToCluster(self.launch.start)
+        self.push_screen(screen_for(first, self.fleet))
 
     async def on_event(self, event: events.Event) -> None:
         if self.session and isinstance(event, events.Key):
@@ -102,48 +82,24 @@ class Gputui(App[None]):
         if self.session:
             self.session.close()
 
-    def start_over(self, screen: Screen[None]) -> None:
-        while len(self.screen_stack) > 2:
-            self.pop_screen()
-        self.switch_screen(screen)
+    def route(self, route: Route, start_over: bool = False) -> None:
+        if isinstance(route, ToMonitor) and isinstance(self.screen_stack[1], Monitor):
+            self._back_to_first_screen()
+        elif start_over or isinstance(route, ToMonitor):
+            self._back_to_first_screen()
+            self.switch_screen(screen_for(route, self.fleet))
+        else:
+            self.push_screen(screen_for(route, self.fleet))
 
     def go_back(self) -> None:
         if len(self.screen_stack) > 2:
             self.pop_screen()
         else:
-            self.open_monitor()
+            self.route(ToMonitor())
 
-    def open_monitor(self) -> None:
-        if isinstance(self.screen_stack[1], Monitor):
-            while len(self.screen_stack) > 2:
-                self.pop_screen()
-        else:
-            self.start_over(Monitor())
-
-    def write(
-        self,
-        progress: Progress,
-        work: Callable[[], T],
-        done: Callable[[T], object],
-        failed: Callable[[GputuiError], object],
-    ) -> None:
-        """Background work that changes the cluster. Quitting asks first, and waits for it to stop."""
-
-        def then(callback: Callable[[Any], object], outcome: object) -> None:
-            self.busy = None
-            if self._quitting:
-                self.exit()
-            else:
-                callback(outcome)
-
-        self.busy = progress
-        in_background(self, work, partial(then, done), partial(then, failed))
-
-    def complain(self, error: GputuiError) -> None:
-        self.notify(clean(str(error)), severity="error", markup=False, timeout=10)
-
-    def on_finished(self, message: Finished) -> None:
-        message.then()
+    def _back_to_first_screen(self) -> None:
+        while len(self.screen_stack) > 2:
+            self.pop_screen()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "switch_context":
@@ -154,7 +110,7 @@ class Gputui(App[None]):
         self.push_screen(Help(self.screen.active_bindings.values()))
 
     def action_switch_context(self) -> None:
-        self.start_over(ClusterStep("auto", asking=True))
+        self.route(ToCluster("auto", asking=True), start_over=True)
 
     async def action_quit(self) -> None:
         if not self.busy:

@@ -1,6 +1,7 @@
 """Small screens on top of another: a question, a line to type, the help, and a page of text."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from textual.app import ComposeResult
 from textual.binding import ActiveBinding, Binding
@@ -8,6 +9,7 @@ from textual.containers import VerticalGroup
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
+from gputui.cluster.session import Session
 from gputui.text import Line, clean, columns
 from gputui.ui.page import Page, error_lines
 from gputui.ui.widgets.paint import Text
@@ -69,7 +71,7 @@ class TextPage(Page):
 
     BINDINGS = [Binding("c", "copy", "Copy")]
 
-    def __init__(self, heading: str, fetch: Callable[[], Iterable[Line]]) -> None:
+    def __init__(self, heading: str, fetch: Callable[[Session], str]) -> None:
         super().__init__()
         self._heading = heading
         self._fetch = fetch
@@ -80,7 +82,11 @@ class TextPage(Page):
         yield self.text
 
     def on_mount(self) -> None:
-        self.background(lambda: list(self._fetch()), self.text.show, lambda error: self.text.show(error_lines(error)))
+        self.background(
+            partial(self._fetch, self.session),
+            lambda text: self.text.show(map(Line, text.splitlines())),
+            lambda error: self.text.show(error_lines(error)),
+        )
 
     def action_copy(self) -> None:
         self.app.copy_to_clipboard(clean("\n".join(line.text for line in self.text.lines)))

@@ -1,52 +1,26 @@
 """What every screen has: the context on top, the keys below, and a way to do I/O without blocking."""
 
-import logging
-import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, ClassVar, TypeVar, cast
+from typing import ClassVar, TypeVar, cast
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.message import Message
-from textual.message_pump import MessagePump
 from textual.screen import Screen
 
 from gputui.cluster.session import Session
-from gputui.errors import GputuiError, explained
+from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.text import Line, age, clean_line
+from gputui.ui.background import Finished, in_background
+from gputui.ui.routes import Route
+from gputui.ui.shell import Shell
 from gputui.ui.widgets.keys import Keys
 from gputui.ui.widgets.paint import Bar, fit
-
-if TYPE_CHECKING:
-    from gputui.ui.app import Gputui
 
 T = TypeVar("T")
 
 STEPS = ("Cluster", "Nodes", "Vendor", "Sharing", "Preview", "Apply")
-
-
-@dataclass
-class Finished(Message, bubble=False):
-    then: Callable[[], object]
-
-
-def in_background(
-    receiver: MessagePump, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[GputuiError], object]
-) -> None:
-    """A daemon thread, which unlike a worker cannot hold up quitting. A closed receiver hears nothing."""
-
-    def run() -> None:
-        try:
-            receiver.post_message(Finished(partial(done, work())))
-        except Exception as error:
-            logging.getLogger(__name__).exception("Background work failed")
-            receiver.post_message(Finished(partial(failed, explained(error))))
-
-    threading.Thread(target=run, daemon=True).start()
 
 
 def error_lines(error: GputuiError) -> list[Line]:
@@ -63,8 +37,8 @@ class Page(Screen[None]):
         self.in_wizard = bool(self.STEP)
 
     @property
-    def gputui(self) -> "Gputui":
-        return cast("Gputui", self.app)
+    def gputui(self) -> Shell:
+        return cast("Shell", self.app)
 
     @property
     def session(self) -> Session:
@@ -107,17 +81,17 @@ class Page(Screen[None]):
 
     def show_top(self) -> None:
         launch, session = self.gputui.launch, self.gputui.session
-        badges = [Line("  simulated GPUs", "warn")] * launch.simulated + [
-            Line("  read-only", "accent")
-        ] * launch.read_only
+        badges = []
+        if launch.simulated:
+            badges.append(Line("  simulated GPUs", "warn"))
+        if launch.read_only:
+            badges.append(Line("  read-only", "accent"))
         if session and (since := session.store.stale_since):
             badges.append(Line(f"  ✗ stale {age(time.time() - since)}", "bad"))
         room = self.app.size.width - len(" gputui   ") - sum(len(each.text) for each in badges)
-        context, server = (
-            (clean_line(each) for each in (session.target.context, session.target.server))
-            if session
-            else ("no cluster yet", "")
-        )
+        context, server = "no cluster yet", ""
+        if session:
+            context, server = clean_line(session.target.context), clean_line(session.target.server)
         # Both stay visible, however long: each gives up its middle.
         context = fit(context, min(len(context), max(room // 2, room - len(server) - 2)), keep_end=True)
         server = fit(server, max(1, room - len(context) - 2), keep_end=True)
@@ -127,6 +101,9 @@ class Page(Screen[None]):
         self, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[GputuiError], object] | None = None
     ) -> None:
         in_background(self, work, done, failed or self.gputui.complain)
+
+    def go(self, route: Route) -> None:
+        self.gputui.route(route)
 
     def on_finished(self, message: Finished) -> None:
         message.then()

@@ -5,7 +5,8 @@ import time
 from contextlib import asynccontextmanager
 
 from gputui.cluster.kubeconfig import Kubeconfig
-from gputui.ui.app import Gputui, Launch
+from gputui.ui.app import Gputui
+from gputui.ui.shell import Launch
 
 
 class Operator:

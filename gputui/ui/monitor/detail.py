@@ -12,10 +12,10 @@ from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.objects import Event
 from gputui.text import Line
+from gputui.ui import routes
+from gputui.ui.background import Finished
 from gputui.ui.monitor import sections
-from gputui.ui.monitor.doctor import Doctor
-from gputui.ui.monitor.nodepage import NodePage, yaml_page
-from gputui.ui.page import Finished
+from gputui.ui.monitor.nodepage import NodePage
 from gputui.ui.widgets.paint import Bar, content
 from gputui.ui.widgets.textview import TextView
 from gputui.usage import metrics
@@ -87,10 +87,10 @@ class NodeDetail(NodePage):
         self.redraw()
 
     def action_doctor(self) -> None:
-        self.app.push_screen(Doctor(self._node))
+        self.go(routes.ToDoctor(self._node))
 
     def action_yaml(self) -> None:
-        self.app.push_screen(yaml_page(self.session, self._node))
+        self.go(routes.ToYaml(self._node))
 
     def _fetch(self) -> None:
         view, pods, store = self.node_view, self.session.pods, self.session.store

@@ -13,15 +13,13 @@ from gputui.model.plan import Intent
 from gputui.planning import propose
 from gputui.present.findings import SEVERITIES, finding_lines
 from gputui.text import Line, nodes_text
+from gputui.ui import routes
+from gputui.ui.draft import Draft
 from gputui.ui.monitor.nodepage import NodePage
 from gputui.ui.page import error_lines
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Column, Table
 from gputui.ui.widgets.textview import TextView
-from gputui.ui.wizard.draft import Draft
-from gputui.ui.wizard.nodes import NodesStep
-from gputui.ui.wizard.preview import PreviewStep
-from gputui.ui.wizard.sharing import SharingStep
 
 Group = tuple[Finding, list[str]]
 
@@ -98,7 +96,7 @@ class Doctor(NodePage):
         if finding.remedy.kind == "restart":
             self.action_restart(finding.remedy.vendor)
         elif finding.remedy.kind == "setup":
-            self.app.push_screen(NodesStep(Draft(set(nodes), proposing=False, vendor=finding.remedy.vendor)))
+            self.go(routes.ToNodesStep(Draft(set(nodes), proposing=False, vendor=finding.remedy.vendor)))
         else:
             try:
                 pool = propose.remedied(self.fleet, view, finding.remedy)
@@ -107,6 +105,6 @@ class Doctor(NodePage):
                 return
             if finding.remedy.kind == "edit":
                 draft = Draft.of(pool, self.fleet)
-                self.app.push_screen(SharingStep(draft, pool.vendor, [finding.fix], finding.remedy.field))
+                self.go(routes.ToSharingStep(draft, pool.vendor, [finding.fix], finding.remedy.field))
             else:
-                self.app.push_screen(PreviewStep([Intent.apply(pool)]))
+                self.go(routes.ToPreview([Intent.apply(pool)]))

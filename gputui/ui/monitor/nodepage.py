@@ -9,23 +9,15 @@ from textual.binding import Binding
 from gputui.changing import trials
 from gputui.changing.operation import Operation
 from gputui.changing.progress import Progress
-from gputui.cluster.session import Session
 from gputui.errors import GputuiError
 from gputui.fleet.nodeview import NodeView
-from gputui.model.diff import to_yaml
 from gputui.present.outcome import trial_lines
 from gputui.text import Line
-from gputui.ui.dialogs import Ask, Confirm, TextPage
-from gputui.ui.page import Finished, Page, error_lines
+from gputui.ui.background import Finished
+from gputui.ui.dialogs import Ask, Confirm
+from gputui.ui.page import Page, error_lines
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.textview import TextView
-
-
-def yaml_page(session: Session, node: str) -> TextPage:
-    def fetch() -> list[Line]:
-        return [Line(text) for text in to_yaml(session.objects.node_manifest(node)).splitlines()]
-
-    return TextPage(f"Node {node}", fetch)
 
 
 class TrialPage(Page):

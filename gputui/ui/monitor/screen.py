@@ -8,6 +8,8 @@ from textual.widgets import ContentSwitcher, Tab, Tabs
 
 from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent
+from gputui.ui import routes
+from gputui.ui.draft import Draft
 from gputui.ui.monitor import panes
 from gputui.ui.monitor.nodes import Nodes
 from gputui.ui.monitor.totals import SAMPLE_SECONDS, Totals
@@ -21,8 +23,6 @@ _ON_A_POOL = ("edit", "change_pool")
 
 
 class Monitor(Page):
-    """Its actions import their screens when first used, so that the first rows do not wait for them."""
-
     AUTO_FOCUS = "#nodes Table"
     BINDINGS = [
         Binding("enter", "details", "Details", id="details"),
@@ -76,10 +76,13 @@ class Monitor(Page):
         if pane.is_mounted:
             pane.show_fleet(fleet)
         waiting = len(fleet.snapshot.pending)
-        tab, label = (self._tabs.query_one("#tab-pending", Tab), f"2 Pending{f' ({waiting:,})' * bool(waiting)}")
+        tab = self._tabs.query_one("#tab-pending", Tab)
+        label = f"2 Pending ({waiting:,})" if waiting else "2 Pending"
         if tab.label_text != label:
             tab.label = label
-        room = 0 if self._view != "nodes" else 2 if self.app.size.height < 34 else 5
+        room = 2 if self.app.size.height < 34 else 5
+        if self._view != "nodes":
+            room = 0
         self._feed.show(*map(panes.change_line, self.session.store.feed(last=room)))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -112,42 +115,34 @@ class Monitor(Page):
             self.action_details()
 
     def action_details(self) -> None:
-        from gputui.ui.monitor.detail import NodeDetail
 
         assert self._fleet_nodes.view
-        self.app.push_screen(NodeDetail(self._fleet_nodes.view.name))
+        self.go(routes.ToNode(self._fleet_nodes.view.name))
 
     def action_yaml(self) -> None:
-        from gputui.ui.monitor.nodepage import yaml_page
 
         assert self._fleet_nodes.view
-        self.app.push_screen(yaml_page(self.session, self._fleet_nodes.view.name))
+        self.go(routes.ToYaml(self._fleet_nodes.view.name))
 
     def action_doctor(self) -> None:
-        from gputui.ui.monitor.doctor import Doctor
 
         assert self._fleet_nodes.view
-        self.app.push_screen(Doctor(self._fleet_nodes.view.name))
+        self.go(routes.ToDoctor(self._fleet_nodes.view.name))
 
     def action_doctor_all(self) -> None:
-        from gputui.ui.monitor.doctor import Doctor
 
-        self.app.push_screen(Doctor(None))
+        self.go(routes.ToDoctor())
 
     def action_setup(self) -> None:
-        from gputui.ui.wizard.pools import first_step
 
-        self.app.push_screen(first_step(self.fleet))
+        self.go(routes.ToSetup())
 
     def action_edit(self) -> None:
-        from gputui.ui.wizard.draft import Draft
-        from gputui.ui.wizard.nodes import NodesStep
 
         assert self._pools.table.current
-        self.app.push_screen(NodesStep(Draft.of(self._pools.table.current.pool, self.fleet)))
+        self.go(routes.ToNodesStep(Draft.of(self._pools.table.current.pool, self.fleet)))
 
     def action_change_pool(self, kind: Literal["undo", "remove"]) -> None:
-        from gputui.ui.wizard.preview import PreviewStep
 
         assert self._pools.table.current
-        self.app.push_screen(PreviewStep([Intent(kind, self._pools.table.current.name)]))
+        self.go(routes.ToPreview([Intent(kind, self._pools.table.current.name)]))

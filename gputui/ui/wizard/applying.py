@@ -13,6 +13,7 @@ from gputui.errors import GputuiError
 from gputui.model.plan import Plan
 from gputui.present.outcome import outcome_lines, return_lines
 from gputui.text import Line, Tone
+from gputui.ui import routes
 from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Bar
 from gputui.ui.widgets.table import Column, Table
@@ -87,24 +88,22 @@ class ApplyStep(Page):
         self.progress.cancel.set()
 
     def action_monitor(self) -> None:
-        self.gputui.open_monitor()
+        self.go(routes.ToMonitor())
 
     def action_back(self) -> None:
         self.app.pop_screen()
         self._plan_again("")
 
     def action_undo(self) -> None:
-        from gputui.ui.wizard.preview import PreviewStep  # which imports this module
 
         assert self.outcome
-        self.app.push_screen(PreviewStep(rollback_of(self._plan, self.outcome)))
+        self.go(routes.ToPreview(rollback_of(self._plan, self.outcome)))
 
     def action_doctor(self) -> None:
-        from gputui.ui.monitor.doctor import Doctor
 
         assert self.outcome
         row = self._table.current
-        self.app.push_screen(Doctor(row.node if row and row.stage == "failed" else self.outcome.failures[0].node))
+        self.go(routes.ToDoctor(row.node if row and row.stage == "failed" else self.outcome.failures[0].node))
 
     def _draw(self) -> None:
         rows = sorted(self.progress.nodes.copy().values(), key=lambda row: _LOOKS[row.stage][2])

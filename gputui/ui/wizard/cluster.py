@@ -1,26 +1,22 @@
 """Step 1: which cluster. It also stands while connecting, and says why a cluster cannot be reached."""
 
-from typing import TYPE_CHECKING
-
 from textual.app import ComposeResult
 from textual.binding import Binding
 
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.text import Line
+from gputui.ui import routes
 from gputui.ui.page import Page, error_lines
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Column, Table
-
-if TYPE_CHECKING:
-    from gputui.ui.app import Start
 
 
 class ClusterStep(Page):
     STEP = "Cluster"
     BINDINGS = [Binding("enter", "connect", "Connect"), Binding("r", "connect", "Retry")]
 
-    def __init__(self, start: "Start", asking: bool = False) -> None:
+    def __init__(self, start: routes.Start, asking: bool = False) -> None:
         super().__init__()
         self.in_wizard = start == "setup"
         self._start = start
@@ -80,18 +76,17 @@ class ClusterStep(Page):
         in_use = bool(snapshot.records or snapshot.slices or fleet.totals)
         if (self._start == "watch" and (fleet.views or not snapshot.loading)) or (self._start == "auto" and in_use):
             self._asking = True
-            self.gputui.open_monitor()
+            self.go(routes.ToMonitor())
         elif not snapshot.loading:
             self._asking = True
             self._open_wizard()
 
     def _open_wizard(self) -> None:
-        from gputui.ui.wizard.pools import first_step  # the monitor starts sooner without the wizard's imports
 
         if not self._confirmed:
-            self.gputui.start_over(ClusterStep("setup", asking=True))
+            self.gputui.route(routes.ToCluster("setup", asking=True), start_over=True)
         elif self.gputui.launch.context_chosen:
-            self.gputui.start_over(first_step(self.fleet))
+            self.gputui.route(routes.ToSetup(), start_over=True)
         else:
             self._note.show()
-            self.app.push_screen(first_step(self.fleet))
+            self.go(routes.ToSetup())

@@ -12,12 +12,12 @@ from gputui.model.labels import format_pairs, parse_equalities
 from gputui.model.platforms import node_pool_selector
 from gputui.planning import propose
 from gputui.text import Line, Tone, plural
+from gputui.ui import routes
+from gputui.ui.draft import Draft
 from gputui.ui.page import Page
 from gputui.ui.widgets.nodelist import NodeList
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Column, Table
-from gputui.ui.wizard.draft import Draft
-from gputui.ui.wizard.vendor import VendorStep
 
 _UNKNOWN_RANK = 3
 _MARKING = ("mark", "mark_all", "mark_range", "clear_marks")
@@ -252,4 +252,4 @@ class NodesStep(Page):
             self.notify("Mark a node with Space, or type a selector after s.", severity="warning")
             return
         draft.proposing = False
-        self.app.push_screen(VendorStep(draft))
+        self.go(routes.ToVendorStep(draft))

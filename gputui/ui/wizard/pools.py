@@ -10,22 +10,17 @@ from gputui.fleet.fleet import Fleet
 from gputui.planning import adoption, propose
 from gputui.present.history import pool_summary
 from gputui.text import Line, plural, some
-from gputui.ui.monitor.doctor import Doctor
+from gputui.ui import routes
+from gputui.ui.draft import Draft
 from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Column, Table
-from gputui.ui.wizard.draft import Draft
-from gputui.ui.wizard.nodes import NodesStep
 
 
 class Start(NamedTuple):
     action: str
     subject: str
     detail: str
-
-
-def first_step(fleet: Fleet) -> Page:
-    return PoolsStep() if fleet.snapshot.records or adoption.candidates(fleet) else NodesStep(Draft())
 
 
 class PoolsStep(Page):
@@ -55,7 +50,7 @@ class PoolsStep(Page):
             for key, plugin in sorted(adoption.candidates(fleet).items())
         ]
         broken = [view.name for view in fleet.gpu_nodes if view.tone == "bad" and view.node.ready]
-        diagnose = [Start("Diagnose", "the cluster", f"GPUs are missing on {some(broken)}")] * bool(broken)
+        diagnose = [Start("Diagnose", "the cluster", f"GPUs are missing on {some(broken)}")] if broken else []
         self._table.show(diagnose + (add + edit if waiting else edit + add) + adopt, Line(""))
 
     def on_table_clicked(self, event: Table.Clicked) -> None:
@@ -66,7 +61,7 @@ class PoolsStep(Page):
         row = self._table.current
         assert row
         if row.action == "Diagnose":
-            self.app.push_screen(Doctor(None))
+            self.go(routes.ToDoctor())
             return
         try:
             if row[:2] not in self._drafts:
@@ -74,7 +69,7 @@ class PoolsStep(Page):
         except GputuiError as error:
             self.gputui.complain(error)
             return
-        self.app.push_screen(NodesStep(self._drafts[row.action, row.subject]))
+        self.go(routes.ToNodesStep(self._drafts[row.action, row.subject]))
 
     def _draft(self, row: Start) -> Draft:
         fleet = self.fleet

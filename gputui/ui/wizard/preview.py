@@ -14,11 +14,11 @@ from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent, Plan
 from gputui.present.plan import plan_lines
 from gputui.text import BLANK, Line, clean, plural
+from gputui.ui import routes
 from gputui.ui.dialogs import Ask, Confirm
 from gputui.ui.page import Page, error_lines
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.textview import TextView
-from gputui.ui.wizard.applying import ApplyStep
 
 
 class PreviewStep(Page):
@@ -92,7 +92,7 @@ class PreviewStep(Page):
 
         def go(confirmed: bool | None = True) -> None:
             if confirmed:
-                self.app.push_screen(ApplyStep(plan, self.in_wizard, self.action_plan))
+                self.go(routes.ToApply(plan, self.in_wizard, self.action_plan))
 
         if plan.to_recover:
             question = f"Repair what an earlier run left on context {self.session.target.context}?"

@@ -14,12 +14,12 @@ from gputui.model.objects import Json, dig
 from gputui.model.pool import Pool, Sharing
 from gputui.planning import poolfile, propose
 from gputui.text import Line, nodes_text
+from gputui.ui import routes
+from gputui.ui.draft import Draft
 from gputui.ui.page import Page
 from gputui.ui.widgets.field import Field
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.picker import Option, Picker
-from gputui.ui.wizard.draft import Draft
-from gputui.ui.wizard.preview import PreviewStep
 from gputui.vendors.validate import InvalidPool, Problem, put, validate
 
 _TITLES = {"none": "Whole cards", "time-slicing": "Time-slicing", "mps": "MPS"}
@@ -111,7 +111,7 @@ class SharingStep(Page):
     def action_next(self) -> None:
         if self._pool:
             intents = self._draft.intents(poolfile.anchored(self._pool, Path()), self.fleet)
-            self.app.push_screen(PreviewStep(intents, in_wizard=True))
+            self.go(routes.ToPreview(intents, in_wizard=True))
         self._go_to(list(self.query(".invalid").results(Field)))
 
     def _go_to(self, fields: list[Field]) -> None:

@@ -10,11 +10,11 @@ from gputui.errors import GputuiError
 from gputui.fleet.nodeview import NodeView
 from gputui.planning import propose
 from gputui.text import Line, plural, some
+from gputui.ui import routes
+from gputui.ui.draft import Draft
 from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.picker import Option, Picker
-from gputui.ui.wizard.draft import Draft
-from gputui.ui.wizard.sharing import SharingStep
 
 
 def _evidence(vendor: str, views: list[NodeView]) -> str:
@@ -77,4 +77,4 @@ class VendorStep(Page):
         defaults = propose.platform_defaults(self._views, name, runtime_classes)
         draft.forms.setdefault(name, {"name": propose.pool_name(self.fleet, name), "vendor": name, **defaults.fields})
         if self.is_active:
-            self.app.push_screen(SharingStep(draft, name, [] if draft.editing else defaults.reasons))
+            self.go(routes.ToSharingStep(draft, name, [] if draft.editing else defaults.reasons))

@@ -1,0 +1,35 @@
+"""I/O off the UI's thread, with its result handed back as a message."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from textual.message import Message
+from textual.message_pump import MessagePump
+
+from gputui.errors import GputuiError, explained
+
+T = TypeVar("T")
+
+
+@dataclass
+class Finished(Message, bubble=False):
+    then: Callable[[], object]
+
+
+def in_background(
+    receiver: MessagePump, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[GputuiError], object]
+) -> None:
+    """A daemon thread, which unlike a worker cannot hold up quitting. A closed receiver hears nothing."""
+
+    def run() -> None:
+        try:
+            receiver.post_message(Finished(partial(done, work())))
+        except Exception as error:
+            logging.getLogger(__name__).exception("Background work failed")
+            receiver.post_message(Finished(partial(failed, explained(error))))
+
+    threading.Thread(target=run, daemon=True).start()

@@ -1,0 +1,74 @@
+"""What a screen may ask the app to show next. No screen imports another."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gputui.model.plan import Intent, Plan
+from gputui.ui.draft import Draft
+
+Start = Literal["auto", "setup", "watch"]
+
+
+class Route:
+    pass
+
+
+@dataclass
+class ToCluster(Route):
+    start: Start
+    asking: bool = False
+
+
+class ToMonitor(Route):
+    pass
+
+
+@dataclass
+class ToNode(Route):
+    node: str
+
+
+@dataclass
+class ToYaml(Route):
+    node: str
+
+
+@dataclass
+class ToDoctor(Route):
+    node: str | None = None  # None: the whole cluster
+
+
+class ToSetup(Route):
+    """The wizard's first step after the cluster."""
+
+
+@dataclass
+class ToNodesStep(Route):
+    draft: Draft
+
+
+@dataclass
+class ToVendorStep(Route):
+    draft: Draft
+
+
+@dataclass
+class ToSharingStep(Route):
+    draft: Draft
+    vendor: str
+    reasons: list[str]
+    start_at: str = ""  # a field
+
+
+@dataclass
+class ToPreview(Route):
+    intents: Sequence[Intent]
+    in_wizard: bool = False
+
+
+@dataclass
+class ToApply(Route):
+    plan: Plan
+    in_wizard: bool
+    plan_again: Callable[[str], None]

@@ -1,0 +1,77 @@
+"""What every screen may ask of the app."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from textual.app import App
+
+from gputui.changing.progress import Progress
+from gputui.cluster.kinds import NOTHING_YET
+from gputui.cluster.kubeconfig import Kubeconfig
+from gputui.cluster.session import Session
+from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.text import clean
+from gputui.ui.background import Finished, in_background
+from gputui.ui.routes import Route, Start
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Launch:
+    kubeconfig: Kubeconfig
+    session: Session | None  # already started, where the context is known
+    start: Start = "auto"
+    context_chosen: bool = True  # a flag named it, or it is the only one
+    read_only: bool = False
+    theme: str | None = None
+    helm: str | None = None
+    simulated: bool = False
+
+
+class Shell(App[None]):
+    def __init__(self, launch: Launch) -> None:
+        super().__init__()
+        self.launch = launch
+        self.session = launch.session
+        self.fleet = Fleet(NOTHING_YET)
+        self.busy: Progress | None = None  # a write is under way
+        self._quitting = False
+
+    def route(self, route: Route, start_over: bool = False) -> None:
+        """Shows the next screen at once: a route that waited in the queue would let a burst's next key overtake it."""
+        raise NotImplementedError
+
+    def go_back(self) -> None:
+        raise NotImplementedError
+
+    def connect(self, context: str) -> None:
+        raise NotImplementedError
+
+    def write(
+        self,
+        progress: Progress,
+        work: Callable[[], T],
+        done: Callable[[T], object],
+        failed: Callable[[GputuiError], object],
+    ) -> None:
+        """Background work that changes the cluster. Quitting asks first, and waits for it to stop."""
+
+        def then(callback: Callable[[Any], object], outcome: object) -> None:
+            self.busy = None
+            if self._quitting:
+                self.exit()
+            else:
+                callback(outcome)
+
+        self.busy = progress
+        in_background(self, work, partial(then, done), partial(then, failed))
+
+    def complain(self, error: GputuiError) -> None:
+        self.notify(clean(str(error)), severity="error", markup=False, timeout=10)
+
+    def on_finished(self, message: Finished) -> None:
+        message.then()
