@@ -79,14 +79,14 @@ def _write_pool(session: Session, folder: Path, target: Target, fleet: Fleet) ->
     pairs = {**({} if pool.selector else {pool.label: pool.name}), **chart_labels(target)}
     label = ["kubectl", "label", "--overwrite", "node"]
     dropping = [
-        [*label, each.node, f"{each.key}-" if each.new is None else f"{each.key}={each.new}"]
-        for each in label_changes(target, (), fleet.snapshot)
-        if each.node not in target.members or each.key not in pairs
+        [*label, change.node, f"{change.key}-" if change.new is None else f"{change.key}={change.new}"]
+        for change in label_changes(target, (), fleet.snapshot)
+        if change.node not in target.members or change.key not in pairs
     ]
     adding = [[*label, node, f"{key}={value}"] for node in target.members for key, value in pairs.items()]
     files = {
         "values.yaml": to_yaml(release.values),
-        "manifests.yaml": "".join(f"---\n{to_yaml(each)}" for each in session.helm.render(release)),
+        "manifests.yaml": "".join(f"---\n{to_yaml(manifest)}" for manifest in session.helm.render(release)),
         "record.yaml": to_yaml(record.config_map()),
         "labels.sh": _script(adding),
     }

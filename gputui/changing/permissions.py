@@ -29,22 +29,24 @@ def _needed(session: Session, plan: PoolPlan) -> Iterator[Permission]:
     if plan.needs_helm:
         yield from verbs("get list create update delete", "", "secrets")
         for change in plan.observed.changes:
-            listed = ("patch", "update" if change.live else "create") if change.wanted else ("delete",)
+            listed = ["delete"]
+            if change.wanted:
+                listed = ["patch", "update" if change.live else "create"]
             yield from (session.objects.permission(verb, change.ref) for verb in listed)
     if plan.takes_over:
         yield session.objects.permission("delete", Ref.of(plan.takes_over.manifest))
         yield from verbs("delete", "", "pods", Ref.of(plan.takes_over.manifest).namespace)
-    yield from (session.objects.permission("create", Ref.of(each.manifest)) for each in plan.target.restores)
+    yield from (session.objects.permission("create", Ref.of(original.manifest)) for original in plan.target.restores)
 
 
 def check(session: Session, plans: Sequence[PoolPlan], writing: bool) -> Iterator[Finding]:
     """A missing permission blocks an apply. For a mere plan it is only a warning."""
-    needed = list(dict.fromkeys(each for plan in plans if plan.changed for each in _needed(session, plan)))
+    needed = list(dict.fromkeys(permission for plan in plans if plan.changed for permission in _needed(session, plan)))
     if needed and session.read_only:
         message = "gputui is read-only, so this cannot be applied."
         yield Finding("error" if writing else "info", "read-only", message, fix="Start it without --read-only.")
         return
     answers = session.in_parallel(session.objects.allowed, needed)
-    if missing := [str(each) for each, allowed in zip(needed, answers, strict=True) if not allowed]:
+    if missing := [str(permission) for permission, allowed in zip(needed, answers, strict=True) if not allowed]:
         message = f"Applying needs permissions that you lack: {'; '.join(missing)}."
         yield Finding("error" if writing else "warning", "permission", message, fix="docs/rbac.md has the role.")

@@ -18,7 +18,7 @@ _LAST_LINES = 8
 def explain(session: Session, plan: PoolPlan, failed: list[Check]) -> Iterator[Failure]:
     fleet, vendor = Fleet(session.store.fresh()), plan.pool.vendor
     reader = PodReader(session.pods, patient=False)
-    had_gpus = {each.node for each in plan.forecasts if each.before}
+    had_gpus = {forecast.node for forecast in plan.forecasts if forecast.before}
     for index, check in enumerate(failed):
         view = fleet.views.get(check.node)
         lost = check.node in had_gpus and not (view and vendors.only(vendor, view.node.advertised))

@@ -80,7 +80,7 @@ def sample_pod(view: NodeView, vendor: str = "", image: str = TEST_IMAGE) -> Jso
     ]
     if not offered:
         raise GputuiError(f"{view.name} advertises no GPU to test.", f"`gputui doctor {view.name}` says why.")
-    usage = max(offered, key=lambda each: each.free != 0)
+    usage = max(offered, key=lambda offer: offer.free != 0)
     if usage.free == 0:
         raise GputuiError(f"Every GPU of {view.name} is in use, so a test pod would only wait.")
     maker = vendors.ALL[vendors.vendor_of(usage.resource)]

@@ -96,12 +96,12 @@ def _offer_undo(session: Session, back: list[Intent], outcome: Outcome, manner: 
         except GputuiError as error:  # the first change was written, so this must not exit as a refusal
             complain(error)
     else:
-        names = " ".join(each.name for each in back if each.kind == "undo")
+        names = " ".join(intent.name for intent in back if intent.kind == "undo")
         say([Line(f"The rollout is halted. Fix the cause and apply again, or run: gputui undo {names}")])
 
 
 def _printing_progress(made: Plan) -> Progress:
-    total = sum(len(each.forecasts) - len(each.nodes("hand over")) for each in made.pools)
+    total = sum(len(pool.forecasts) - len(pool.nodes("hand over")) for pool in made.pools)
     done: set[tuple[str, str]] = set()
 
     def on_node(state: NodeProgress) -> None:

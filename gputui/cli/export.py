@@ -20,9 +20,9 @@ def export(common: Common, names: Sequence[str], from_file: list[Intent] | None,
         raise GputuiError("Give pool names or --file, not both.")
     with common.session() as session:
         fleet = Fleet(session.store.loaded())
-        intents = from_file or [Intent.apply(each.pool) for each in targets.recorded(fleet.snapshot, names)]
+        intents = from_file or [Intent.apply(record.pool) for record in targets.recorded(fleet.snapshot, names)]
         if not folder:
-            click.echo(poolfile.write(each.pool for each in intents if each.pool), nl=False)
+            click.echo(poolfile.write(intent.pool for intent in intents if intent.pool), nl=False)
             return
         wanted = [targets.resolve(intent, fleet, fleet.snapshot.records.get(intent.name)) for intent in intents]
         write_folder(session, Path(folder), wanted, fleet)

@@ -41,9 +41,11 @@ def copy_of(name: str) -> Scenario:
             raise GputuiError(
                 f"{name} is larger than the limit of {MAX_BYTES // 2**20} MiB.", "Copy fewer nodes, with -l."
             )
-        documents: list[Any] = [each for each in yaml.load_all(text, _Loader) if each]
-        lists = (each if isinstance(each, list) else each.get("items", [each]) for each in documents)
-        items = [item for each in lists for item in each]
+        documents: list[Any] = [document for document in yaml.load_all(text, _Loader) if document]
+        lists = (
+            document if isinstance(document, list) else document.get("items", [document]) for document in documents
+        )
+        items = [item for found in lists for item in found]
         nodes = [decode.node(msgspec.json.encode(item)) for item in items if item.get("kind", "Node") == "Node"]
     except OSError as error:
         raise GputuiError(f"Cannot read {name}: {error.strerror}.", _HOW) from error
@@ -54,7 +56,8 @@ def copy_of(name: str) -> Scenario:
     if not nodes:
         raise GputuiError(f"{name} has no nodes.", _HOW)
     machines = [_machine(view) for view in Fleet(Snapshot({node.name: node for node in nodes})).views.values()]
-    return Scenario(machines, [runtime_class()] * any(each.nvidia_runtime == "by class" for each in machines))
+    needs_class = any(machine.nvidia_runtime == "by class" for machine in machines)
+    return Scenario(machines, [runtime_class()] if needs_class else [])
 
 
 def _machine(view: NodeView) -> Machine:
@@ -76,7 +79,9 @@ def _machine(view: NodeView) -> Machine:
 
 def _cards(view: NodeView, gpus: Gpus) -> list[Card]:
     counts = (
-        gpus.counted.devices.counts if gpus.counted.devices else {each.resource: each.capacity for each in gpus.usage}
+        gpus.counted.devices.counts
+        if gpus.counted.devices
+        else {usage.resource: usage.capacity for usage in gpus.usage}
     )
     devices = {
         name.partition("/")[2].removesuffix(SHARED_SUFFIX): min(count, _MOST_CARDS) for name, count in counts.items()

@@ -42,7 +42,7 @@ class Common:
 
 
 def _stack(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: functools.reduce(lambda inner, each: each(inner), reversed(decorators), command)
+    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
 def inherited(name: str, value: Any) -> Any:
@@ -57,7 +57,7 @@ def common(command: Command) -> Command:
             from gputui.cli.output import log_to
 
             log_to(log_file)
-        shared = Common(**{each.name: inherited(each.name, given.pop(each.name)) for each in fields(Common)})
+        shared = Common(**{option.name: inherited(option.name, given.pop(option.name)) for option in fields(Common)})
         return command(shared, **given)
 
     return _stack(

@@ -21,7 +21,7 @@ def read_file(name: str, recount: bool = False) -> list[Intent]:
             intents = poolfile.read(stream, "standard input" if name == "-" else name, Path(name).parent)
     except OSError as error:
         raise GputuiError(f"Cannot read {name}: {error.strerror}.", "Check the path after -f.") from error
-    return [replace(each, recount=recount) for each in intents]
+    return [replace(intent, recount=recount) for intent in intents]
 
 
 def plan(common: Common, intents: list[Intent], as_json: bool) -> int:

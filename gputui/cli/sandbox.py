@@ -72,7 +72,7 @@ def serve(common: Common, scenario: str | None, nodes_from: str | None, programs
         say(
             [
                 Line("The sandbox is ready. In another shell:"),
-                *(Line(f"  {each}") for each in commands),
+                *(Line(f"  {command}") for command in commands),
                 Line("Ctrl+C ends it."),
             ]
         )

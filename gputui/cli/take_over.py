@@ -27,6 +27,6 @@ def take_over(common: Common, daemon_set: str, name: str | None, only_print: boo
         return change(common, lambda session: [Intent.apply(read(session).pool)], manner)
     with common.session() as session:
         pool, lost = read(session)
-    say([Line(f"Not carried over: {each}", "warn") for each in lost], err=True)
+    say([Line(f"Not carried over: {setting}", "warn") for setting in lost], err=True)
     click.echo(poolfile.write([pool]), nl=False)
     return 0

@@ -207,7 +207,9 @@ def _message(response: urllib3.BaseHTTPResponse) -> str:
 
 def _cause(error: BaseException) -> tuple[str, str]:
     root = error
-    while inner := root.__cause__ or next((each for each in root.args if isinstance(each, Exception)), None):
+    while inner := root.__cause__ or next(
+        (argument for argument in root.args if isinstance(argument, Exception)), None
+    ):
         root = inner
     cause = getattr(root, "verify_message", None) or getattr(root, "strerror", None) or str(root)
     if isinstance(error, urllib3.exceptions.ProxyError):

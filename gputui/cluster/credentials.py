@@ -86,10 +86,10 @@ class _Loader(KubeConfigLoader):
         spec: dict[str, Any] = {"interactive": interactive}
         if plugin.get("provideClusterInfo"):
             cluster = self._cluster.value
-            extensions = {each["name"]: each["extension"] for each in cluster.get("extensions") or ()}
+            extensions = {extension["name"]: extension["extension"] for extension in cluster.get("extensions") or ()}
             spec["cluster"] = {**cluster, "config": extensions.get("client.authentication.k8s.io/exec")}
         request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
-        env = {each["name"]: each["value"] for each in plugin.get("env") or ()}
+        env = {variable["name"]: variable["value"] for variable in plugin.get("env") or ()}
         by_hand = "Log in from a shell, for example with `kubectl get nodes`, and try again."
         try:
             done = subprocess.run(

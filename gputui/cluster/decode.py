@@ -135,7 +135,7 @@ def node(raw: Raw | bytes) -> Node:
         taints=wire.spec.taints,
         ready=_READY in status.conditions,
         cordoned=wire.spec.unschedulable,
-        addresses=tuple(each.address for each in status.addresses),
+        addresses=tuple(address.address for address in status.addresses),
         capacity=accounting.counts(status.capacity, vendors.is_gpu),
         allocatable=accounting.counts(status.allocatable, vendors.is_gpu),
         kubelet_version=intern(status.node_info.kubelet_version),
@@ -148,7 +148,7 @@ def _may_matter(spec: _SpecGlance) -> bool:
     for container in spec.containers + spec.init_containers:
         if any(map(vendors.is_gpu, container.resources.limits)) or vendors.exported_by(container.image):
             return True
-    return any(each.host_path and vendors.is_plugin_path(each.host_path.path) for each in spec.volumes)
+    return any(volume.host_path and vendors.is_plugin_path(volume.host_path.path) for volume in spec.volumes)
 
 
 def pod(raw: Raw | bytes) -> Pod | None:
@@ -159,14 +159,14 @@ def pod(raw: Raw | bytes) -> Pod | None:
     wire = _pod(raw)
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     requests = accounting.demand(spec, vendors.is_gpu)
-    mounts_sockets = any(each.host_path and reaches_sockets(each.host_path.path) for each in glance.volumes)
+    mounts_sockets = any(volume.host_path and reaches_sockets(volume.host_path.path) for volume in glance.volumes)
     plugin = vendors.plugin_vendor(spec) if mounts_sockets else ""
-    exporter = next(filter(None, (vendors.exported_by(each.image) for each in glance.containers)), "")
+    exporter = next(filter(None, (vendors.exported_by(container.image) for container in glance.containers)), "")
     system = bool(plugin or exporter or SETTING_ANNOTATION in metadata.annotations)
     if not (requests or system):
         return None
-    conditions = {each["type"]: each for each in status.get("conditions") or ()}
-    owner: Json = next((each for each in metadata.owner_references if each.get("controller")), {})
+    conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+    owner: Json = next((reference for reference in metadata.owner_references if reference.get("controller")), {})
     return Pod(
         namespace=intern(metadata.namespace),
         name=metadata.name,
@@ -187,30 +187,33 @@ def pod(raw: Raw | bytes) -> Pod | None:
         labels=metadata.labels if system else {},
         annotations=metadata.annotations if system else {},
         containers=container_states(status) if system else (),
-        ports=tuple(port["containerPort"] for each in spec["containers"] for port in each.get("ports") or ()),
+        ports=tuple(port["containerPort"] for container in spec["containers"] for port in container.get("ports") or ()),
     )
 
 
 def _pinned_node(spec: Json) -> str:
     terms = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
-    return next((name for term in terms or () for each in term.get("matchFields", ()) for name in each["values"]), "")
+    return next(
+        (name for term in terms or () for expression in term.get("matchFields", ()) for name in expression["values"]),
+        "",
+    )
 
 
 def container_states(status: Json) -> tuple[ContainerState, ...]:
     states = []
     for key in ("initContainerStatuses", "containerStatuses"):
-        for each in status.get(key) or ():
-            state, detail = next(iter((each.get("state") or {"waiting": {}}).items()))
-            ended = detail if state == "terminated" else dig(each, "lastState", "terminated") or {}
+        for container in status.get(key) or ():
+            state, detail = next(iter((container.get("state") or {"waiting": {}}).items()))
+            ended = detail if state == "terminated" else dig(container, "lastState", "terminated") or {}
             states.append(
                 ContainerState(
-                    name=each["name"],
-                    image=each.get("image", ""),
+                    name=container["name"],
+                    image=container.get("image", ""),
                     init=key.startswith("init"),
                     state=state,
                     reason=detail.get("reason", ""),
                     message=detail.get("message", ""),
-                    restarts=each.get("restartCount", 0),
+                    restarts=container.get("restartCount", 0),
                     started=detail.get("startedAt") or "",
                     exit_code=ended.get("exitCode"),
                     ending=": ".join(filter(None, (ended.get("reason"), ended.get("message")))),
@@ -226,7 +229,7 @@ def daemon_set(manifest: Json) -> DaemonSet | None:
     if not vendor and not dig(template, "metadata", "annotations", SETTING_ANNOTATION):
         return None
     kept = {key: value for key, value in metadata.items() if key not in ("managedFields", "resourceVersion")}
-    kept["managers"] = sorted({each.get("manager", "") for each in metadata.get("managedFields") or ()})
+    kept["managers"] = sorted({entry.get("manager", "") for entry in metadata.get("managedFields") or ()})
     stable = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": kept, "spec": manifest["spec"]}
     return DaemonSet(metadata["namespace"], metadata["name"], vendor, stable)
 
@@ -249,7 +252,7 @@ def record(config_map: Json) -> Record | GputuiError:
 
 def device_slice(manifest: Json) -> DeviceSlice | None:
     spec = manifest["spec"]
-    vendor = next((each for each in vendors.ALL.values() if each.dra_driver == spec["driver"]), None)
+    vendor = next((vendor for vendor in vendors.ALL.values() if vendor.dra_driver == spec["driver"]), None)
     if not vendor or not spec.get("nodeName"):
         return None
     devices, cards = [], set()

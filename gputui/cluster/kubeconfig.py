@@ -64,7 +64,7 @@ class Kubeconfig:
     @classmethod
     def find(cls, explicit: str | None = None) -> "Kubeconfig":
         listed = explicit or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        paths = tuple(str(Path(each).expanduser().absolute()) for each in listed.split(os.pathsep) if each)
+        paths = tuple(str(Path(part).expanduser().absolute()) for part in listed.split(os.pathsep) if part)
         if explicit and not all(Path(path).exists() for path in paths):
             raise GputuiError(f"The kubeconfig {explicit} does not exist.", "Check the path.")
         kubeconfig = cls(paths)
@@ -91,10 +91,10 @@ class Kubeconfig:
         if config is None:
             return {}
         try:
-            clusters = {each["name"]: each["cluster"].safe_get("server") for each in config["clusters"].value}
+            clusters = {entry["name"]: entry["cluster"].safe_get("server") for entry in config["clusters"].value}
             return {
-                str(each["name"]): str(clusters.get(each["context"].safe_get("cluster")) or "")
-                for each in config["contexts"].value
+                str(entry["name"]): str(clusters.get(entry["context"].safe_get("cluster")) or "")
+                for entry in config["contexts"].value
             }
         except (ConfigException, AttributeError) as error:
             raise GputuiError(

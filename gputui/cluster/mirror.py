@@ -123,8 +123,13 @@ class Mirror(Generic[T]):
             if not watch:
                 return
             delay = _FIRST_RETRY if time.monotonic() - began > _LAST_RETRY else min(2 * delay, _LAST_RETRY)
-            expired = self.state == "listed" and not self._resume_from and not self.error
-            self._wake.wait(_FORBIDDEN_RETRY if self.state == "forbidden" else _FIRST_RETRY if expired else delay)
+            self._wake.wait(self._pause(delay))
+
+    def _pause(self, back_off: float) -> float:
+        if self.state == "forbidden":
+            return _FORBIDDEN_RETRY
+        watch_expired = self.state == "listed" and not self._resume_from and not self.error
+        return _FIRST_RETRY if watch_expired else back_off
 
     def _failed(self, error: GputuiError) -> None:
         status = error.status if isinstance(error, ApiError) else None

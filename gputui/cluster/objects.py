@@ -106,9 +106,10 @@ class Objects:
         """From the labels of Helm's Secrets; their contents are not fetched."""
         query = {"labelSelector": f"owner=helm,name={name}"}
         secrets = self._api.items(f"/api/v1/namespaces/{namespace}/secrets", query, headers=_ONLY_METADATA)
-        metadata = (each["metadata"] for each in secrets)
+        metadata = (secret["metadata"] for secret in secrets)
         states = (
-            ReleaseState(int(each["labels"]["version"]), each["labels"]["status"], each["name"]) for each in metadata
+            ReleaseState(int(secret["labels"]["version"]), secret["labels"]["status"], secret["name"])
+            for secret in metadata
         )
         return max(states, default=ReleaseState())
 
@@ -121,16 +122,18 @@ class Objects:
         labels = daemon_set["spec"]["selector"].get("matchLabels", {})
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         own = [
-            (each["revision"], each["metadata"]["labels"][REVISION_HASH])
-            for each in self._api.items(path, {"labelSelector": selector})
-            if any(owner["uid"] == metadata["uid"] for owner in each["metadata"].get("ownerReferences", ()))
+            (revision["revision"], revision["metadata"]["labels"][REVISION_HASH])
+            for revision in self._api.items(path, {"labelSelector": selector})
+            if any(owner["uid"] == metadata["uid"] for owner in revision["metadata"].get("ownerReferences", ()))
         ]
         return str(max(own)[1]) if own else None
 
     def _resource(self, ref: Ref) -> Json:
         if ref.api_version not in self._served:
             listed = (self._api.find(_root(ref)) or {}).get("resources", ())
-            self._served[ref.api_version] = {each["kind"]: each for each in listed if "/" not in each["name"]}
+            self._served[ref.api_version] = {
+                resource["kind"]: resource for resource in listed if "/" not in resource["name"]
+            }
         if ref.kind not in self._served[ref.api_version]:
             raise GputuiError(f"This cluster does not serve {ref.kind} in {ref.api_version}.")
         return self._served[ref.api_version][ref.kind]

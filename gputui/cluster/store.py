@@ -53,7 +53,7 @@ class Store:
     def start(self, watch: bool = True) -> None:
         # One long list at a time is gentler on the server, and on the screen. A single read wants both at once.
         self._after_nodes = [self._mirrors["pods"]] if watch else []
-        for mirror in [each for each in self._mirrors.values() if each not in self._after_nodes]:
+        for mirror in [mirror for mirror in self._mirrors.values() if mirror not in self._after_nodes]:
             mirror.start(watch)
         if watch:
             threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
@@ -94,7 +94,7 @@ class Store:
     def loaded(self) -> Snapshot:
         mirrors = self._mirrors.values()
         with self._changed:
-            self._changed.wait_for(lambda: self.failure or all(each.state != "loading" for each in mirrors))
+            self._changed.wait_for(lambda: self.failure or all(mirror.state != "loading" for mirror in mirrors))
             if failure := self.failure:
                 raise failure
             return self.snapshot()
@@ -155,12 +155,14 @@ class Store:
 
     def _read_configs(self, daemon_sets: Iterable[DaemonSet]) -> dict[str, PluginConfig]:
         configs = {}
-        wanted = {(each.namespace, name) for each in daemon_sets for name in config_map_names(each.pod_spec)}
+        wanted = {
+            (daemon_set.namespace, name) for daemon_set in daemon_sets for name in config_map_names(daemon_set.pod_spec)
+        }
         for namespace, name in wanted:
             with ignoring(403, 404):
                 found = self._api.get(f"/api/v1/namespaces/{namespace}/configmaps/{name}")
                 writers = found["metadata"].get("managedFields") or ()
-                edits = (each.get("time", "") for each in writers if "f:data" in each.get("fieldsV1", ()))
+                edits = (writer.get("time", "") for writer in writers if "f:data" in writer.get("fieldsV1", ()))
                 configs[f"{namespace}/{name}"] = PluginConfig(found.get("data") or {}, max(edits, default=""))
         return configs
 

@@ -47,7 +47,7 @@ class NodeCheck:
             message = f"Several plugins serve the same GPUs: {', '.join(map(str, staying))}."
             yield Finding("error", "two-plugins", message, fix=f"Keep one. {staying[-1].off_switch}", where="cluster")
         elif staying and staying[0].kind.runs_as == "dra driver":
-            devices = sum(len(each.devices) for each in self._view.slices)
+            devices = sum(len(devices.devices) for devices in self._view.slices)
             yield Finding(
                 "info",
                 "dra",

@@ -63,9 +63,13 @@ class PodReader:
 
 
 def telling_container(pod: Pod) -> ContainerState | None:
-    def rank(each: ContainerState) -> tuple[bool, bool, bool]:
-        failing = bool(each.exit_code) and each.state != "running"
-        unfinished_init = each.init and each.state == "running" and pod.phase == "Pending"
-        return not (failing or unfinished_init), each.init, "sidecar" in each.name or "config" in each.name
+    def rank(container: ContainerState) -> tuple[bool, bool, bool]:
+        failing = bool(container.exit_code) and container.state != "running"
+        unfinished_init = container.init and container.state == "running" and pod.phase == "Pending"
+        return (
+            not (failing or unfinished_init),
+            container.init,
+            "sidecar" in container.name or "config" in container.name,
+        )
 
     return min(pod.containers, key=rank, default=None)

@@ -142,7 +142,7 @@ class Fleet:
         return {
             "nodes": [self.views[name].to_json() for name in sorted(self.views)],
             "pending": pending,
-            "totals": [{"resource": each.resource, "unit": each.unit, **each.to_json()} for each in self.totals],
+            "totals": [{"resource": usage.resource, "unit": usage.unit, **usage.to_json()} for usage in self.totals],
             "forbidden": sorted(self.snapshot.forbidden),
         }
 

@@ -52,7 +52,8 @@ class Gpus(NamedTuple):
     @property
     def model(self) -> str:
         title = vendors.ALL[self.vendor].title
-        return f"{title} {self.evidence.model}".strip() + "?" * (self.evidence.confidence == "possible")
+        doubt = "?" if self.evidence.confidence == "possible" else ""
+        return f"{title} {self.evidence.model}".strip() + doubt
 
     @property
     def description(self) -> str:
@@ -114,14 +115,14 @@ class NodeView:
             resources[name] = Usage(name, "", capacity, node.allocatable.get(name, 0), used).to_json()
         gpus = {
             name: {
-                "model": each.evidence.model or None,
-                "cards": each.cards,
-                "memoryMiB": each.evidence.memory_mib,
-                "sharing": each.setting and {"mode": each.setting.mode, "replicas": each.setting.replicas},
-                "confidence": each.evidence.confidence,
-                "evidence": each.evidence.sources,
+                "model": gpus.evidence.model or None,
+                "cards": gpus.cards,
+                "memoryMiB": gpus.evidence.memory_mib,
+                "sharing": gpus.setting and {"mode": gpus.setting.mode, "replicas": gpus.setting.replicas},
+                "confidence": gpus.evidence.confidence,
+                "evidence": gpus.evidence.sources,
             }
-            for name, each in self.gpus.items()
+            for name, gpus in self.gpus.items()
         }
         return {
             "name": node.name,

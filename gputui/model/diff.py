@@ -55,18 +55,18 @@ def body(manifest: Json) -> Json:
 
 def _pruned(value: Any, key: str = "") -> Any:
     if isinstance(value, list):
-        return [_pruned(each) for each in value]
+        return [_pruned(item) for item in value]
     if not isinstance(value, dict) or key in _OPAQUE:
         return value
     if key in ("requests", "limits"):
         return {name: _quantity(name, amount) for name, amount in value.items()}
     if key == "updateStrategy" and value.get("type") == "OnDelete":
         return {"type": "OnDelete"}
-    kept = {name: _pruned(each, name) for name, each in value.items() if name not in _IGNORED}
+    kept = {name: _pruned(item, name) for name, item in value.items() if name not in _IGNORED}
     return {
-        name: each
-        for name, each in kept.items()
-        if each not in (None, "", [], {}, _DEFAULTS.get(name)) or name == "emptyDir"
+        name: item
+        for name, item in kept.items()
+        if item not in (None, "", [], {}, _DEFAULTS.get(name)) or name == "emptyDir"
     }
 
 
@@ -107,7 +107,9 @@ class ObjectChange:
     @cached_property
     def diff(self) -> str:
         like = self.wanted or self.live or {}
-        before, after = (_lines(comparable(each, like)) if each else [] for each in (self.live, self.wanted))
+        before, after = (
+            _lines(comparable(manifest, like)) if manifest else [] for manifest in (self.live, self.wanted)
+        )
         old = f"{self.ref} ({'live' if self.live else 'absent'})"
         new = f"{self.ref} ({'wanted' if self.wanted else 'deleted'})"
         return "\n".join(difflib.unified_diff(before, after, old, new, lineterm=""))

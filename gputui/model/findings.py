@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gputui.model.objects import Json
 
@@ -55,11 +55,16 @@ def has_error(findings: Iterable[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
 
-def grouped(findings: Iterable[Finding]) -> list[tuple[Finding, list[str]]]:
+class Group(NamedTuple):
+    finding: Finding
+    nodes: list[str]
+
+
+def grouped(findings: Iterable[Finding]) -> list[Group]:
     """Each distinct finding once, with the nodes that have it."""
-    groups: dict[tuple[str, str, str], tuple[Finding, list[str]]] = {}
+    groups: dict[tuple[str, str, str], Group] = {}
     for finding in ranked(findings):
-        _, nodes = groups.setdefault((finding.severity, finding.code, finding.message), (finding, []))
+        group = groups.setdefault((finding.severity, finding.code, finding.message), Group(finding, []))
         if finding.node:
-            nodes.append(finding.node)
+            group.nodes.append(finding.node)
     return list(groups.values())

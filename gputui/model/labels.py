@@ -80,7 +80,7 @@ def parse_selector(text: str) -> list[Requirement]:
 
 def parse_equalities(text: str) -> dict[str, str]:
     """Reads a pool's selector, which like a nodeSelector has only `key=value` terms."""
-    terms = parse_selector(text) if all(_TERM.fullmatch(each.strip()) for each in text.split(",")) else []
+    terms = parse_selector(text) if all(_TERM.fullmatch(term.strip()) for term in text.split(",")) else []
     if not terms or any(term.operator != "In" or len(term.values) != 1 for term in terms):
         raise ValueError("a pool's selector is key=value[,key=value…]")
     return {check_key(term.key): check_value(term.values[0]) for term in terms}

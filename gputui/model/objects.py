@@ -109,7 +109,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def started(self) -> str:
-        return max((each.started for each in self.containers if each.started), default=self.created)
+        return max((container.started for container in self.containers if container.started), default=self.created)
 
     def age(self, now: float) -> float:
         """Seconds since it last started."""
@@ -117,7 +117,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def restarted(self) -> bool:
-        return any(each.restarts for each in self.containers)
+        return any(container.restarts for container in self.containers)
 
     @property
     def short_reason(self) -> str:
@@ -134,7 +134,7 @@ class Pod(Struct, frozen=True, gc=False):
     def status(self) -> str:
         if self.terminating:
             return "Terminating"
-        waiting = (each.reason for each in self.containers if each.state == "waiting")
+        waiting = (container.reason for container in self.containers if container.state == "waiting")
         return next(waiting, "") or ("Ready" if self.ready else self.phase)
 
 

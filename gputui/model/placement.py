@@ -60,7 +60,7 @@ def untolerated(taints: Iterable[Taint], tolerations: list[Json]) -> list[Taint]
     return [
         taint
         for taint in taints
-        if taint.effect != "PreferNoSchedule" and not any(tolerates(each, taint) for each in tolerations)
+        if taint.effect != "PreferNoSchedule" and not any(tolerates(toleration, taint) for toleration in tolerations)
     ]
 
 
@@ -103,8 +103,8 @@ def controller_refusal(pod_spec: Json, node: Node) -> Refusal | None:
 
 
 def _unmet(term: Json, node: Node) -> str:
-    checks = [(each, node.labels) for each in term.get("matchExpressions") or ()]
-    checks += [(each, {"metadata.name": node.name}) for each in term.get("matchFields") or ()]
+    checks = [(expression, node.labels) for expression in term.get("matchExpressions") or ()]
+    checks += [(expression, {"metadata.name": node.name}) for expression in term.get("matchFields") or ()]
     for expression, subject in checks:
         values = tuple(expression.get("values") or ())
         requirement = Requirement(expression["key"], expression["operator"], values)

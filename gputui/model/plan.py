@@ -78,7 +78,7 @@ class Target:
         if self.removing:
             return self.record.originals if self.record.removing == "undo" else ()
         restored = self.record.current.restored
-        return tuple(each for each in self.record.originals if restored and each.revision > restored)
+        return tuple(original for original in self.record.originals if restored and original.revision > restored)
 
 
 @dataclass(frozen=True)

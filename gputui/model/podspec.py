@@ -39,9 +39,9 @@ class Traits(NamedTuple):
     def of(cls, spec: Json) -> "Traits":
         containers = spec["containers"]
         return cls(
-            images=" ".join(each.get("image", "") for each in containers),
-            words=" ".join(word for each in containers for word in command_line(each)),
-            env=frozenset(variable["name"] for each in containers for variable in each.get("env") or ()),
+            images=" ".join(container.get("image", "") for container in containers),
+            words=" ".join(word for container in containers for word in command_line(container)),
+            env=frozenset(variable["name"] for container in containers for variable in container.get("env") or ()),
             host_paths=frozenset(host_paths(spec)),
         )
 
@@ -75,7 +75,7 @@ def command_line(container: Json) -> list[str]:
 def main_container(spec: Json) -> Json:
     """The container that talks to the kubelet, as opposed to a sidecar."""
     volumes = spec.get("volumes") or ()
-    sockets = {each["name"] for each in volumes if reaches_sockets(dig(each, "hostPath", "path") or "")}
+    sockets = {volume["name"] for volume in volumes if reaches_sockets(dig(volume, "hostPath", "path") or "")}
     containers: list[Json] = spec["containers"]
     for container in containers:
         if any(mount["name"] in sockets for mount in container.get("volumeMounts") or ()):
@@ -84,7 +84,11 @@ def main_container(spec: Json) -> Json:
 
 
 def plain_env(container: Json) -> dict[str, str]:
-    return {each["name"]: each.get("value", "") for each in container.get("env") or () if "valueFrom" not in each}
+    return {
+        variable["name"]: variable.get("value", "")
+        for variable in container.get("env") or ()
+        if "valueFrom" not in variable
+    }
 
 
 def flags(container: Json) -> dict[str, str]:

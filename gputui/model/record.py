@@ -95,7 +95,7 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
     @property
     def last_verified(self) -> Revision | None:
-        return next((each for each in reversed(self.revisions) if each.state == "verified"), None)
+        return next((revision for revision in reversed(self.revisions) if revision.state == "verified"), None)
 
     @property
     def proven(self) -> bool:
@@ -113,7 +113,7 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return found if found and found.uid in ("", node.uid) else None
 
     def revision(self, number: int | None) -> Revision | None:
-        return next((each for each in self.revisions if each.number == number), None)
+        return next((revision for revision in self.revisions if revision.number == number), None)
 
     def in_state(self, state: State) -> "Record":
         return self.with_current(replace(self.current, state=state))
@@ -125,7 +125,7 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
         """The record as a viewer without access to Secrets can read it. Old history makes room."""
         needed = (self.current, self.revision(self.current.undo_to), self.last_verified)
         revisions = list(self.revisions)
-        spare = [each for each in revisions if each not in needed]
+        spare = [revision for revision in revisions if revision not in needed]
         while True:
             text = msgspec.json.encode(replace(self, revisions=tuple(revisions)))
             if not spare or (len(revisions) <= HISTORY_LENGTH and len(text) <= _LARGEST):

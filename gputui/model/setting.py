@@ -99,7 +99,9 @@ class Expected:
             replicas = self.setting.replicas_of(name)
             unknown = "1 per device" if replicas == 1 else f"{replicas} per device"
             parts.append(f"{name}: {unknown if count is None else count}")
-        doubts = ["count guessed"] * self.guess + ["name may differ"] * (not self.names_known)
+        doubts = ["count guessed"] if self.guess else []
+        if not self.names_known:
+            doubts.append("name may differ")
         return (", ".join(parts) or "any GPUs") + (f" ({', '.join(doubts)})" if doubts else "")
 
 

@@ -17,8 +17,8 @@ T = TypeVar("T", Pod, DeviceSlice)
 
 def _by_node(items: Iterable[T]) -> dict[str, list[T]]:
     grouped = defaultdict(list)
-    for each in items:
-        grouped[each.node].append(each)
+    for item in items:
+        grouped[item.node].append(item)
     return dict(grouped)
 
 
@@ -39,7 +39,7 @@ class Snapshot:
 
     @cached_property
     def records(self) -> dict[str, Record]:
-        return {each.name: each for each in self.stored.values() if isinstance(each, Record)}
+        return {stored.name: stored for stored in self.stored.values() if isinstance(stored, Record)}
 
     @cached_property
     def pods_by_node(self) -> dict[str, list[Pod]]:

@@ -35,7 +35,7 @@ def read(stream: IO[bytes], name: str, folder: Path) -> list[Intent]:
         raise GputuiError(f"{name} is not a pool file.", "It starts with `version: 1` and a list `pools:`.")
     pools, problems = _pools(document.tree)
     if problems:
-        lines = [f"{name}:{document.line_of(each.path)}: {each.field}: {each.message}" for each in problems]
+        lines = [f"{name}:{document.line_of(problem.path)}: {problem.field}: {problem.message}" for problem in problems]
         raise GputuiError("\n".join(lines[:_MOST_PROBLEMS]), "`gputui schema` describes every key.")
     intents = []
     for index, pool in enumerate(pools):
@@ -69,7 +69,7 @@ def _pools(tree: Json) -> tuple[list[Pool], list[Problem]]:
         try:
             pool = validate(data)
         except InvalidPool as error:
-            problems += [Problem(("pools", index, *each.path), each.message) for each in error.problems]
+            problems += [Problem(("pools", index, *problem.path), problem.message) for problem in error.problems]
             continue
         if pools.setdefault(pool.name, pool) is not pool:
             problems.append(Problem(("pools", index, "name"), f"{pool.name} names two pools: rename one"))

@@ -73,7 +73,7 @@ def result(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> dict[Result, 
     groups: dict[Result, list[str]] = {}
     for view in views:
         hardware = fleet.hardware(view, pool.vendor)
-        errors = [each.message for each in maker.obstacles(pool, hardware) if each.severity == "error"]
+        errors = [obstacle.message for obstacle in maker.obstacles(pool, hardware) if obstacle.severity == "error"]
         expected = maker.expect(setting, hardware)
         whole = all(maker.are_cards(name, hardware) for name in expected.devices)
         found = Result(errors[0], blocked=True) if errors else Result(_arithmetic(expected, whole))
@@ -88,7 +88,7 @@ def _arithmetic(expected: Expected, whole: bool) -> str:
         slots = "slot"
     if None in expected.devices.values():
         return f"each {unit} → {plural(expected.setting.replicas, slots)} of {names}; the count is unknown"
-    before, after = (sum(filter(None, each.values())) for each in (expected.devices, expected.counts))
+    before, after = (sum(filter(None, counts.values())) for counts in (expected.devices, expected.counts))
     doubt = " (a guess)" if expected.guess else ""
     return f"{plural(before, unit)} → {plural(after, slots)} of {names}{doubt}"
 

@@ -52,13 +52,13 @@ def resolve(intent: Intent, fleet: Fleet, before: Record | None) -> Target:
 
 def still_to_do(intents: Sequence[Intent], records: Mapping[str, Record]) -> list[Intent]:
     """When an undo of several pools is taken up again, those that it has finished stay as they are."""
-    if not any(each.kind == "undo" and each.name in records and records[each.name].undoing for each in intents):
+    if not any(intent.kind == "undo" and intent.name in records and records[intent.name].undoing for intent in intents):
         return list(intents)
 
     def finished(record: Record | None) -> bool:
         return not record or (record.current.action == "undo" and record.is_verified)
 
-    return [each for each in intents if each.kind != "undo" or not finished(records.get(each.name))]
+    return [intent for intent in intents if intent.kind != "undo" or not finished(records.get(intent.name))]
 
 
 def rebuilt(pool: Pool, fleet: Fleet) -> Record:
@@ -139,7 +139,7 @@ def _members(pool: Pool, revision: Revision, snapshot: Snapshot) -> dict[str, No
 
 
 def _ever_members(record: Record | None) -> set[str]:
-    return {*record.devices, *(name for each in record.revisions for name in each.nodes)} if record else set()
+    return {*record.devices, *(name for revision in record.revisions for name in revision.nodes)} if record else set()
 
 
 def _aliases(
@@ -153,7 +153,8 @@ def _aliases(
     for node in snapshot.nodes.values():
         for alias in (node.name, node.labels.get("kubernetes.io/hostname", ""), *node.addresses):
             answers_to[alias.lower()].add(node.name)
-    remembered = {typed: name for each in (before.revisions if before else ()) for typed, name in each.aliases.items()}
+    history = before.revisions if before else ()
+    remembered = {typed: name for revision in history for typed, name in revision.aliases.items()}
     former = _ever_members(before)
     aliases: dict[str, str] = {}
     findings: list[Finding] = []
@@ -203,7 +204,7 @@ def _empty_selector(pool: Pool, snapshot: Snapshot, intent: Intent) -> Iterator[
 
 
 def _more_restarts(record: Record) -> int:
-    return max(each.restarts for each in record.revisions) + 1
+    return max(revision.restarts for revision in record.revisions) + 1
 
 
 def _config_drifted(fleet: Fleet, record: Record) -> bool:

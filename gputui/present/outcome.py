@@ -54,7 +54,7 @@ def _tally(outcome: Outcome) -> str:
 
 
 def return_lines(plan: Plan) -> list[Line]:
-    removed = [each.pool for each in plan.pools if each.target.removing]
+    removed = [pool.pool for pool in plan.pools if pool.target.removing]
     lines = [
         BLANK,
         Line("To bring it back, apply this pool file:", "dim"),

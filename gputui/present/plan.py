@@ -69,11 +69,11 @@ def plan_lines(plan: Plan) -> list[Line]:
     if findings := findings_lines(plan.findings):
         lines += [Line("Findings", "heading"), *findings, BLANK]
     for pool in plan.pools:
-        outcomes = _by_line((_outcome(each), each.node) for each in pool.forecasts)
+        outcomes = _by_line((_outcome(forecast), forecast.node) for forecast in pool.forecasts)
         lines.append(Line(_headline(pool), "heading"))
         lines += [Line(f"  {nodes_text(nodes)}: {line.text}", line.tone) for line, nodes in outcomes.items()]
         lines.append(BLANK)
-    if labels := _by_line((_label_line(each), each.node) for each in plan.labels):
+    if labels := _by_line((_label_line(change), change.node) for change in plan.labels):
         lines.append(Line("Labels", "heading"))
         lines += [Line(f"  {line.text} on {nodes_text(nodes)}", line.tone) for line, nodes in labels.items()]
         lines.append(BLANK)

@@ -121,7 +121,9 @@ class Gputui(Shell):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         yield SystemCommand("Theme", "Change the colours", self.action_change_theme)
-        offered = {each.binding.description: each for each in screen.active_bindings.values() if each.binding.id}
+        offered = {
+            active.binding.description: active for active in screen.active_bindings.values() if active.binding.id
+        }
         for title, (node, binding, enabled, _) in offered.items():
             if enabled and binding.id not in ("up", "down"):
                 hint = f"{binding.tooltip or 'Key'} ({self.get_key_display(binding)})"
@@ -158,7 +160,7 @@ class Gputui(Shell):
             page.show_top()
 
     def _front_page(self) -> Page | None:
-        page = next((each for each in reversed(self.screen_stack) if isinstance(each, Page)), None)
+        page = next((screen for screen in reversed(self.screen_stack) if isinstance(screen, Page)), None)
         return page if page and page.is_mounted else None
 
     def _remember_theme(self) -> None:

@@ -52,7 +52,7 @@ class Help(ModalScreen[None]):
 
     def __init__(self, bindings: Iterable[ActiveBinding]) -> None:
         super().__init__()
-        self._bindings_shown = [each.binding for each in bindings if each.enabled and each.binding.description]
+        self._bindings_shown = [active.binding for active in bindings if active.enabled and active.binding.description]
 
     def compose(self) -> ComposeResult:
         keys: dict[str, list[str]] = {}
@@ -60,7 +60,7 @@ class Help(ModalScreen[None]):
             if not binding.action.startswith(_SCROLLING):
                 meaning = binding.description + (f": {binding.tooltip}" if binding.tooltip else "")
                 keys.setdefault(meaning, []).append(self.app.get_key_display(binding))
-        view = TextView(map(Line, columns((" ".join(each), meaning) for meaning, each in keys.items())))
+        view = TextView(map(Line, columns((" ".join(shown), meaning) for meaning, shown in keys.items())))
         view.add_class("dialog")
         view.border_title, view.border_subtitle = "Keys on this screen", "esc closes"
         yield view

@@ -88,7 +88,7 @@ class Page(Screen[None]):
             badges.append(Line("  read-only", "accent"))
         if session and (since := session.store.stale_since):
             badges.append(Line(f"  ✗ stale {age(time.time() - since)}", "bad"))
-        room = self.app.size.width - len(" gputui   ") - sum(len(each.text) for each in badges)
+        room = self.app.size.width - len(" gputui   ") - sum(len(badge.text) for badge in badges)
         context, server = "no cluster yet", ""
         if session:
             context, server = clean_line(session.target.context), clean_line(session.target.server)

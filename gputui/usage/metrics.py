@@ -37,14 +37,14 @@ def read_cards(pods: Pods, view: NodeView) -> list[Card] | None:
     running = [pod for pod in view.pods if pod.exporter_vendor and pod.ready]
     cards = []
     for pod in running:
-        vendor, images = vendors.ALL[pod.exporter_vendor], " ".join(each.image for each in pod.containers)
-        exporter = next((each for each in vendor.exporters if each.image in images), vendor.exporters[0])
+        vendor, images = vendors.ALL[pod.exporter_vendor], " ".join(container.image for container in pod.containers)
+        exporter = next((known for known in vendor.exporters if known.image in images), vendor.exporters[0])
         port = exporter.port if exporter.port in pod.ports or not pod.ports else pod.ports[0]
         found = parse(pods.metrics(pod, port), exporter)
         usage = view.gpus[vendor.name].usage if vendor.name in view.gpus else ()
         for card in found:
             # An exporter that names no pods still tells, when every device is taken, that this one is.
-            card.held = bool(card.holders) or (bool(usage) and all(each.used and not each.free for each in usage))
+            card.held = bool(card.holders) or (bool(usage) and all(held.used and not held.free for held in usage))
             card.name = f"{vendor.title} {card.name}"
         cards += found
     return cards if running else None

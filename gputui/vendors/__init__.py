@@ -49,7 +49,7 @@ def is_plugin_path(host_path: str) -> bool:
 @lru_cache(maxsize=4096)
 def exported_by(image: str) -> str:
     """Whose GPU metrics an image exports."""
-    return next((name for name, each in ALL.items() if any(one.image in image for one in each.exporters)), "")
+    return next((name for name, vendor in ALL.items() if any(one.image in image for one in vendor.exporters)), "")
 
 
 def refusal(pod_spec: Json, node: Node) -> Refusal | None:

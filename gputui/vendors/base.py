@@ -228,12 +228,12 @@ class Vendor(ABC):
             **container,
         }
         if pool.privileged:
-            every = [each for each in every if not each.host_path.startswith("/dev/")] + [Mount("dev", "/dev")]
+            every = [mount for mount in every if not mount.host_path.startswith("/dev/")] + [Mount("dev", "/dev")]
             container["securityContext"] = {"privileged": True}
         if pool.resources is not None:
             container["resources"] = pool.resources.to_json()
-        container["volumeMounts"] = [each.volume_mount() for each in every]
-        return {"containers": [container], "volumes": [each.volume() for each in every]}
+        container["volumeMounts"] = [mount.volume_mount() for mount in every]
+        return {"containers": [container], "volumes": [mount.volume() for mount in every]}
 
 
 def adopt_flags(found: Mapping[str, str], options: Mapping[str, str], ignored: Iterable[str] = ()) -> Adoption:

@@ -91,8 +91,10 @@ def _instance_types() -> list[dict[str, Any]]:
 
 def _instance_type_clues(labels: Mapping[str, str]) -> Iterable[Clue]:
     name = labels.get(_INSTANCE_TYPE)
-    for family in _instance_types() if name else ():
-        if found := re.fullmatch(family["match"], name or "", re.IGNORECASE):
+    if not name:
+        return
+    for family in _instance_types():
+        if found := re.fullmatch(family["match"], name, re.IGNORECASE):
             size = found[1] if found.groups() else None
             cards = (family["cards"].get(size) if "cards" in family else number(size)) or family.get("default")
             memory = family["memory"] * 1024 if "memory" in family else None

@@ -41,7 +41,7 @@ class Problem(NamedTuple):
 
 class InvalidPool(GputuiError):
     def __init__(self, problems: list[Problem]) -> None:
-        super().__init__("\n".join(f"{each.field}: {each.message}" for each in problems))
+        super().__init__("\n".join(f"{problem.field}: {problem.message}" for problem in problems))
         self.problems = problems
 
 
@@ -58,7 +58,7 @@ def validate(data: Any) -> Pool:
     options = parsed(vendor.options, pool.options, ("options",)).to_json()
     pool = pool.model_copy(update={"options": options, "nodes": sorted(set(pool.nodes))})
     if broken := [*_common_rules(pool, vendor)] or [*vendor.rules(pool)]:
-        raise InvalidPool([Problem(tuple(each.field.split(".")), each.rule) for each in broken])
+        raise InvalidPool([Problem(tuple(rule.field.split(".")), rule.rule) for rule in broken])
     return pool
 
 
@@ -98,8 +98,8 @@ def parsed(model: type[M], data: Any, under: Path = ()) -> M:
         return model.model_validate(data)
     except ValidationError as error:
         problems = [
-            Problem((*under, *(part for part in each["loc"] if part != "[key]")), _in_words(model, each))
-            for each in error.errors()
+            Problem((*under, *(part for part in detail["loc"] if part != "[key]")), _in_words(model, detail))
+            for detail in error.errors()
         ]
         raise InvalidPool(problems) from error
 
@@ -121,7 +121,9 @@ def _keys_beside(model: type[BaseModel], path: Path) -> list[str]:
     if len(path) == 1:
         return list(fields)
     annotation = fields[str(path[0])]
-    inner: Any = next(each for each in (annotation, *get_args(annotation)) if hasattr(each, "model_fields"))
+    inner: Any = next(
+        candidate for candidate in (annotation, *get_args(annotation)) if hasattr(candidate, "model_fields")
+    )
     return _keys_beside(inner, path[-1:])
 
 

@@ -102,7 +102,9 @@ class NodeDetail(NodePage):
 
         def read() -> tuple[list[Line], list[Event]]:
             reader = PodReader(pods)
-            events = [each for pod in view.pods if pod.plugin_vendor for each in reader.events(pod.namespace, pod.name)]
+            events = [
+                event for pod in view.pods if pod.plugin_vendor for event in reader.events(pod.namespace, pod.name)
+            ]
             try:
                 store.reload_configs(plugins)
                 if view.used is None:

@@ -8,7 +8,7 @@ from textual.binding import Binding
 from gputui.doctor.diagnose import diagnose
 from gputui.errors import GputuiError
 from gputui.fleet.nodeview import NodeView
-from gputui.model.findings import Finding, grouped
+from gputui.model.findings import Finding, Group, grouped
 from gputui.model.plan import Intent
 from gputui.planning import propose
 from gputui.present.findings import SEVERITIES, finding_lines
@@ -20,8 +20,6 @@ from gputui.ui.page import error_lines
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Column, Table
 from gputui.ui.widgets.textview import TextView
-
-Group = tuple[Finding, list[str]]
 
 _OFFERS = {
     "restart": "restart the plugin on {node}",
@@ -38,18 +36,18 @@ class Doctor(NodePage):
         super().__init__()
         self._node = node
         columns: list[Column[Group]] = [
-            Column("LEVEL", lambda row: row[0].severity, tone=lambda row: SEVERITIES[row[0].severity][1]),
-            Column("NODES", lambda row: nodes_text(row[1]), least=14),
-            Column("CAUSE", lambda row: row[0].message, least=40),
+            Column("LEVEL", lambda row: row.finding.severity, tone=lambda row: SEVERITIES[row.finding.severity][1]),
+            Column("NODES", lambda row: nodes_text(row.nodes), least=14),
+            Column("CAUSE", lambda row: row.finding.message, least=40),
         ]
-        self.table = Table(columns, key=lambda row: (row[0].code, row[0].message), id="findings")
+        self.table = Table(columns, key=lambda row: (row.finding.code, row.finding.message), id="findings")
         self.table.moved = self._show_current
         self._text = TextView(id="finding")
 
     @property
     def node_view(self) -> NodeView | None:
         row = self.table.current
-        return self.fleet.views.get(self._node or (row and row[0].node) or "")
+        return self.fleet.views.get(self._node or (row and row.finding.node) or "")
 
     def body(self) -> ComposeResult:
         yield Text(Line(f"Doctor: {self._node or 'the whole cluster'}", "heading"), classes="lead")
@@ -75,8 +73,8 @@ class Doctor(NodePage):
     def _show_current(self) -> None:
         row = self.table.current
         offer = (
-            [Line(""), Line(f"Press f to {_OFFERS[row[0].remedy.kind].format(node=row[0].node)}.", "accent")]
-            if row and row[0].remedy and self.check_action("fix", ())
+            [Line(""), Line(f"Press f to {_OFFERS[row.finding.remedy.kind].format(node=row.finding.node)}.", "accent")]
+            if row and row.finding.remedy and self.check_action("fix", ())
             else []
         )
         self._text.show([*finding_lines(*row), *offer] if row else [])
@@ -85,7 +83,7 @@ class Doctor(NodePage):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "fix":
             row = self.table.current
-            return bool(row and row[0].remedy and self.node_view) and not self.gputui.launch.read_only
+            return bool(row and row.finding.remedy and self.node_view) and not self.gputui.launch.read_only
         return super().check_action(action, parameters)
 
     def action_fix(self) -> None:

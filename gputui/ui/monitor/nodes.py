@@ -25,8 +25,8 @@ def _sum(name: str, view: NodeView) -> int:
 # Column → its key, and how it sorts.
 _SORTS: dict[str, tuple[str, Callable[[NodeView], Any]]] = {
     "NODE": ("N", attrgetter("node.name")),
-    "MODEL": ("M", lambda view: next((each.model for each in view.gpus.values()), "~")),
-    "CARDS": ("C", lambda view: sum(each.cards or 0 for each in view.gpus.values())),
+    "MODEL": ("M", lambda view: next((gpus.model for gpus in view.gpus.values()), "~")),
+    "CARDS": ("C", lambda view: sum(gpus.cards or 0 for gpus in view.gpus.values())),
     "ALLOC": ("A", partial(_sum, "allocatable")),
     "USED": ("U", partial(_sum, "used")),
     "FREE": ("F", partial(_sum, "free")),

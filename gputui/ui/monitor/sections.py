@@ -20,14 +20,14 @@ def section(title: str, lines: list[Line]) -> list[Line]:
 
 
 def gpus(view: NodeView) -> Iterator[Line]:
-    for each in view.gpus.values():
-        owners = ", ".join(map(str, view.owners_of(each.vendor))) or ("unknown" if view.owner_unknown else "nobody")
+    for gpus in view.gpus.values():
+        owners = ", ".join(map(str, view.owners_of(gpus.vendor))) or ("unknown" if view.owner_unknown else "nobody")
         yield Line(
-            f"{each.counted} × {each.description}{f', {each.setting}' if each.setting else ''}; served by {owners}"
+            f"{gpus.counted} × {gpus.description}{f', {gpus.setting}' if gpus.setting else ''}; served by {owners}"
         )
-        yield Line(f"  {each.grounds}", "dim")
+        yield Line(f"  {gpus.grounds}", "dim")
         yield from (
-            Line(f"  {usage.resource}: {total_text(usage)}", "bad" if usage.unhealthy else "") for usage in each.usage
+            Line(f"  {usage.resource}: {total_text(usage)}", "bad" if usage.unhealthy else "") for usage in gpus.usage
         )
     for each_slice in view.slices:
         yield from (Line(f"  {each_slice.driver} {name}: {description}") for name, description in each_slice.devices)
@@ -53,7 +53,7 @@ def cards(found: list[Card] | None) -> list[Line]:
     def memory(card: Card) -> str:
         parts = (card.readings.get("memory_used"), card.memory_total)
         return (
-            "/".join(f"{each / 1024:.1f}" for each in parts if each is not None) + " GiB"
+            "/".join(f"{part / 1024:.1f}" for part in parts if part is not None) + " GiB"
             if parts[0] is not None
             else "-"
         )
@@ -65,7 +65,7 @@ def cards(found: list[Card] | None) -> list[Line]:
             memory(card),
             reading(card, "temperature", "°C"),
             reading(card, "power", " W"),
-            ", ".join(sorted(card.holders)) + " ! held but idle" * card.idle,
+            ", ".join(sorted(card.holders)) + (" ! held but idle" if card.idle else ""),
         )
         for card in found
     ]
@@ -79,20 +79,19 @@ def cards(found: list[Card] | None) -> list[Line]:
 def plugins(view: NodeView, fleet: Fleet, events: list[Event]) -> Iterator[Line]:
     for pod in (pod for pod in view.pods if pod.plugin_vendor):
         yield Line(
-            f"{pod.key}: {pod.status}, {sum(each.restarts for each in pod.containers)} restarts",
+            f"{pod.key}: {pod.status}, {sum(container.restarts for container in pod.containers)} restarts",
             "" if pod.ready else "bad",
         )
         if daemon_set := fleet.snapshot.daemon_sets.get(pod.daemon_set):
             container = main_container(daemon_set.pod_spec)
             yield Line(f"  {' '.join([container['image'], *command_line(container)])}", "dim")
             for name, config in fleet.snapshot.configs_of(daemon_set).items():
-                yield Line(f"  ConfigMap {name}{'' if config else ' is missing or may not be read'}")
-                yield from (
-                    Line(f"    {line}", "dim")
-                    for text in (config.data.values() if config else ())
-                    for line in text.splitlines()
-                )
-    yield from (Line(f"{each.at} {each}", "warn" if each.warning else "dim") for each in events[-_LAST_EVENTS:])
+                if not config:
+                    yield Line(f"  ConfigMap {name} is missing or may not be read")
+                    continue
+                yield Line(f"  ConfigMap {name}")
+                yield from (Line(f"    {line}", "dim") for text in config.data.values() for line in text.splitlines())
+    yield from (Line(f"{event.at} {event}", "warn" if event.warning else "dim") for event in events[-_LAST_EVENTS:])
 
 
 def taints_and_labels(view: NodeView) -> list[Line]:

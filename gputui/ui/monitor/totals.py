@@ -37,8 +37,8 @@ class Totals(Text):
         self._draw()
 
     def sample(self, fleet: Fleet) -> None:
-        for usage in fleet.totals if not fleet.snapshot.loading else ():
-            if usage.used is not None and usage.allocatable:
+        for usage in fleet.totals:
+            if usage.used is not None and usage.allocatable and not fleet.snapshot.loading:
                 self._history.setdefault(usage.kind, deque(maxlen=_SAMPLES)).append(usage.used / usage.allocatable)
         self.show_fleet(fleet)
 
@@ -48,7 +48,7 @@ class Totals(Text):
         totals, loading = self._fleet.totals, self._fleet.snapshot.loading
         most = max(3, self.app.size.height // 4)
         shown = totals if len(totals) <= most else totals[: most - 1]
-        texts = [total_text(usage) + " so far" * bool(loading) for usage in shown]
+        texts = [total_text(usage) + (" so far" if loading else "") for usage in shown]
         name_width = max((len(usage.resource) for usage in shown), default=0)
         text_width = max(map(len, texts), default=0)
         spare = self.app.size.width - name_width - text_width - 8

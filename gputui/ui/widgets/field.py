@@ -39,7 +39,7 @@ class Switcher(Bar, can_focus=True):
         self.value = value
 
     def on_mount(self) -> None:
-        words = ((_WORDS.get(each, each), each == self.value) for each in self._values)
+        words = ((_WORDS.get(value, value), value == self.value) for value in self._values)
         self.show(*(Line(f"(•) {word}  ") if chosen else Line(f"( ) {word}  ", "dim") for word, chosen in words))
 
     def on_click(self) -> None:
@@ -78,7 +78,7 @@ class Field(VerticalGroup):
         with Horizontal():
             yield Text(Line(self.path.rpartition(".")[2]), classes="label")
             if self._schema.get("type") == "boolean":
-                yield Switcher([None] * (self._default is None) + [False, True], shown)
+                yield Switcher([None, False, True] if self._default is None else [False, True], shown)
             elif "enum" in self._schema:
                 yield Switcher(self._schema["enum"], shown)
             else:

@@ -84,8 +84,9 @@ class NodeList(Vertical, Generic[T]):
             self.shown, self._filter_problem = filtered(self.candidates(self.fleet), self._filter.value), ""
         except ValueError as error:
             self._filter_problem = str(error)
-        loading = "nodes" in self.fleet.snapshot.loading
-        empty = "Loading nodes…" if loading else "No node matches the filter." if self._filter.value else self.nothing()
+        empty = "No node matches the filter." if self._filter.value else self.nothing()
+        if "nodes" in self.fleet.snapshot.loading:
+            empty = "Loading nodes…"
         had_rows = bool(self.table.rows)
         self.table.show(self.rows(self.shown), Line(empty), to_top)
         if had_rows != bool(self.table.rows):

@@ -147,8 +147,8 @@ class Table(ScrollView, Generic[T], can_focus=True):
         runs = groupby([("▌", "heading") if chosen else (" ", ""), *cells], key=lambda cell: cell[1])
         segments = [Segment("".join(text for text, _ in run), base + style_of(app, tone)) for tone, run in runs]
         strip = Strip(Segment.adjust_line_length(segments, width, base), width)
-        for each in self.get_line_filters():  # NO_COLOR is one
-            strip = strip.apply_filter(each, self.styles.background)
+        for line_filter in self.get_line_filters():  # NO_COLOR is one
+            strip = strip.apply_filter(line_filter, self.styles.background)
         return strip
 
     def repaint(self) -> None:
@@ -166,7 +166,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
             for column, size in self._layout:
                 # The arrow stands in the gap, so that sorting does not move the columns.
                 title = fit(column.title, size, True) if column.right else column.title
-                arrow = "↑↓"[descending] * (column.title == name)
+                arrow = "↑↓"[descending] if column.title == name else ""
                 cells.append((fit(title + arrow, size + self._gap), "accent" if arrow else "heading"))
         elif index < len(self.rows):
             row, gap = self.rows[index], " " * self._gap
@@ -206,18 +206,20 @@ def _cell(text: str, width: int, right: bool, keep_end: bool, host: bool) -> str
 def _arrange(
     columns: Sequence[Column[Any]], natural: dict[str, int], room: int, gap: int
 ) -> list[tuple[Column[Any], int]]:
-    least = {each.title: min(natural[each.title], each.least or natural[each.title]) for each in columns}
+    least = {shown.title: min(natural[shown.title], shown.least or natural[shown.title]) for shown in columns}
 
     def spare_with(kept: list[Column[Any]]) -> int:
-        return room + gap - sum(least[each.title] + gap for each in kept)
+        return room + gap - sum(least[shown.title] + gap for shown in kept)
 
-    kept = [each for each in columns if not each.instead_of]
-    for gone in sorted((each for each in columns if each.expendable), key=lambda each: -each.expendable):
+    kept = [shown for shown in columns if not shown.instead_of]
+    for gone in sorted((shown for shown in columns if shown.expendable), key=lambda shown: -shown.expendable):
         if spare_with(kept) < 0:
-            kept = [each for each in columns if each is not gone and (each in kept or each.instead_of == gone.title)]
-    widths, spare = {each.title: least[each.title] for each in kept}, spare_with(kept)
+            kept = [
+                shown for shown in columns if shown is not gone and (shown in kept or shown.instead_of == gone.title)
+            ]
+    widths, spare = {shown.title: least[shown.title] for shown in kept}, spare_with(kept)
     while spare > 0 and (cramped := [title for title in widths if widths[title] < natural[title]][:spare]):
         for title in cramped:
             widths[title] += 1
         spare -= len(cramped)
-    return [(each, widths[each.title]) for each in kept]
+    return [(shown, widths[shown.title]) for shown in kept]

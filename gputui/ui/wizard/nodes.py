@@ -24,8 +24,13 @@ _MARKING = ("mark", "mark_all", "mark_range", "clear_marks")
 
 
 def _gpus(view: NodeView) -> str:
-    counts = (f"{each.counted}× " if each.cards else "" for each in view.gpus.values())
-    return " + ".join(count + each.model for count, each in zip(counts, view.gpus.values(), strict=True)) or "unknown"
+    counts = (f"{gpus.counted}× " if gpus.cards else "" for gpus in view.gpus.values())
+    return " + ".join(count + gpus.model for count, gpus in zip(counts, view.gpus.values(), strict=True)) or "unknown"
+
+
+def _readiness(view: NodeView) -> str:
+    ready = "yes" if view.node.ready else "✗ no"
+    return f"{ready}, cordoned" if view.node.cordoned else ready
 
 
 def _advertised(view: NodeView) -> str:
@@ -33,7 +38,7 @@ def _advertised(view: NodeView) -> str:
 
 
 def _evidence(view: NodeView) -> str:
-    return "; ".join(f"{each.evidence.confidence}: {each.evidence.sources[0]}" for each in view.gpus.values())
+    return "; ".join(f"{gpus.evidence.confidence}: {gpus.evidence.sources[0]}" for gpus in view.gpus.values())
 
 
 def _dim_without_gpus(view: NodeView) -> Tone:
@@ -41,7 +46,7 @@ def _dim_without_gpus(view: NodeView) -> Tone:
 
 
 def _order(view: NodeView) -> tuple[int, bool, str]:
-    rank = next((each.evidence.rank for each in view.gpus.values()), _UNKNOWN_RANK)
+    rank = next((gpus.evidence.rank for gpus in view.gpus.values()), _UNKNOWN_RANK)
     return max(rank, 1), bool(view.owner_text), view.name
 
 
@@ -65,7 +70,7 @@ class Picking(NodeList[NodeView]):
             Column("NODE", lambda view: view.name, least=16, host=True),
             Column(
                 "READY",
-                lambda view: ("yes" if view.node.ready else "✗ no") + ", cordoned" * view.node.cordoned,
+                _readiness,
                 least=5,
                 tone=lambda view: "" if view.node.ready else "bad",
             ),
@@ -116,18 +121,18 @@ class Picking(NodeList[NodeView]):
             return [Line(self.selector_problem, "bad")]
         draft, count = self._draft, len(self.marked)
         if draft.selector is not None:
-            proposed = " (the node pool: new nodes are covered)" * draft.proposing
+            proposed = " (the node pool: new nodes are covered)" if draft.proposing else ""
             return [Line(f"the selector matches {plural(count, 'node')}{proposed}", "accent")]
         hidden = count - sum(view.name in self.marked for view in self.shown)
-        return [
-            Line(f"{count:,} marked" + " (proposed)" * (draft.proposing and count > 0 and not hidden), "accent"),
-            *[Line(f"{hidden:,} hidden", "warn")] * (hidden > 0),
-        ]
+        if hidden:
+            return [Line(f"{count:,} marked", "accent"), Line(f"{hidden:,} hidden", "warn")]
+        proposed = " (proposed)" if draft.proposing and count else ""
+        return [Line(f"{count:,} marked{proposed}", "accent")]
 
     def show_status(self) -> None:
         super().show_status()
         if view := self.table.current:
-            lines = [Line(f"{each.description} is {each.grounds}", "dim") for each in view.gpus.values()]
+            lines = [Line(f"{gpus.description} is {gpus.grounds}", "dim") for gpus in view.gpus.values()]
             facts = [view.name]
             if view.served_by:
                 facts.append(f"served by {view.served_by}")

@@ -35,7 +35,7 @@ class PoolsStep(Page):
             Column("WHAT", lambda row: row.subject, least=20),
             Column("NOW", lambda row: row.detail, least=20, tone=lambda row: "dim"),
         ]
-        self._table = Table(columns, key=lambda row: row[:2])
+        self._table = Table(columns, key=lambda row: (row.action, row.subject))
 
     def body(self) -> ComposeResult:
         yield Text(Line("What do you want to do?", "heading"), classes="lead")
@@ -64,7 +64,7 @@ class PoolsStep(Page):
             self.go(routes.ToDoctor())
             return
         try:
-            if row[:2] not in self._drafts:
+            if (row.action, row.subject) not in self._drafts:
                 self._drafts[row.action, row.subject] = self._draft(row)
         except GputuiError as error:
             self.gputui.complain(error)

@@ -50,7 +50,7 @@ class PreviewStep(Page):
         if action == "apply":
             return bool(self.plan and not self.plan.blocked)
         if action == "export":
-            return bool(self.plan and any(not each.target.removing for each in self.plan.pools))
+            return bool(self.plan and any(not pool.target.removing for pool in self.plan.pools))
         return action != "plan" or not self._planning
 
     def action_plan(self, notice: str = "") -> None:
@@ -65,12 +65,13 @@ class PreviewStep(Page):
         self.plan, self._planning = plan, False
         self._text.show([*self._notice, *plan_lines(plan)])
         errors, warnings = (
-            len({each.message for each in plan.findings if each.severity == level}) for level in ("error", "warning")
+            len({finding.message for finding in plan.findings if finding.severity == level})
+            for level in ("error", "warning")
         )
         if errors:
             self._verdict.show(Line(f"✗ {plural(errors, 'error')}: this cannot be applied. Esc goes back.", "bad"))
         else:
-            caution = f"{plural(warnings, 'warning')}. " * bool(warnings)
+            caution = f"{plural(warnings, 'warning')}. " if warnings else ""
             deed = "apply this to" if plan.changed else "verify the nodes (nothing to change) on"
             self._verdict.show(
                 Line(
@@ -96,13 +97,13 @@ class PreviewStep(Page):
 
         if plan.to_recover:
             question = f"Repair what an earlier run left on context {self.session.target.context}?"
-            self.app.push_screen(Confirm(question, *(each.message for each in plan.to_recover)), go)
+            self.app.push_screen(Confirm(question, *(finding.message for finding in plan.to_recover)), go)
         else:
             go()
 
     def action_export(self) -> None:
         assert self.plan
-        targets = [each.target for each in self.plan.pools if not each.target.removing]
+        targets = [pool.target for pool in self.plan.pools if not pool.target.removing]
 
         def write(path: Path) -> Path:
             if path.suffix in (".yaml", ".yml"):

@@ -60,7 +60,7 @@ class SharingStep(Page):
             yield self._picker
             if len(options) == 1:
                 yield Text(Line(f"Sharing is unavailable. {vendor.limits}", "dim"), classes="aside")
-            yield from self._fields("sharing.", sharing, ["replicas", *["rename"] * vendor.renames])
+            yield from self._fields("sharing.", sharing, ["replicas", "rename"] if vendor.renames else ["replicas"])
             yield from self._fields("", pool, [] if self._draft.editing else ["name"])
             yield from self._fields("options.", own, vendor.main_options)
             if self._reasons:
@@ -81,7 +81,7 @@ class SharingStep(Page):
 
     def on_mount(self) -> None:
         self._check()
-        self._go_to([each for each in self.query(Field) if each.path == self._start_at])
+        self._go_to([field for field in self.query(Field) if field.path == self._start_at])
 
     def on_picker_changed(self) -> None:
         self._form["sharing"]["mode"] = self._picker.value
@@ -92,7 +92,7 @@ class SharingStep(Page):
         self._check()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        field = next((each for each in event.widget.ancestors if isinstance(each, Field)), None)
+        field = next((widget for widget in event.widget.ancestors if isinstance(widget, Field)), None)
         self._help.show(Line(field.help if field else "", "dim"))
 
     def on_click(self, event: events.Click) -> None:
@@ -126,7 +126,7 @@ class SharingStep(Page):
         if not shared:
             del data["sharing"]
         fields = list(self.query(Field))
-        problems = [Problem(tuple(each.path.split(".")), each.unreadable) for each in fields if each.unreadable]
+        problems = [Problem(tuple(field.path.split(".")), field.unreadable) for field in fields if field.unreadable]
         if not self._draft.editing and data.get("name") in self.fleet.snapshot.records:
             problems.append(Problem(("name",), "a pool has this name already: edit that one, or choose another"))
         try:
@@ -136,7 +136,11 @@ class SharingStep(Page):
         self._pool = None if problems else pool
         for field in fields:
             field.display = shared or not field.path.startswith("sharing.")
-            own = (each.message for each in problems if f"{each.field}.".replace("[", ".").startswith(f"{field.path}."))
+            own = (
+                problem.message
+                for problem in problems
+                if f"{problem.field}.".replace("[", ".").startswith(f"{field.path}.")
+            )
             field.complain(next(own, ""))
         self._result.show(
             *(

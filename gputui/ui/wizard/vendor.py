@@ -21,7 +21,7 @@ def _evidence(vendor: str, views: list[NodeView]) -> str:
     found = [view.gpus[vendor].evidence for view in views if vendor in view.gpus]
     if not found:
         return "No evidence on these nodes."
-    models = some(sorted({each.model for each in found if each.model})) or found[0].sources[0]
+    models = some(sorted({evidence.model for evidence in found if evidence.model})) or found[0].sources[0]
     return f"Evidence on {len(found):,} of {plural(len(views), 'node')}: {models}."
 
 

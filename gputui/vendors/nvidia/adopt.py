@@ -37,7 +37,7 @@ def adopt(pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
             env.pop(variable, None),
             in_file.pop(place, None),
         )
-        if (value := next((each for each in values if each is not None), None)) is not None:
+        if (value := next((candidate for candidate in values if candidate is not None), None)) is not None:
             split = option == "deviceListStrategy" and isinstance(value, str)
             adoption.options[option] = value.split(",") if split else value
     extra = {name: value for name, value in env.items() if name not in MANAGED_ENV and BASE_ENV.get(name) != value}
@@ -53,7 +53,9 @@ def adopt(pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
 
 def _leaves(tree: Any, prefix: str = "") -> Json:
     found: Json = {}
-    for key, value in tree.items() if isinstance(tree, dict) else ():
+    if not isinstance(tree, dict):
+        return found
+    for key, value in tree.items():
         found.update(_leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
     return found
 
@@ -68,9 +70,9 @@ def _config(pod_spec: Json, configs: Mapping[str, Mapping[str, str]], path: str,
     }
     name = path.rpartition("/")[2]
     # Under config-manager the path is a link to the default config, or to the only one.
-    defaults = [plain_env(each).get("DEFAULT_CONFIG") for each in all_containers(pod_spec)]
+    defaults = [plain_env(container).get("DEFAULT_CONFIG") for container in all_containers(pod_spec)]
     choices = [renamed.get(name, name), *defaults, "default", *(files if len(files) == 1 else ())]
-    chosen = next((each for each in choices if each and each in files), None)
+    chosen = next((choice for choice in choices if choice and choice in files), None)
     adoption.per_node = len(files) > 1
     adoption.lost += [f"per-node config {other}" for other in files if other != chosen]
     try:
@@ -87,16 +89,18 @@ def _config(pod_spec: Json, configs: Mapping[str, Mapping[str, str]], path: str,
 def _adopt_sharing(sharing: Any, adoption: Adoption) -> None:
     mode, key = ("mps", "mps") if dig(sharing, "mps") else ("time-slicing", "timeSlicing")  # MPS wins
     listed = dig(sharing, key, "resources")
-    resources = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    resources = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
     if not resources:
         return
     block, replicas = sharing[key], resources[0].get("replicas")
     adoption.sharing = {"mode": mode, "replicas": replicas, "rename": block.get("renameByDefault") or False}
-    adoption.options["sharedResources"] = [each.get("name") for each in resources if each.get("replicas") == replicas]
+    adoption.options["sharedResources"] = [
+        resource.get("name") for resource in resources if resource.get("replicas") == replicas
+    ]
     if "failRequestsGreaterThanOne" in block:
         adoption.options["failRequestsGreaterThanOne"] = block["failRequestsGreaterThanOne"]
     adoption.lost += [
-        f"sharing {each.get('name')} ×{each.get('replicas')}: a pool has one number of replicas"
-        for each in resources
-        if each.get("replicas") != replicas
+        f"sharing {resource.get('name')} ×{resource.get('replicas')}: a pool has one number of replicas"
+        for resource in resources
+        if resource.get("replicas") != replicas
     ]
