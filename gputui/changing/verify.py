@@ -47,7 +47,7 @@ class Wanted:
         labelled = replace(node, labels=node.labels | self.pool.node_selector) if self.pool else node
         for spec in self.specs.values():
             refused = vendors.refusal(spec, labelled)
-            if refused and refused.by_taint:
+            if refused and (refused.by_taint or refused.passing):
                 return refused.reason
         return None
 

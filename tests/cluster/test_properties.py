@@ -16,6 +16,7 @@ from gputui.sandbox import manifests
 from gputui.sandbox.machine import Machine
 from gputui.vendors import refusal
 from gputui.vendors.validate import InvalidPool, validate
+from tests.support import chart
 from tests.support.cluster import DAEMON_SETS, GPU, eventually
 
 of = st.sampled_from
@@ -223,6 +224,7 @@ def test_every_valid_pool_renders_objects_that_the_server_takes_as_they_are(clus
         revision = Revision(1, "apply", pool.to_json(), "started", derived=(Taint("t", "NoSchedule", "true"),))
         assert validate(revision.pool) == pool, "a recorded pool reads back the same"
         rendered = session.helm.render(release_of(pool, revision))
+        assert rendered == chart.render(release_of(pool, revision)), "the unit tests' chart is the real one"
         for manifest in rendered:
             stored = session.objects.create(manifest, dry_run=True)
             assert ObjectChange(Ref.of(manifest), stored, manifest).diff == "", "server defaults make no diff"

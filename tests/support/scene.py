@@ -1,0 +1,200 @@
+"""Snapshots made by hand, and the pure planner and the doctor run on them."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from msgspec import structs
+
+from gputui import vendors
+from gputui.cluster import decode
+from gputui.doctor.clusterwide import cluster_wide
+from gputui.doctor.diagnose import examine
+from gputui.doctor.podreader import PodReader
+from gputui.fleet.fleet import Fleet
+from gputui.model.diff import ObjectChange
+from gputui.model.objects import ContainerState, Event, Node, PluginConfig, Pod, Ref, Taint
+from gputui.model.plan import Intent, Observed
+from gputui.model.record import Record
+from gputui.model.release import HELM_RELEASE, ReleaseState
+from gputui.model.snapshot import Snapshot
+from gputui.planning import targets
+from gputui.planning.closing import verified_record
+from gputui.planning.planner import plan_pools
+from gputui.planning.values import release_of
+from gputui.sandbox.machine import taint
+from gputui.vendors.validate import validate
+from tests.support import chart
+from tests.support.cluster import GPU
+
+STARTED = "2026-01-01T00:00:00Z"
+AN_HOUR_LATER = datetime(2026, 1, 1, 1, tzinfo=UTC).timestamp()
+RUNNING = ContainerState("main", "image", init=False, state="running", started=STARTED)
+LINUX = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+
+
+def node(name, cards=2, labels=None, taints=(), has=None, model="L4", **fields):
+    """With GPU Feature Discovery's labels, unless `cards` is None. `has` is its capacity and its allocatable."""
+    described = {f"{GPU}.product": f"NVIDIA-{model}", f"{GPU}.count": str(cards)} if cards else {}
+    fields = {"capacity": has or {}, "allocatable": has or {}, "uid": f"uid-{name}"} | fields
+    return Node(name, LINUX | described | (labels or {}), tuple(Taint(**taint(text)) for text in taints), **fields)
+
+
+def workload(name, on="", count=1, resource=GPU, **fields):
+    return Pod(
+        "ml", name, uid=name, node=on, phase="Running" if on else "Pending", requests={resource: count}, **fields
+    )
+
+
+def intent(wanted):
+    """From a pool, or from words such as `undo dev`."""
+    if isinstance(wanted, str):
+        return Intent(*wanted.split())
+    return wanted if isinstance(wanted, Intent) else Intent.apply(validate(wanted))
+
+
+class Scene:
+    def __init__(self, *nodes):
+        self.nodes = {made.name: made for made in nodes}
+        self.pods, self.objects, self.stored, self.slices = {}, {}, {}, {}
+        self.edited, self.forbidden, self.now = STARTED, frozenset(), AN_HOUR_LATER
+
+    @property
+    def snapshot(self):
+        def of_kind(kind):
+            return {ref.key: manifest for ref, manifest in self.objects.items() if ref.kind == kind}
+
+        daemon_sets = {key: decode.daemon_set(manifest) for key, manifest in of_kind("DaemonSet").items()}
+        return Snapshot(
+            nodes=dict(self.nodes),
+            pods=dict(self.pods),
+            daemon_sets={key: found for key, found in daemon_sets.items() if found},
+            configs={key: PluginConfig(found["data"], self.edited) for key, found in of_kind("ConfigMap").items()},
+            stored=dict(self.stored),
+            slices=dict(self.slices),
+            forbidden=self.forbidden,
+            taken_at=self.now,
+        )
+
+    def record(self, name="dev") -> Record:
+        return self.snapshot.records[name]
+
+    def add(self, *pods):
+        self.pods |= {pod.key: pod for pod in pods}
+        return self
+
+    def change(self, name, labels=None, has=None, **fields):
+        counts = {} if has is None else {"capacity": has, "allocatable": has}
+        old = self.nodes[name]
+        self.nodes[name] = structs.replace(old, labels=old.labels | (labels or {}), **(counts | fields))
+        return self
+
+    def change_pod(self, on, **fields):
+        """The plugin's on that node. `container` changes its one container."""
+        pod = next(pod for pod in self.pods.values() if pod.node == on and pod.plugin_vendor)
+        container = structs.replace(RUNNING, **fields.pop("container", {}))
+        return self.add(structs.replace(pod, **({"containers": (container,)} | fields)))
+
+    def running(self, *manifests, on=None):
+        """Saves the objects. Each DaemonSet gets a Ready pod on the named nodes, or wherever it lands."""
+        for manifest in manifests:
+            self.objects[Ref.of(manifest)] = manifest
+            if manifest["kind"] == "DaemonSet":
+                spec = manifest["spec"]["template"]["spec"]
+                landing = [name for name, made in self.nodes.items() if not vendors.refusal(spec, made)]
+                self.add(*(_pod_of(manifest, name) for name in (landing if on is None else on)))
+        return self
+
+    def plan(self, *wanted, render=chart.render, writing=True, **observed):
+        fleet, intents = Fleet(self.snapshot), list(map(intent, wanted))
+        records = fleet.snapshot.records
+        resolved = [targets.resolve(one, fleet, records.get(one.name)) for one in targets.still_to_do(intents, records)]
+        seen = [(target, replace(self._observed(target, render), **observed)) for target in resolved]
+        return plan_pools(intents, seen, fleet, writing)
+
+    def after(self, *wanted, state="verified"):
+        """The cluster once this change has ended in that state. Only a verified one reaches the nodes."""
+        plan = self.plan(*wanted)
+        assert not plan.blocked, plan.findings
+        for change in plan.labels:
+            self.nodes[change.node] = self.nodes[change.node].with_label(change.key, change.new)
+        for pool in plan.pools:
+            if state != "started":
+                self._release(pool, restart=state == "verified")
+            record = pool.record.in_state(state)
+            if state == "verified":
+                record = verified_record(pool, pool.record, pool.target.members, self.snapshot)
+            self.stored[Ref.of(record.config_map()).key] = record
+        return self
+
+    def diagnose(self, name="a", log=(), warnings=(), failed=(), vendor="nvidia"):
+        fleet = Fleet(self.snapshot)
+        said = _Said(list(log), [Event(True, *text.split(": ", 1), STARTED) for text in warnings], failed, self.now)
+        return examine(fleet, fleet.views[name], vendor, PodReader(said))
+
+    def diagnose_cluster(self):
+        return list(cluster_wide(Fleet(self.snapshot)))
+
+    def _observed(self, target, render):
+        release = None if target.removing else release_of(target.pool, target.record.current)
+        wanted = {Ref.of(manifest): manifest for manifest in render(release)} if release else {}
+        refs = dict.fromkeys([*wanted, *target.record.objects])
+        changes = tuple(ObjectChange(ref, self.objects.get(ref), wanted.get(ref)) for ref in refs)
+        state = ReleaseState(1, "deployed") if target.before else ReleaseState()
+        return Observed(release, changes, release_state=state)
+
+    def _release(self, pool, restart):
+        if pool.takes_over:
+            del self.objects[Ref.of(pool.takes_over.manifest)]
+        if restart:
+            members, vendor = pool.target.members, pool.pool.vendor
+            self.pods = {
+                key: pod
+                for key, pod in self.pods.items()
+                if pod.daemon_set not in pool.daemon_sets and not (pod.node in members and pod.plugin_vendor == vendor)
+            }
+            for forecast in pool.nodes("new", "keep", "restart", "move"):
+                self.change(forecast.node, has=forecast.expected.counts)
+        for change in pool.observed.changes:
+            self.objects.pop(change.ref, None)
+            if change.wanted:
+                metadata = change.wanted["metadata"] | {"annotations": {HELM_RELEASE: pool.pool.release}}
+                self.running(change.wanted | {"metadata": metadata}, on=None if restart else ())
+
+
+def _pod_of(daemon_set, on):
+    metadata, template = daemon_set["metadata"], daemon_set["spec"]["template"]
+    name = f"{metadata['name']}-{on}"
+    return Pod(
+        metadata["namespace"],
+        name,
+        uid=name,
+        node=on,
+        phase="Running",
+        created=STARTED,
+        ready=True,
+        owner_kind="DaemonSet",
+        owner_name=metadata["name"],
+        runtime_class=template["spec"].get("runtimeClassName", ""),
+        plugin_vendor=vendors.plugin_vendor(template["spec"]),
+        labels=template["metadata"]["labels"],
+        annotations=template["metadata"].get("annotations", {}),
+        containers=(RUNNING,),
+    )
+
+
+class _Said:
+    """What a node's pods have logged, as the doctor's input."""
+
+    def __init__(self, log, events, failed, now):
+        self.log = lambda pod, container, previous=False: log
+        self.events = lambda namespace, name: events
+        self.failed = lambda namespace, on: failed
+        self.now = lambda: now
+
+
+def found(findings, *severities):
+    return {finding.code for finding in findings if not severities or finding.severity in severities}
+
+
+def steps(plan):
+    return {f"{forecast.pool}/{forecast.node}": forecast.step for pool in plan.pools for forecast in pool.forecasts}
