@@ -188,3 +188,8 @@ def test_a_failing_init_container_is_named(cluster):
     cluster.api.patch(f"{run.path}/status", {"status": status})
     found, _ = diagnosed(cluster, "crash")
     assert "init container nfd-hook exits with 1" in found["message"] and "Read-only" in found["evidence"]
+
+
+def test_a_node_without_any_sign_is_unknown_and_not_absent(cluster):
+    cluster.add(Machine("a"))
+    assert codes(cluster.doctor("a", code=0)) == {"unknown-hardware"}

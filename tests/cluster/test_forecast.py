@@ -284,3 +284,12 @@ def test_the_new_pools_of_one_file_are_checked_against_each_other(cluster, offic
     cluster.add_gpu_nodes("b", labels={"team": "ml"})
     pools = pool(selector={"tier": "gpu"}), pool(name="dev-plugin", selector={"team": "ml"}, chart="official")
     assert {"may-overlap", "name-taken"} <= codes(cluster.plan(*pools, code=2))
+
+
+def test_an_object_that_the_server_refuses_blocks(cluster, tmp_path):
+    chart = shutil.copytree(ROOT / "tests/support/official-chart", tmp_path / "fork")
+    (chart / "templates/more.yaml").write_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {a b: c}}")
+    cluster.add_gpu_nodes("a")
+    assert (
+        "a valid config key" in finding(cluster.plan(pool("a", chart="./fork"), code=2), "invalid-object")["evidence"]
+    )

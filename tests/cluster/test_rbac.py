@@ -38,6 +38,7 @@ def test_the_viewer_sees_everything_without_secrets_and_can_change_nothing(clust
         "you may not list Secrets.",
         "you may not create pods in kube-system.",
     }
+    assert "permission" in codes(plan, "warning")
     assert "patch nodes" in cluster.apply(pool("a", "b", replicas=3), code=2)
     assert writes == []
 

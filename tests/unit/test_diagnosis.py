@@ -1,0 +1,113 @@
+"""What the doctor makes of a snapshot, a log and events."""
+
+import pytest
+
+from gputui.errors import GputuiError
+from gputui.model.objects import Pod
+from gputui.sandbox import manifests
+from tests.support.cluster import GPU, pool
+from tests.support.scene import AN_HOUR_LATER, Scene, found, node, workload
+
+CRASHED = {"state": "waiting", "reason": "CrashLoopBackOff", "restarts": 3, "exit_code": 1, "ending": "Error"}
+PLUGINS = {"nvidia": manifests.nvidia_plugin, "amd": manifests.amd_plugin, "intel": manifests.intel_plugin}
+
+
+def served(vendor="nvidia", on=None, **fields):
+    return Scene(node("a", **fields)).running(PLUGINS[vendor](), on=on)
+
+
+def hidden(scene, *kinds):
+    scene.forbidden = frozenset(kinds)
+    return scene
+
+
+def just_started():
+    scene = served()
+    scene.now = AN_HOUR_LATER - 3595
+    return scene
+
+
+UNSCHEDULED = Pod(
+    "kube-system", "p", owner_kind="DaemonSet", owner_name="nvidia-device-plugin", meant_for="a", reason="Too many pods"
+)
+
+
+@pytest.mark.parametrize(
+    ("scene", "expected"),
+    [
+        (served(has={GPU: 2}), []),
+        (Scene(node("a")).after(pool("a", replicas=4)), []),
+        (served(ready=False), [("warning", "node-not-ready")]),
+        (served(has={GPU: 2}).running(manifests.nvidia_plugin("second")), [("error", "two-plugins")]),
+        (Scene(node("a")), [("warning", "no-plugin")]),
+        (Scene(node("a")).add(workload("waits")), [("error", "no-plugin")]),
+        (hidden(Scene(node("a")), "pods"), [("warning", "no-gpus")]),
+        (Scene(node("a", os_image="Bottlerocket OS (nvidia)")), [("error", "host-plugin")]),
+        (Scene(node("a", os_image="Bottlerocket OS (nvidia)", has={GPU: 2})), []),
+        (served(on=[]), [("warning", "no-pod")]),
+        (served(on=[]).add(UNSCHEDULED), [("error", "unscheduled")]),
+        (just_started(), [("info", "starting")]),
+        (served(), [("error", "never-registered")]),
+        (served(has={GPU: 1}), [("warning", "wrong-count")]),
+        (Scene(node("a")).after(pool("a")).change("a", has={GPU: 1}), [("error", "wrong-count")]),
+        (served(has={GPU: 2}, allocatable={GPU: 1}), [("error", "unhealthy")]),
+        (served(has={GPU: 2}, allocatable={GPU: 0}), [("error", "unhealthy")]),
+        (served(has={GPU: 2, f"{GPU}.shared": 0}), [("info", "leftover-name")]),
+    ],
+)
+def test_from_the_snapshot(scene, expected):
+    assert [(finding.severity, finding.code) for finding in scene.diagnose()] == expected
+
+
+@pytest.mark.parametrize(
+    ("vendor", "line", "code"),
+    [
+        ("nvidia", "E Failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND", "driver-library"),
+        ("nvidia", "E Failed to initialize NVML: ERROR_LIB_RM_VERSION_MISMATCH", "driver-mismatch"),
+        ("nvidia", "E error getting MIG devices: Insufficient Permissions", "mig-privileges"),
+        ("nvidia", "E more than one MIG device type present on node", "mig-not-uniform"),
+        ("nvidia", "E error waiting for MPS daemon", "mps-daemon"),
+        ("nvidia", "E number of replicas must be >= 2", "bad-config"),
+        ("nvidia", "E failed to create FS watcher: no such file or directory", "kubelet-socket"),
+        ("amd", "E amdgpu driver unavailable", "driver-missing"),
+        ("amd", "E Partitions of different styles across GPUs in a node", "mixed-partitions"),
+        ("intel", "E Socket /var/lib/kubelet/device-plugins/i915.sock is already in use", "second-plugin"),
+        ("intel", "flag provided but not defined: -new", "unknown-flag"),
+        ("intel", "panic: something new", "crash"),
+    ],
+)
+def test_from_the_log(vendor, line, code):
+    scene = served(vendor).change_pod("a", ready=False, container=CRASHED)
+    (finding,) = scene.diagnose(log=["I starting", line], vendor=vendor)
+    assert (finding.severity, finding.code) == ("error", code) and line in finding.evidence
+
+
+@pytest.mark.parametrize(
+    ("event", "code"),
+    [
+        ('FailedCreatePodSandBox: no runtime for "nvidia" is configured', "runtime-missing"),
+        ('FailedMount: configmap "x" not found', "not-starting"),
+    ],
+)
+def test_from_the_events(event, code):
+    scene = served().change_pod("a", ready=False, container={"state": "waiting", "reason": "ContainerCreating"})
+    assert [(finding.code, finding.evidence) for finding in scene.diagnose(warnings=[event])] == [(code, event)]
+
+
+@pytest.mark.parametrize(
+    ("marks", "where", "remedy"),
+    [({}, "gputui", "edit"), ({"annotations": {"meta.helm.sh/release-name": "nvdp"}}, "cluster", None)],
+)
+def test_a_fix_is_offered_only_where_gputui_may_make_it(marks, where, remedy):
+    plugin = manifests.nvidia_plugin()
+    plugin["metadata"] |= marks
+    scene = Scene(node("a")).running(plugin).change_pod("a", ready=False, container=CRASHED)
+    (finding,) = scene.diagnose(log=["E no resources specified"])
+    assert (finding.where, finding.remedy and finding.remedy.kind) == (where, remedy)
+
+
+def test_the_cluster_as_a_whole():
+    assert Scene(node("a")).after(pool("a")).diagnose_cluster() == []
+    scene = hidden(Scene(node("a")).after(pool("a"), state="failed"), "resourceslices")
+    scene.stored["kube-system/gputui-new.record"] = GputuiError("It has record format 9.")
+    assert found(scene.diagnose_cluster()) == {"unverified-change", "unreadable-record", "not-checked"}
