@@ -1,0 +1,40 @@
+"""The registry of finding codes agrees with the source, the manual and the tests."""
+
+import ast
+import subprocess
+import sys
+
+from gputui.fleet import ownerkinds
+from gputui.model.codes import CODES
+from tests.support.cluster import ROOT
+
+REGISTERED = [code for meanings in CODES.values() for code in meanings]
+_PLACE_OF_CODE = {"Finding": 1, "Sign": 0}
+
+
+def raised_codes():
+    kinds = [kind for kind in vars(ownerkinds).values() if isinstance(kind, ownerkinds.OwnerKind)]
+    codes = {kind.conflict for kind in kinds}
+    for path in (ROOT / "gputui").rglob("*.py"):
+        for call in ast.walk(ast.parse(path.read_text())):
+            if isinstance(call, ast.Call) and getattr(call.func, "id", "") in _PLACE_OF_CODE:
+                code = call.args[_PLACE_OF_CODE[call.func.id]]
+                if isinstance(code, ast.Constant):
+                    codes.add(code.value)
+                else:
+                    assert ast.unparse(code) in ("sign.code", "owner.kind.conflict"), f"{path}: a computed code"
+    return codes
+
+
+def test_the_registry_has_each_code_that_the_source_raises_once():
+    assert sorted(REGISTERED) == sorted(raised_codes())
+
+
+def test_the_manuals_table_is_current():
+    page = subprocess.check_output([sys.executable, "-c", (ROOT / "docs/findings.py").read_text()], cwd=ROOT, text=True)
+    assert page == (ROOT / "docs/findings.md").read_text()
+
+
+def test_some_test_names_each_code():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert [code for code in REGISTERED if f'"{code}"' not in tests] == []
