@@ -1,0 +1,120 @@
+"""Pools that a released version left in a cluster are read, planned, changed, undone and removed."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+
+from gputui.sandbox import manifests
+from gputui.sandbox.machine import taint
+from tests.cluster.test_export import shell
+from tests.support.cluster import GPU, eventually, pool
+from tests.support.released import INTERFACE, RELEASED, restore
+
+
+def counts(cluster):
+    return [sum(cluster.advertised(node).values()) for node in "ab"]
+
+
+def exported(cluster):
+    return yaml.safe_load(cluster.run("export", "dev").stdout)["pools"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "changed_counts"),
+    [
+        ("verified", {"sharing": {"mode": "time-slicing", "replicas": 3}}, [6, 6]),
+        ("selector", {"sharing": {}}, [2, 2]),
+        ("mps", {"sharing": {}}, [2, 2]),
+        ("official", {"sharing": {}}, [2, 2]),
+        ("amd", {"options": {"namingStrategy": "mixed"}}, [2, 2]),
+        ("intel", {"sharing": {}}, [2, 2]),
+    ],
+)
+def test_a_pool_restarts_nothing_and_is_then_changed_undone_and_removed(
+    cluster, official_chart, writes, name, change, changed_counts
+):
+    restore(cluster, name)
+    same, before = exported(cluster), counts(cluster)
+    assert cluster.status()["nodes"]["a"]["owner"] == "pool dev"
+    cluster.doctor(code=0)
+    assert cluster.plan(same, code=0)["diff"] == ""
+    assert "2 verified" in cluster.apply(same) and writes == []
+
+    cluster.apply(same | change)
+    assert counts(cluster) == changed_counts
+    cluster.run("undo", "dev", "--yes")
+    assert counts(cluster) == before and exported(cluster) == same
+    cluster.run("remove", "dev", "--yes")
+    eventually(lambda: cluster.leftovers() == [])
+    assert cluster.labelled("nvidia.com/mps.capable") == {}
+
+
+@pytest.mark.parametrize("name", ["verified", "failed", "started", "released", "undoing", "removing"])
+def test_undo_reaches_the_first_revision_from_each_state(cluster, name):
+    restore(cluster, name)
+    assert "back to revision 1" in cluster.run("undo", "dev", "--yes").output
+    assert counts(cluster) == [2, 2] and "admin@workstation" in cluster.run("history").output
+    cluster.plan(pool("a", "b"), code=0)
+
+
+@pytest.mark.parametrize("name", ["started", "released"])
+def test_a_change_that_was_cut_off_is_finished(cluster, name):
+    restore(cluster, name)
+    cluster.apply(pool("a", "b", replicas=2))
+    assert counts(cluster) == [4, 4]
+    cluster.plan(pool("a", "b", replicas=2), code=0)
+
+
+def test_a_removal_that_was_cut_off_is_finished(cluster):
+    restore(cluster, "removing")
+    cluster.run("remove", "dev", "--yes")
+    assert cluster.leftovers() == []
+
+
+def test_a_move_is_undone(cluster):
+    restore(cluster, "moved")
+    cluster.run("undo", "dev", "sliced", "--yes")
+    assert counts(cluster) == [2, 2] and cluster.labelled() == {"a": "dev", "b": "dev"}
+
+
+def test_a_take_over_is_undone(cluster):
+    restore(cluster, "take-over")
+    cluster.run("undo", "dev", "--yes")
+    assert sorted(cluster.pods("old")) == ["a", "b"] and counts(cluster) == [2, 2] and cluster.leftovers() == []
+
+
+def keys(tree, path=""):
+    """Resource and vendor names stand as `*`."""
+    if isinstance(tree, list):
+        return {key for item in tree for key in keys(item, f"{path}[]")}
+    found = set()
+    for key, value in tree.items() if isinstance(tree, dict) else ():
+        here = f"{path}.{'*' if '/' in key or key == 'nvidia' else key}"
+        found |= {here, *keys(value, here)}
+    return found
+
+
+def test_an_export_installs_and_the_json_and_the_roles_still_hold(cluster, tmp_path):
+    cluster.add_gpu_nodes("a", "b", taints=[taint("team=ml:NoSchedule")])
+    shell(cluster, shutil.copytree(RELEASED / "export", tmp_path / "export") / "dev", "sh install.sh")
+    cluster.sandbox.save(manifests.gpu_pod("waits", GPU, 99))
+    eventually(lambda: cluster.advertised("a") == {GPU: 6})
+    for role in yaml.safe_load_all((RELEASED / "rbac.yaml").read_text()):
+        cluster.sandbox.save(role)
+    cluster.user("applier", ["gputui-viewer", "gputui-labeller"], ["gputui-applier"])
+
+    before = cluster.pods()
+    cluster.apply(RELEASED / "export/pools.yaml")
+    assert cluster.pods() == before
+    printed = {
+        "status": json.loads(cluster.run("status", "-o", "json").stdout),
+        "doctor": cluster.doctor(),
+        "plan": cluster.plan(pool("a", "b", replicas=2)),
+    }
+    for command, promised in INTERFACE["json"].items():
+        assert keys(printed[command]) >= set(promised), command
+    cluster.apply(pool("a", "b", replicas=2))
+    cluster.run("remove", "dev", "--yes")
+    assert cluster.leftovers() == []

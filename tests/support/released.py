@@ -1,0 +1,52 @@
+"""Putting a cluster back into a state that a released version left."""
+
+import json
+
+from gputui.cluster.api import ignoring
+from gputui.sandbox import scenarios
+from tests.support.cluster import ROOT, SYSTEM, eventually
+
+RELEASED = ROOT / "tests/released/0.1.0"
+INTERFACE = json.loads((RELEASED / "interface.json").read_text())
+
+
+def stored(name):
+    return json.loads((RELEASED / f"clusters/{name}.json").read_text())
+
+
+def restore(cluster, name):
+    state = stored(name)
+    for node, facts in state["nodes"].items():
+        make = {"amd": scenarios.amd, "intel": scenarios.intel}.get(name, scenarios.nvidia)
+        machine = make(node, 2)
+        machine.labels |= {"tier": "gpu", **facts["labels"]}
+        cluster.sandbox.add(machine)
+    for release in state["releases"]:
+        _install(cluster, release)
+    for record in state["records"]:
+        text = record["data"]["record.json"]
+        for node, facts in state["nodes"].items():
+            text = text.replace(facts["uid"], cluster.node(node)["metadata"]["uid"])
+        cluster.sandbox.save(record | {"data": {"record.json": text}})
+    eventually(lambda: all(cluster.advertised(node) == facts["advertises"] for node, facts in state["nodes"].items()))
+
+
+def _install(cluster, release):
+    """Leaves the release's nodes with pods of these values, and the others with what they had."""
+    values = cluster.folder / "values.json"
+    values.write_text(json.dumps(release["values"]))
+    chart = (
+        RELEASED / "export/dev/chart" if "daemonSets" in release["values"] else ROOT / "tests/support/official-chart"
+    )
+    cluster.tool("helm", "upgrade", "--install", release["name"], chart, "-n", "kube-system", "-f", values)
+    checksum = release["values"]["podAnnotations"]["gputui.io/checksum"]
+
+    def runs_them(node):
+        pods = list(cluster.api.items(f"{SYSTEM}/pods", {"fieldSelector": f"spec.nodeName={node}"}))
+        older = [pod for pod in pods if pod["metadata"]["annotations"]["gputui.io/checksum"] != checksum]
+        for pod in older:
+            with ignoring(404):
+                cluster.api.send("DELETE", f"{SYSTEM}/pods/{pod['metadata']['name']}")
+        return pods and not older and all(pod["status"]["phase"] == "Running" for pod in pods)
+
+    eventually(lambda: all(map(runs_them, release["runsOn"])))

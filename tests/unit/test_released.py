@@ -1,0 +1,60 @@
+"""What a released version stored or promised, as far as that needs no cluster."""
+
+import json
+import shutil
+
+import click
+import pytest
+
+from gputui.cli.main import cli
+from gputui.cli.plan import read_file
+from gputui.model.codes import CODES
+from gputui.model.record import read_record
+from gputui.paths import config_dir
+from gputui.ui.themes import Themes
+from tests.support.released import INTERFACE, RELEASED, stored
+
+
+@pytest.mark.parametrize("command", INTERFACE["flags"])
+def test_each_command_keeps_its_flags(command):
+    options = (cli.commands[command] if command else cli).params
+    flags = {flag for option in options if isinstance(option, click.Option) for flag in option.opts}
+    assert flags >= set(INTERFACE["flags"][command])
+
+
+def test_no_finding_code_is_dropped():
+    assert {code for meanings in CODES.values() for code in meanings} >= set(INTERFACE["codes"])
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (RELEASED / "clusters").iterdir()))
+def test_a_record_opens_whole(name):
+    for config_map in stored(name)["records"]:
+        written = json.loads(config_map["data"]["record.json"])
+        record = read_record(read_record(config_map).config_map())
+        assert [(old.number, old.state, old.by, old.at, old.pool) for old in record.revisions] == [
+            (old["number"], old["state"], old["by"], old["at"], old["pool"]) for old in written["revisions"]
+        ]
+        assert {node: devices.counts for node, devices in record.devices.items()} == {
+            node: devices["counts"] for node, devices in written.get("devices", {}).items()
+        }
+        assert [original.manifest for original in record.originals] == [
+            original["manifest"] for original in written.get("originals", ())
+        ]
+        assert (len(record.borrowed), record.removing) == (
+            len(written.get("borrowed", ())),
+            written.get("removing", ""),
+        )
+
+
+def test_pool_files_open():
+    files = [*sorted((RELEASED / "pool-files").iterdir()), RELEASED / "export/pools.yaml"]
+    pools = [intent.pool for file in files for intent in read_file(str(file))]
+    assert [pool.vendor for pool in pools] == ["nvidia", "nvidia", "nvidia", "intel", "intel", "nvidia"]
+
+
+def test_a_theme_opens():
+    (config_dir() / "themes").mkdir(parents=True)
+    copy = shutil.copy(RELEASED / "theme.yaml", config_dir() / "themes/mine.yaml")
+    copy.write_text(copy.read_text().replace("name: colour-blind", "name: mine"))
+    themes = Themes("mine")
+    assert themes.problems == [] and themes.by_name["mine"].error.lower() in copy.read_text().lower()
