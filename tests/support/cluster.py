@@ -1,9 +1,11 @@
 """A test's handle on the sandbox."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -15,7 +17,7 @@ from gputui.cli.main import cli
 from gputui.cluster.api import ignoring
 from gputui.cluster.kubeconfig import Kubeconfig
 from gputui.cluster.session import Session
-from gputui.sandbox import scenarios
+from gputui.sandbox import manifests, scenarios
 from gputui.sandbox.machine import taint
 from gputui.sandbox.sandbox import collection
 
@@ -209,12 +211,31 @@ class Cluster:
         self.sandbox.kubelets.status_period = PERIOD
         for path in ("/api/v1/nodes", "/apis/node.k8s.io/v1/runtimeclasses", "/apis/resource.k8s.io/v1/resourceslices"):
             self.api.send("DELETE", path)
-        kinds = {"DaemonSet": "apps/v1", "ControllerRevision": "apps/v1", "Lease": "coordination.k8s.io/v1"}
-        # Pods twice: a controller may make one more before it sees that its DaemonSet is gone.
-        for kind in (*kinds, "ResourceQuota", "Secret", "Event", "ConfigMap", "ServiceAccount", "Pod", "Pod"):
-            blank = {"apiVersion": kinds.get(kind, "v1"), "kind": kind}
-            for each in list(self.api.items(collection(blank | {"metadata": {}}), _OURS)):
-                name = each["metadata"]["name"]
-                if name != "default" and "apiserver" not in name:
-                    with ignoring(404):
-                        self.api.send("DELETE", f"{collection(each | blank)}/{name}", {"gracePeriodSeconds": 0})
+        if self._delete_all("apps/v1", "DaemonSet"):
+            self._await_daemon_set_controller()
+        self._delete_all("apps/v1", "ControllerRevision")
+        self._delete_all("coordination.k8s.io/v1", "Lease")
+        for kind in ("ResourceQuota", "Secret", "Event", "ConfigMap", "ServiceAccount", "Pod"):
+            self._delete_all("v1", kind)
+        # A kubelet that is still at work on this test's nodes would report their counts for the next test's.
+        idle = threading.Event()
+        eventually(lambda: not self.sandbox.kubelets.runs)
+        self.sandbox.kubelets._after(0, idle.set)
+        assert idle.wait(30)
+
+    def _delete_all(self, version, kind):
+        blank = {"apiVersion": version, "kind": kind}
+        listed = self.api.items(collection(blank | {"metadata": {}}), _OURS)
+        doomed = [found for found in listed if not re.search("^default$|apiserver", found["metadata"]["name"])]
+        for found in doomed:
+            with ignoring(404):
+                self.api.send(
+                    "DELETE", f"{collection(found | blank)}/{found['metadata']['name']}", {"gracePeriodSeconds": 0}
+                )
+        return doomed
+
+    def _await_daemon_set_controller(self):
+        """It may make one more pod before it sees a deletion. Once it has seen a later DaemonSet, it has seen that."""
+        self.sandbox.save(manifests.daemon_set("later", {"image": "none"}, nodeSelector={"no": "node"}))
+        eventually(lambda: "observedGeneration" in self.daemon_set("later")["status"], seconds=60)
+        self.api.send("DELETE", f"{DAEMON_SETS}/later")
