@@ -3,18 +3,31 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gputui.cluster.api import Json
+from gputui.sandbox.devices import Offer
 from gputui.sandbox.machine import Machine
+
+SOCKETS = "/var/lib/kubelet/device-plugins"
+
+
+class FailingCheck(NamedTuple):
+    """A health check that will mark every device unhealthy."""
+
+    seconds: float
+    log: list[str]
 
 
 @dataclass
 class Outcome:
     log: list[str] = field(default_factory=list)
     exit_code: int | None = None  # None: it keeps running
-    resources: dict[str, int] = field(default_factory=dict)
-    retries: bool = False  # it runs, and looks again later
+    offers: dict[str, Offer] = field(default_factory=dict)  # by resource
+    retry_seconds: float = 0  # it runs, and looks again then
+    watches_kubelet: bool = False  # it starts over when the kubelet does
     serves_mps: bool = False
+    failing_check: FailingCheck | None = None
 
 
 def exits(*log: str) -> Outcome:
@@ -30,12 +43,16 @@ class Container:
     mps_daemon_runs: bool = False
 
     @property
+    def name(self) -> str:
+        return str(self.spec["name"])
+
+    @property
     def words(self) -> list[str]:
         return [*self.spec.get("command", ()), *self.spec.get("args", ())]
 
     @property
     def env(self) -> dict[str, str]:
-        return {each["name"]: each.get("value", "") for each in self.spec.get("env", ())}
+        return {variable["name"]: variable.get("value", "") for variable in self.spec.get("env", ())}
 
     @property
     def privileged(self) -> bool:
@@ -55,7 +72,7 @@ class Container:
         for mount in self.spec.get("volumeMounts", ()):
             if f"{path}/".startswith(mount["mountPath"].rstrip("/") + "/"):
                 volumes: list[Json] = self.pod["volumes"]
-                return next(each for each in volumes if each["name"] == mount["name"])
+                return next(volume for volume in volumes if volume["name"] == mount["name"])
         return {}
 
     def sees_host(self, path: str) -> bool:

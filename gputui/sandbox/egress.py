@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from gputui.sandbox.kubelet import Kubelets, Run
+from gputui.sandbox.kubelet import Kubelets
+from gputui.sandbox.runs import Run
 
 _KUBELET_PORT = "10250"
 _MIB = 2**20
@@ -64,13 +65,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _send_log(self, run: Run, container: str, query: dict[str, str]) -> None:
-        if query.get("previous") == "true" and not run.restarts:
+        previous = query.get("previous") == "true"
+        if previous and not run.previous_logs:
             self._begin(400)
             return
         self._begin(200)
-        sent = max(0, len(run.logs.get(container, ())) - int(query.get("tailLines", 10**9)))
+        logs = run.previous_logs if previous else run.logs
+        sent = max(0, len(logs.get(container, ())) - int(query.get("tailLines", 10**9)))
         while True:
-            fresh = run.logs.get(container, [])[sent:]
+            fresh = logs.get(container, [])[sent:]
             self.wfile.write("".join(f"{line}\n" for line in fresh).encode())
             sent += len(fresh)
             if query.get("follow") != "true" or run.stopped or select.select([self.connection], [], [], 0.1)[0]:

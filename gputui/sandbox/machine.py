@@ -29,8 +29,15 @@ class Machine:
     driver: bool = True
     nvidia_runtime: Literal["default", "by class", "missing"] = "default"
     hook_injects: bool = True  # False: only a privileged pod with /dev sees the cards, as reported on AKS
-    unhealthy: int = 0  # devices that fail while the plugin runs; a restart forgets them
+    unhealthy: int = 0  # cards that fail while the plugin runs; its restart forgets them
     host_plugin: dict[str, int] = field(default_factory=dict)  # advertised without any pod
+    toolkit_version: tuple[int, int, int] = (1, 17, 8)  # NVIDIA's Container Toolkit
+    driver_prefix: str = "/usr"  # where a GPU pod gets NVIDIA's bin and lib64; /usr/local/nvidia on GKE
+    sys_class_drm: bool = True  # False: no graphics driver at all, so a container that mounts it cannot start
+    failing_pulls: int = 0  # the next pulls that get a 503
+    # These two are in a real node's seconds, of which ten make a status period.
+    pull_seconds: float = 0
+    mps_start_seconds: float = 0
 
     def cards_of(self, vendor: str) -> list[Card]:
         return [card for card in self.cards if card.vendor == vendor] if self.driver else []

@@ -1,15 +1,20 @@
 """What NVIDIA's plugin and its MPS daemon would do in a container."""
 
-from collections import Counter
-from typing import Any
+from collections import defaultdict
 
 import yaml
 
 from gputui.cluster.api import Json
-from gputui.sandbox.container import Container, Outcome, exits
+from gputui.sandbox.container import SOCKETS, Container, Outcome, exits
+from gputui.sandbox.devices import Device, Offer
 from gputui.sandbox.machine import Card
 
 _NEWEST = (0, 20, 0)
+_STARTING = ("I main.go:235] Starting NVIDIA Device Plugin", "I main.go:315] Retrieving plugins.")
+_NO_MPS_DAEMON = (
+    "E main.go:420] Failed to start plugin: error waiting for MPS daemon: error checking MPS daemon health",
+    "I main.go:303] Failed to start one or more plugins. Retrying in 30s...",
+)
 _IDLE = "I main.go:279] No devices found. Waiting indefinitely."
 
 
@@ -33,77 +38,127 @@ def _config(container: Container) -> Json:
     for block in config.get("sharing", {}).values():
         if not (block or {}).get("resources"):
             raise ValueError("no resources specified")
-        if any(each["replicas"] < 2 for each in block["resources"]):
+        if any(entry["replicas"] < 2 for entry in block["resources"]):
             raise ValueError("number of replicas must be >= 2")
     return config
 
 
-def _devices(cards: list[Card], strategy: str, container: Container) -> Counter[str]:
-    instances = Counter(f"mig-{profile}".replace("+", ".") for card in cards for profile in card.mig)
-    whole = sum(not card.mig for card in cards)
-    if strategy == "none" or not instances:
-        return Counter(gpu=len(cards))
-    if not container.administers or container.env.get("NVIDIA_MIG_MONITOR_DEVICES") != "all":
-        raise ValueError("error getting MIG devices: Insufficient Permissions")
+def _may_read_mig(container: Container) -> bool:
+    if container.env.get("NVIDIA_MIG_MONITOR_DEVICES") != "all":
+        return False
+    # These toolkits leave /dev/nvidia-caps out of the container's device rules, which SYS_ADMIN does not lift.
+    if (1, 18, 0) <= container.machine.toolkit_version <= (1, 20, 0):
+        return container.privileged
+    return container.administers
+
+
+def _devices(cards: list[Card], strategy: str, container: Container) -> dict[str, list[Device]]:
+    """Before sharing, by the resource's name without its prefix."""
+    if strategy == "none" or not any(card.mig for card in cards):
+        return {"gpu": [Device(f"GPU-{index}", index) for index in range(len(cards))]}
+    if not _may_read_mig(container):
+        raise ValueError("error visiting MIG device: error getting parent memory info: Insufficient Permissions")
+    found: dict[str, list[Device]] = defaultdict(list)
+    for index, card in enumerate(cards):
+        for number, profile in enumerate(card.mig):
+            found[f"mig-{profile}".replace("+", ".")].append(Device(f"MIG-{index}-{number}", index))
+        if not card.mig:
+            found["gpu"].append(Device(f"GPU-{index}", index))
     if strategy == "mixed":
-        return instances + Counter(gpu=whole)
-    if whole:
+        return found
+    if "gpu" in found:
         raise ValueError("all devices on the node must be configured with the same migEnabled value")
-    if len(instances) > 1:
+    if len(found) > 1:
         raise ValueError("more than one MIG device type present on node")
-    return Counter(gpu=instances.total())
+    return {"gpu": found.popitem()[1]}
+
+
+def _offers(devices: dict[str, list[Device]], sharing: Json) -> dict[str, Offer]:
+    block = sharing.get("mps") or sharing.get("timeSlicing") or {}
+    replicas = {entry["name"].removeprefix("nvidia.com/"): entry["replicas"] for entry in block.get("resources", ())}
+    suffix = ".shared" if block.get("renameByDefault") else ""
+    one_per_request = block.get("failRequestsGreaterThanOne", "mps" in sharing)
+    offers = {}
+    for name, whole in devices.items():
+        if name in replicas:
+            slots = [Device(f"{device.id}::{n}", device.card) for device in whole for n in range(replicas[name])]
+            offers[f"nvidia.com/{name}{suffix}"] = Offer(slots, one_per_request)
+        else:
+            offers[f"nvidia.com/{name}"] = Offer(whole)
+    return offers
+
+
+def fail_cards(resource: str, offer: Offer, count: int) -> list[str]:
+    """An Xid on `count` more cards. Returns the log lines.
+
+    The health check knows one device per card, so a shared card loses one slot and goes on offering the others.
+    """
+    failed = {device.card for device in offer.unhealthy}
+    watched = {device.card: device for device in offer.devices if device.card not in failed}
+    log = []
+    for device in list(watched.values())[:count]:
+        offer.unhealthy.add(device)
+        log.append(f"I health.go:170] XidCriticalError: Xid=79 on Device={device.id}; marking device as unhealthy.")
+        log.append(f"I server.go:280] '{resource}' device marked unhealthy: {device.id}")
+    return log
 
 
 def plugin(container: Container) -> Outcome:
     try:
-        return _run_plugin(container)
+        outcome = _run_plugin(container)
     except (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
-        return exits("I main.go:235] Starting NVIDIA Device Plugin", f"E main.go:149] error starting plugins: {error}")
+        outcome = exits(_STARTING[0], f"E main.go:149] error starting plugins: {error}")
+    outcome.watches_kubelet = True
+    return outcome
+
+
+def _flag(container: Container, config: Json, variable: str, key: str, default: object) -> str:
+    return str(container.env.get(variable, config.get("flags", {}).get(key, default))).lower()
+
+
+def _checked_strategy(container: Container, config: Json) -> str:
+    strategy = _flag(container, config, "MIG_STRATEGY", "migStrategy", "none")
+    mps = "mps" in config.get("sharing", {})
+    if strategy not in ("none", "single", "mixed"):
+        raise ValueError(f"unknown MIG strategy: {strategy}")
+    if mps and strategy == "mixed":
+        raise ValueError("using --mig-strategy=mixed is not supported with MPS")
+    if mps and not _flag(container, config, "MPS_ROOT", "mpsRoot", ""):
+        raise ValueError("using MPS requires --mps-root to be specified")
+    return strategy
+
+
+def _without_driver(container: Container, config: Json) -> Outcome:
+    if "cdi" in container.env.get("DEVICE_LIST_STRATEGY", str(config.get("flags", {}).get("plugin"))):
+        raise ValueError("CDI --device-list-strategy options are only supported on NVML-based systems")
+    old = container.version(_NEWEST) < (0, 19, 1)
+    cause = "Incompatible strategy detected auto" if old else "Failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND"
+    log = [*_STARTING, f"E factory.go:112] {cause}"]
+    if _flag(container, config, "FAIL_ON_INIT_ERROR", "failOnInitError", True) == "false":
+        return Outcome([*log, _IDLE])
+    return exits(*log)
 
 
 def _run_plugin(container: Container) -> Outcome:
-    config, env, machine = _config(container), container.env, container.machine
-
-    def flag(variable: str, key: str, default: Any) -> str:
-        return str(env.get(variable, config.get("flags", {}).get(key, default))).lower()
-
-    if not container.sees_host("/var/lib/kubelet/device-plugins"):
+    config, machine = _config(container), container.machine
+    if not container.sees_host(SOCKETS):
         raise ValueError("failed to create FS watcher: no such file or directory")
-    strategy, sharing = flag("MIG_STRATEGY", "migStrategy", "none"), config.get("sharing", {})
-    if strategy not in ("none", "single", "mixed"):
-        raise ValueError(f"unknown MIG strategy: {strategy}")
-    if "mps" in sharing and strategy == "mixed":
-        raise ValueError("using --mig-strategy=mixed is not supported with MPS")
-    if "mps" in sharing and not flag("MPS_ROOT", "mpsRoot", ""):
-        raise ValueError("using MPS requires --mps-root to be specified")
-    log = ["I main.go:235] Starting NVIDIA Device Plugin", "I main.go:315] Retrieving plugins."]
+    strategy, sharing = _checked_strategy(container, config), config.get("sharing", {})
     if not sees_driver(container):
-        if "cdi" in env.get("DEVICE_LIST_STRATEGY", str(config.get("flags", {}).get("plugin"))):
-            raise ValueError("CDI --device-list-strategy options are only supported on NVML-based systems")
-        old = container.version(_NEWEST) < (0, 19, 1)
-        cause = "Incompatible strategy detected auto" if old else "Failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND"
-        log.append(f"E factory.go:112] {cause}")
-        tolerated = flag("FAIL_ON_INIT_ERROR", "failOnInitError", True) == "false"
-        return Outcome([*log, _IDLE]) if tolerated else exits(*log)
-    injected = machine.hook_injects and env.get("NVIDIA_VISIBLE_DEVICES", "all") not in ("void", "none")
+        return _without_driver(container, config)
+    injected = machine.hook_injects and container.env.get("NVIDIA_VISIBLE_DEVICES", "all") not in ("void", "none")
     if not injected and not (container.privileged and container.sees_host("/dev")):
-        return Outcome([*log, _IDLE])
+        return Outcome([*_STARTING, _IDLE])
     cards = machine.cards_of("nvidia")
     devices = _devices(cards, strategy, container)
     if "mps" in sharing:
         if any(card.mig for card in cards):
             raise ValueError("sharing using MPS is not supported for MIG devices")
         if not (container.mps_daemon_runs and container.sees_host("/mps")):
-            return Outcome([*log, "E main.go:301] error waiting for MPS daemon"], retries=True)
-    block = sharing.get("mps") or sharing.get("timeSlicing") or {}
-    replicas = {each["name"].removeprefix("nvidia.com/"): each["replicas"] for each in block.get("resources", ())}
-    resources = {
-        f"nvidia.com/{name}{'.shared' if name in replicas and block.get('renameByDefault') else ''}": count
-        * replicas.get(name, 1)
-        for name, count in devices.items()
-    }
-    log += [f"I server.go:125] Registered device plugin for '{name}' with Kubelet" for name in resources]
-    return Outcome(log, resources=resources)
+            return Outcome([*_STARTING, *_NO_MPS_DAEMON], retry_seconds=30)
+    offers = _offers(devices, sharing)
+    registered = [f"I server.go:125] Registered device plugin for '{name}' with Kubelet" for name in offers]
+    return Outcome([*_STARTING, *registered], offers=offers)
 
 
 def mps_daemon(container: Container) -> Outcome:

@@ -1,0 +1,46 @@
+"""What a simulated kubelet writes to the API server about a pod."""
+
+from gputui.cluster.api import Api, Json, ignoring
+from gputui.sandbox import podstatus
+from gputui.sandbox.runs import Run
+
+
+class Reporter:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def status(self, run: Run, status: Json) -> None:
+        with ignoring(422):  # a newer pod has the name
+            self._api.patch(f"{run.path}/status", {"metadata": {"uid": run.uid}, "status": status})
+
+    def warning(self, run: Run, reason: str, message: str) -> None:
+        self._event(run, "Warning", reason, message)
+
+    def note(self, run: Run, reason: str, message: str) -> None:
+        self._event(run, "Normal", reason, message)
+
+    def _event(self, run: Run, kind: str, reason: str, message: str) -> None:
+        """An event that repeats is one object, whose count and time move on."""
+        pod, now = run.pod.metadata, podstatus.now()
+        events = f"/api/v1/namespaces/{pod.namespace}/events"
+        count = run.events.get((reason, message), 0) + 1
+        run.events[reason, message] = count
+        # Real names end in the time, so a list has the events in the order in which they first happened.
+        name = f"{run.uid}.{list(run.events).index((reason, message)):04}"
+        if count > 1:
+            with ignoring(404):
+                self._api.patch(f"{events}/{name}", {"count": count, "lastTimestamp": now})
+                return
+        event = {
+            "metadata": {"name": name},
+            "involvedObject": {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
+            "source": {"component": "kubelet", "host": run.machine.name},
+            "type": kind,
+            "reason": reason,
+            "message": message,
+            "count": count,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        }
+        with ignoring(403, 404, 409):  # the namespace is going, or has the event already
+            self._api.send("POST", events, event)

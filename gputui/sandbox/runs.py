@@ -1,0 +1,94 @@
+"""What a simulated kubelet remembers of its node and of its pods."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import msgspec
+
+from gputui.cluster.api import Json
+from gputui.sandbox.container import Container
+from gputui.sandbox.devices import DeviceManager
+from gputui.sandbox.machine import Machine
+
+_SUFFIXES = {"k": 10**3, "M": 10**6}  # the API server writes 1000 as 1k
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str
+    namespace: str
+    uid: str
+    deletion_timestamp: str = ""
+
+
+class _Phase(msgspec.Struct):
+    phase: str = "Pending"
+
+
+class Pod(msgspec.Struct):
+    metadata: _Metadata
+    spec: Json
+    status: _Phase
+
+
+@dataclass
+class Host:
+    """A machine with its kubelet's state."""
+
+    machine: Machine
+    devices: DeviceManager = field(default_factory=DeviceManager)
+    images: set[str] = field(default_factory=set)  # pulled already
+    mps_daemon: "Run | None" = None  # once it answers
+    reported: Json = field(default_factory=dict)
+    restarting: bool = False  # between a new kubelet's first report and its second
+
+
+@dataclass
+class Run:
+    """A pod that a kubelet has taken on."""
+
+    pod: Pod
+    host: Host
+    address: str
+    logs: dict[str, list[str]] = field(default_factory=dict)  # by container
+    previous_logs: dict[str, list[str]] = field(default_factory=dict)
+    config_maps: dict[str, dict[str, str]] = field(default_factory=dict)
+    events: dict[tuple[str, str], int] = field(default_factory=dict)  # how often, by reason and message
+    admitted: bool = False
+    running: bool = False
+    watches_kubelet: bool = False
+    finished: bool = False  # Succeeded or Failed
+    stopped: bool = False  # deleted
+    restarts: int = 0
+    crashes: int = 0  # in a row; this and the next set the back-off
+    failed_pulls: int = 0
+    attempt: int = 0  # a step that was planned in an earlier attempt is dropped
+
+    @property
+    def machine(self) -> Machine:
+        return self.host.machine
+
+    @property
+    def uid(self) -> str:
+        return self.pod.metadata.uid
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.pod.metadata.namespace}/pods/{self.pod.metadata.name}"
+
+    @property
+    def long_name(self) -> str:
+        """As the kubelet's messages spell it."""
+        return f"{self.pod.metadata.name}_{self.pod.metadata.namespace}({self.uid})"
+
+    def containers(self) -> list[Container]:
+        spec, mps_answers = self.pod.spec, self.host.mps_daemon is not None
+        return [Container(entry, spec, self.machine, self.config_maps, mps_answers) for entry in spec["containers"]]
+
+    def device_requests(self) -> Counter[str]:
+        """A real kubelet ignores a resource that no plugin has ever registered: the pod runs without it."""
+        requests: Counter[str] = Counter()
+        for container in self.pod.spec["containers"]:
+            for resource, quantity in container.get("resources", {}).get("limits", {}).items():
+                if resource in self.host.devices.offers:
+                    requests[resource] += int(quantity.rstrip("kM")) * _SUFFIXES.get(quantity[-1], 1)
+        return +requests  # without zeros
