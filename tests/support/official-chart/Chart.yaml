@@ -1,4 +1,6 @@
-# A stand-in, written for these tests, that takes the same values as NVIDIA's chart and selects nodes alike.
+# A stand-in, written for these tests. For the values that gputui sets, it renders the objects of NVIDIA's chart 0.20.0,
+# with the same names, selectors, containers and volumes.
 apiVersion: v2
 name: nvidia-device-plugin
 version: 0.20.0
+appVersion: 0.20.0
