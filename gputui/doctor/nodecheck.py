@@ -69,7 +69,8 @@ class NodeCheck:
             yield Finding("warning", "no-gpus", message, fix="See docs/rbac.md.", confidence="possible")
 
     def _without_owner(self) -> Iterator[Finding]:
-        assert self._gpus
+        if not self._gpus:  # a plugin's pod is ending on a node that never showed a GPU
+            return
         evidence, title = self._gpus.evidence, self._vendor.title
         if not self._node.runs_linux:
             yield Finding("info", "not-linux", f"The node seems to have {title} GPUs, but the plugin needs Linux.")

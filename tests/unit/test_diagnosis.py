@@ -111,3 +111,11 @@ def test_the_cluster_as_a_whole():
     scene = hidden(Scene(node("a")).after(pool("a"), state="failed"), "resourceslices")
     scene.stored["kube-system/gputui-new.record"] = GputuiError("It has record format 9.")
     assert found(scene.diagnose_cluster()) == {"unverified-change", "unreadable-record", "not-checked"}
+
+
+def test_a_plugin_that_is_leaving_a_node_without_gpus_is_no_fault():
+    moved = Scene(node("a", cards=None)).running(manifests.nvidia_plugin(nodeSelector={"gpu": "true"}), on=["a"])
+    assert moved.change_pod("a", terminating=True).diagnose() == []
+    deleted = served(cards=None).change_pod("a", terminating=True)
+    deleted.objects.clear()
+    assert deleted.diagnose() == []
