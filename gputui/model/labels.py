@@ -9,7 +9,10 @@ DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 DNS_NAME = rf"{DNS_LABEL}(?:\.{DNS_LABEL})*"
 _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){DNS_NAME}/)?{_NAME}", re.ASCII)
 _VALUE = re.compile(rf"(?:{_NAME})?", re.ASCII)
-_TERM = re.compile(r"(!?)\s*([^\s=!(),]+)\s*(?:(==|=|!=)\s*([^\s=!(),]*)|\s(in|notin)\s*\(([^()]*)\))?")
+_WORD = r"[^\s=!<>(),]"
+_TERM = re.compile(rf"(!?)\s*({_WORD}+)\s*(?:(==|=|!=|<|>)\s*({_WORD}*)|\s(in|notin)\s*\(([^()]*)\))?")
+_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
+_INTEGER = re.compile(r"[-+]?[0-9]+")  # Python's int() also takes 1_0, which is a valid label value
 
 
 def check_key(key: str) -> str:
@@ -40,10 +43,9 @@ class Requirement(NamedTuple):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        try:
-            difference = int(value or "") - int(self.values[0])
-        except ValueError:
+        if not (value and _INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0])):
             return False
+        difference = int(value) - int(self.values[0])
         return difference > 0 if self.operator == "Gt" else difference < 0
 
     def __str__(self) -> str:
@@ -61,21 +63,24 @@ def format_pairs(pairs: Mapping[str, str]) -> str:
 
 
 def parse_selector(text: str) -> list[Requirement]:
-    """Reads `a=b,c!=d,e,!f,g in (h,i)`."""
-    requirements = []
-    for term in filter(None, map(str.strip, re.split(r",(?![^(]*\))", text))):
-        found = _TERM.fullmatch(term)
-        if not found or (found[1] and (found[3] or found[5])):
-            raise ValueError(f"{term!r} is not a selector term: use key=value, key!=value, key or !key")
-        absent, key, sign, value, word, listed = found.groups()
-        if sign:
-            requirements.append(Requirement(key, "NotIn" if sign == "!=" else "In", (value,)))
-        elif word:
-            values = tuple(map(str.strip, listed.split(",")))
-            requirements.append(Requirement(key, "In" if word == "in" else "NotIn", values))
-        else:
-            requirements.append(Requirement(key, "DoesNotExist" if absent else "Exists"))
-    return requirements
+    """Reads `a=b,c!=d,e,!f,g in (h,i),j>1`. A node must meet every term."""
+    terms = map(str.strip, re.split(r",(?![^(]*\))", text))
+    return [_requirement(term) for term in terms if term]
+
+
+def _requirement(term: str) -> Requirement:
+    found = _TERM.fullmatch(term)
+    if not found or (found[1] and (found[3] or found[5])):
+        raise ValueError(f"{term!r} is not a selector term: use key=value, key!=value, key>number, key or !key")
+    absent, key, sign, value, word, listed = found.groups()
+    check_key(key)
+    if word:
+        return Requirement(key, _OPERATORS[word], tuple(check_value(item.strip()) for item in listed.split(",")))
+    if sign in ("<", ">") and not _INTEGER.fullmatch(value):
+        raise ValueError(f"{term!r} is not a selector term: {sign} takes a whole number")
+    if sign:
+        return Requirement(key, _OPERATORS[sign], (check_value(value),))
+    return Requirement(key, "DoesNotExist" if absent else "Exists")
 
 
 def parse_equalities(text: str) -> dict[str, str]:
@@ -83,4 +88,8 @@ def parse_equalities(text: str) -> dict[str, str]:
     terms = parse_selector(text) if all(_TERM.fullmatch(term.strip()) for term in text.split(",")) else []
     if not terms or any(term.operator != "In" or len(term.values) != 1 for term in terms):
         raise ValueError("a pool's selector is key=value[,key=value…]")
-    return {check_key(term.key): check_value(term.values[0]) for term in terms}
+    pairs: dict[str, str] = {}
+    for key, _, (value,) in terms:
+        if pairs.setdefault(key, value) != value:
+            raise ValueError(f"no node has both {key}={pairs[key]} and {key}={value}: keep one")
+    return pairs

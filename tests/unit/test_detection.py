@@ -3,7 +3,7 @@
 import pytest
 
 from gputui.fleet.fleet import Fleet
-from gputui.model.labels import parse_selector
+from gputui.model.labels import parse_equalities, parse_selector
 from gputui.model.objects import Node
 from gputui.model.platforms import node_pool_selector, platform_of
 from gputui.model.snapshot import Snapshot
@@ -124,3 +124,11 @@ def test_label_selectors_as_kubectl_takes_them():
     assert not any(term.matches({"a": "2", "b": "2", "d": "", "e": "z"}) for term in terms)
     with pytest.raises(ValueError, match="not a selector term"):
         parse_selector("a=(b")
+
+
+def test_a_pools_selector_never_drops_a_term():
+    assert parse_equalities("a=1,b==2,a=1") == {"a": "1", "b": "2"}
+    with pytest.raises(ValueError, match="both a=1 and a=2"):
+        parse_equalities("a=1,a=2")
+    with pytest.raises(ValueError, match="key=value"):
+        parse_equalities("a>1")

@@ -19,11 +19,11 @@ T = TypeVar("T")
 
 
 def filtered(views: Iterable[NodeView], text: str) -> list[NodeView]:
-    """Words match what the table shows. `!` inverts, and `-l` or an `=` makes it a label selector."""
+    """Words match what the table shows. `!` inverts, and `-l` or one of `=<>` makes it a label selector."""
     inverse, text = text.startswith("!"), text.removeprefix("!").strip()
     if not text:
         return list(views)
-    if text.startswith("-l") or "=" in text:
+    if text.startswith("-l") or any(sign in text for sign in "=<>"):
         terms = parse_selector(text.removeprefix("-l"))
         return [view for view in views if all(term.matches(view.node.labels) for term in terms) != inverse]
     first, *others = text.lower().split()
