@@ -173,10 +173,13 @@ class Case:
         platform = platform_of(self.node)
         if sign.platforms and not (platform and platform.name in sign.platforms):
             return False
+        granted = privileges(self.spec) if self.spec else set()
+        if sign.despite and sign.despite not in granted:
+            return False
         if sign.without == "runtime class":
             return not self.pod.runtime_class
         if sign.without == "privileged":
-            return not (self.spec and "privileged" in privileges(self.spec))
+            return "privileged" not in granted
         return True
 
     def _remedy(self, sign: Sign) -> Remedy | None:

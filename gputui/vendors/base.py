@@ -82,6 +82,7 @@ class Sign(NamedTuple):
     field: str = ""  # or the one at which its form opens
     platforms: tuple[str, ...] = ()  # only on these; list such a sign before its general twin
     without: Literal["", "runtime class", "privileged"] = ""  # only while the pod lacks this
+    despite: str = ""  # only if the pod has this capability
 
 
 class Metric(NamedTuple):

@@ -119,3 +119,17 @@ def test_a_plugin_that_is_leaving_a_node_without_gpus_is_no_fault():
     deleted = served(cards=None).change_pod("a", terminating=True)
     deleted.objects.clear()
     assert deleted.diagnose() == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "offered"),
+    [
+        ({"options": {"migStrategy": "mixed"}}, (("privileged", True),)),
+        ({"options": {"migStrategy": "mixed"}, "privileged": True}, ()),
+        ({}, ()),
+    ],
+)
+def test_privileged_is_offered_for_mig_only_where_sys_admin_was_not_enough(fields, offered):
+    scene = Scene(node("a")).after(pool("a", **fields)).change_pod("a", ready=False, container=CRASHED)
+    (finding,) = scene.diagnose(log=["E error getting parent memory info: Insufficient Permissions"])
+    assert (finding.code, finding.remedy.fields) == ("mig-privileges", offered)

@@ -48,6 +48,18 @@ SIGNS = (
     Sign(
         "mig-privileges",
         "Insufficient Permissions",
+        "The plugin may not read MIG instances, although it has SYS_ADMIN. "
+        "Container Toolkit 1.18.0 to 1.20.0 does not give it the devices for that.",
+        "Run the plugin privileged (privileged: true), or upgrade the toolkit on the node.",
+        "gputui",
+        "likely",
+        changes=(("privileged", True),),
+        without="privileged",
+        despite="SYS_ADMIN",
+    ),
+    Sign(
+        "mig-privileges",
+        "Insufficient Permissions",
         "The plugin may not read MIG instances.",
         "It needs SYS_ADMIN and NVIDIA_MIG_MONITOR_DEVICES=all, which a pool with a migStrategy sets.",
         "gputui",

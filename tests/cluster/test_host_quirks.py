@@ -1,0 +1,12 @@
+"""Hosts on which the plain recipe does not work."""
+
+from gputui.sandbox import scenarios
+from tests.support.cluster import GPU, pool
+
+
+def test_mig_under_a_toolkit_that_withholds_its_devices(cluster):
+    cluster.add(scenarios.mig("a", ("3g.40gb",) * 2, toolkit_version=(1, 19, 0)))
+    mig = pool("a", options={"migStrategy": "single"})
+    assert "privileged: true" in cluster.apply(mig, code=1)
+    cluster.apply(mig | {"privileged": True})
+    assert cluster.advertised("a") == {GPU: 2}
