@@ -93,11 +93,13 @@ class Case:
     def _unpullable(self, warnings: list[str]) -> Finding | None:
         for container in self.pod.containers:
             if "Image" in container.reason:
+                # The events that follow this one say only ErrImagePull and ImagePullBackOff.
+                cause = matching("Failed to pull image", warnings)
                 return Finding(
                     "error",
                     "image-pull",
                     f"The image {container.image} cannot be pulled.",
-                    evidence=matching("(?i)pull", warnings) or container.message,
+                    evidence=cause or container.message,
                     fix="Set the pool's `image` to a mirror that the node can reach, or add `imagePullSecrets`.",
                     where="gputui",
                     remedy=Remedy("edit", self.vendor.name, field="image"),

@@ -103,7 +103,8 @@ class Intel(Vendor):
         ),
         Sign(
             "driver-missing",
-            "Can't read sysfs folder",
+            # Without the folder to mount, the container never starts, and only its status or an event tells.
+            "Can't read sysfs folder|(error mounting|mkdir|stat) .{0,2}/sys/class/drm",
             "The node has no /sys/class/drm, so no GPU driver is loaded.",
             "Load the i915 or xe kernel driver on the node.",
         ),

@@ -1,7 +1,8 @@
 """Hosts on which the plain recipe does not work."""
 
 from gputui.sandbox import scenarios
-from tests.support.cluster import GPU, pool
+from gputui.sandbox.machine import Card, Machine
+from tests.support.cluster import GPU, finding, pool
 
 
 def test_mig_under_a_toolkit_that_withholds_its_devices(cluster):
@@ -10,3 +11,9 @@ def test_mig_under_a_toolkit_that_withholds_its_devices(cluster):
     assert "privileged: true" in cluster.apply(mig, code=1)
     cluster.apply(mig | {"privileged": True})
     assert cluster.advertised("a") == {GPU: 2}
+
+
+def test_intel_on_a_host_without_a_graphics_driver(cluster):
+    cluster.add(Machine("a", [Card("intel")], sys_class_drm=False))
+    cluster.apply(pool("a", vendor="intel"), code=1)
+    assert "/sys/class/drm" in finding(cluster.doctor("a"), "driver-missing")["evidence"]

@@ -64,6 +64,9 @@ def test_from_the_snapshot(scene, expected):
     [
         ("nvidia", "E Failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND", "driver-library"),
         ("nvidia", "E Failed to initialize NVML: ERROR_LIB_RM_VERSION_MISMATCH", "driver-mismatch"),
+        ("nvidia", "E factory.go:115] Incompatible platform detected", "driver-library"),
+        ("nvidia", "Failed to initialize NVML: could not load NVML library.", "driver-library"),
+        ("nvidia", "E error starting plugins: failed to initialize NVML: Driver Not Loaded", "driver-mismatch"),
         ("nvidia", "E error getting MIG devices: Insufficient Permissions", "mig-privileges"),
         ("nvidia", "E more than one MIG device type present on node", "mig-not-uniform"),
         ("nvidia", "E error waiting for MPS daemon", "mps-daemon"),
@@ -133,3 +136,28 @@ def test_privileged_is_offered_for_mig_only_where_sys_admin_was_not_enough(field
     scene = Scene(node("a")).after(pool("a", **fields)).change_pod("a", ready=False, container=CRASHED)
     (finding,) = scene.diagnose(log=["E error getting parent memory info: Insufficient Permissions"])
     assert (finding.code, finding.remedy.fields) == ("mig-privileges", offered)
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        CRASHED | {"exit_code": 128, "ending": 'StartError: error mounting "/sys/class/drm" to rootfs'},
+        {"state": "waiting", "reason": "CreateContainerError", "message": 'failed to mkdir "/sys/class/drm"'},
+    ],
+)
+def test_intels_plugin_cannot_start_without_a_graphics_driver(container):
+    (finding,) = served("intel").change_pod("a", ready=False, container=container).diagnose(vendor="intel")
+    assert finding.code == "driver-missing" and "/sys/class/drm" in finding.evidence
+
+
+PULL_FAILED = 'Failed: Failed to pull image "image": no such host'
+PULL_ECHOES = ["Failed: Error: ErrImagePull", "Failed: Error: ImagePullBackOff"]
+
+
+@pytest.mark.parametrize(
+    ("events", "evidence"), [([PULL_FAILED, *PULL_ECHOES], PULL_FAILED), (PULL_ECHOES, "Back-off: no such host")]
+)
+def test_a_failed_pull_is_shown_with_its_cause(events, evidence):
+    waiting = {"state": "waiting", "reason": "ImagePullBackOff", "message": "Back-off: no such host"}
+    (finding,) = served().change_pod("a", ready=False, container=waiting).diagnose(warnings=events)
+    assert (finding.code, finding.evidence) == ("image-pull", evidence)

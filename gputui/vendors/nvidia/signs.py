@@ -3,7 +3,10 @@
 from gputui.model.platforms import PLATFORMS
 from gputui.vendors.base import Exporter, Metric, Sign
 
-_NO_LIBRARY = "Incompatible strategy detected|ERROR_LIBRARY_NOT_FOUND|only supported on NVML-based"
+_NO_LIBRARY = (
+    "Incompatible (platform|strategy) detected|ERROR_LIBRARY_NOT_FOUND|could not load NVML library"
+    "|only supported on NVML-based"
+)
 _INVISIBLE = "The driver library is invisible to the plugin. Likely causes, in order: "
 _NOT_DEFAULT = "the NVIDIA runtime is not the node's default and the pod names no runtime class"
 _NO_TOOLKIT = "the NVIDIA Container Toolkit is missing or not wired into the container runtime"
@@ -66,7 +69,7 @@ SIGNS = (
     ),
     Sign(
         "driver-mismatch",
-        "Failed to initialize NVML",
+        "(?i)failed to initialize NVML",
         "The driver is installed but does not work: it is not loaded, or its version differs from its library's.",
         "Run `nvidia-smi` on the node. After a driver update, reboot.",
         confidence="likely",
