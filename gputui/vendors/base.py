@@ -211,8 +211,12 @@ class Vendor(ABC):
         chosen = pool.image or tag
         if re.fullmatch(r"sha256:[0-9a-f]{64}", chosen):
             return f"{repository}@{chosen}"
-        if re.fullmatch(r"v?\d+\.\d[\w.-]*", chosen):
-            return f"{repository}:{'v' * tag.startswith('v')}{chosen.removeprefix('v')}"
+        if re.fullmatch(r"v?\d+\.\d[\w.-]*(@sha256:\w+)?", chosen):
+            prefix = "v" if tag.startswith("v") else ""
+            return f"{repository}:{prefix}{chosen.removeprefix('v')}"
+        # Such as latest and rhubi-1.31.0.10. Any other bare word is the name of an image that is on the node.
+        if re.fullmatch(r"([a-z]+-)*(latest|\d+\.\d[\d.]*)(@sha256:\w+)?", chosen):
+            return f"{repository}:{chosen}"
         return chosen
 
     def version_of(self, pool: Pool) -> tuple[int, ...]:

@@ -7,7 +7,9 @@ from gputui.model.labels import parse_equalities, parse_selector
 from gputui.model.objects import Node
 from gputui.model.platforms import node_pool_selector, platform_of
 from gputui.model.snapshot import Snapshot
+from gputui.vendors.base import Hardware
 from gputui.vendors.detect import detect
+from gputui.vendors.nvidia.hardware import layout_of
 
 GPU = "nvidia.com/gpu"
 
@@ -132,3 +134,9 @@ def test_a_pools_selector_never_drops_a_term():
         parse_equalities("a=1,a=2")
     with pytest.raises(ValueError, match="key=value"):
         parse_equalities("a>1")
+
+
+@pytest.mark.parametrize("suffix", ["", "-SHARED"])
+def test_a_mig_profile_in_the_product_label_keeps_its_suffix(suffix):
+    node = Node("a", {f"{GPU}.product": f"NVIDIA-RTX-PRO-6000-MIG-1g.24gb-me{suffix}", f"{GPU}.count": "4"})
+    assert layout_of(Hardware(node, None, None)).instances == {"nvidia.com/mig-1g.24gb-me": 4}

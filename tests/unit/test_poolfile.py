@@ -174,3 +174,29 @@ def test_the_manual_has_every_field_and_its_examples_are_valid():
         each.read_text() for each in EXAMPLES.glob("?-*.yaml")
     ]
     assert len(examples) > 5 and all(map(read, examples))
+
+
+DIGEST = "sha256:" + "a" * 64
+
+
+@pytest.mark.parametrize(
+    ("vendor", "typed", "image"),
+    [
+        ("nvidia", "latest", "nvcr.io/nvidia/k8s-device-plugin:latest"),
+        ("nvidia", f"0.17.4@{DIGEST}", f"nvcr.io/nvidia/k8s-device-plugin:v0.17.4@{DIGEST}"),
+        ("intel", "latest", "docker.io/intel/intel-gpu-plugin:latest"),
+        ("amd", "rhubi-1.31.0.10", "docker.io/rocm/k8s-device-plugin:rhubi-1.31.0.10"),
+        ("nvidia", "my-plugin", "my-plugin"),
+        ("nvidia", "mirror.example/latest", "mirror.example/latest"),
+    ],
+)
+def test_a_bare_tag_applies_to_the_default_image(vendor, typed, image):
+    (pool,) = read(one(f"image: {typed}", vendor))
+    assert vendors.ALL[vendor].image_of(pool) == image
+
+
+@pytest.mark.parametrize(("profile", "resource"), [("1g.24gb-me", "1g.24gb-me"), ("1g.24gb+me.all", "1g.24gb.me.all")])
+def test_mig_profiles_with_a_suffix_can_be_shared(profile, resource):
+    sharing = "sharing: {mode: time-slicing, replicas: 2}"
+    (pool,) = read(one(f"{sharing}\n    options: {{migStrategy: mixed, sharedResources: mig-{profile}}}"))
+    assert pool.options["sharedResources"] == [f"nvidia.com/mig-{resource}"]

@@ -74,7 +74,7 @@ def layout_of(hardware: Hardware) -> Layout | None:
     seen, labels = hardware.devices, hardware.node.labels
     if seen and (seen.layout == "mixed" or set(seen.counts) != {GPU}):
         return Layout(seen.counts.get(GPU, 0), {name: n for name, n in seen.counts.items() if name != GPU})
-    if profile := re.search(r"-MIG-(\d[^-]*)", labels.get(PRODUCT, "")):
+    if profile := re.search(r"-MIG-(\d.*)", labels.get(PRODUCT, "").removesuffix("-SHARED")):
         count = seen.counts[GPU] if seen and seen.layout == "single" else number(labels.get(f"{GPU}.count"))
         return Layout(0, {MIG + profile[1]: count}) if count else None
     instances = {

@@ -27,7 +27,7 @@ ListStrategy = Annotated[Literal["envvar", "volume-mounts", "cdi-annotations", "
 SharedResource = Annotated[
     str,
     shaped(
-        r"(nvidia\.com/)?(gpu|mig-\d[a-z0-9.+]*gb[a-z0-9.+]*)",
+        r"(nvidia\.com/)?(gpu|mig-\d[a-z0-9.+]*gb[a-z0-9.+-]*)",
         "gpu or a MIG resource such as mig-1g.10gb",
         56,
     ),
