@@ -11,6 +11,7 @@ import pytest
 from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.model.pool import Pool
+from gputui.model.record import Record, Revision, read_record
 from gputui.planning import poolfile
 from tests.support.cluster import EXAMPLES, ROOT, gputui
 
@@ -200,3 +201,25 @@ def test_mig_profiles_with_a_suffix_can_be_shared(profile, resource):
     sharing = "sharing: {mode: time-slicing, replicas: 2}"
     (pool,) = read(one(f"{sharing}\n    options: {{migStrategy: mixed, sharedResources: mig-{profile}}}"))
     assert pool.options["sharedResources"] == [f"nvidia.com/mig-{resource}"]
+
+
+@pytest.mark.parametrize(
+    ("version", "options", "rule"),
+    [
+        ("0.14.0", "{}", "image: v0.14.0 cannot read"),
+        ("0.14.0-ubi8", "{deviceListStrategy: cdi-annotations}", "image: v0.14.0 cannot read"),
+        ("0.13.0", "{deviceListStrategy: [envvar, volume-mounts]}", "takes one strategy"),
+        ("0.13.0", "{deviceListStrategy: cdi-annotations}", "has no cdi-annotations"),
+        ("0.12.3", "{gds: true}", "options.gds: needs plugin v0.13.0"),
+    ],
+)
+def test_what_an_old_nvidia_plugin_cannot_do_is_refused(version, options, rule):
+    with pytest.raises(GputuiError, match=rule):
+        read(one(f"image: v{version}\n    options: {options}"))
+    assert read(one(f"image: v0.14.1\n    options: {options}"))[0].image == "v0.14.1"
+
+
+def test_a_stored_pool_that_breaks_a_rule_still_opens():
+    stored = {"name": "dev", "vendor": "nvidia", "nodes": ["a"], "image": "v0.14.0"}
+    pool = read_record(Record(1, (Revision(1, "apply", stored, "failed"),)).config_map()).pool
+    assert vendors.ALL["nvidia"].workloads(pool).pods["plugin"]["containers"][0]["image"].endswith(":v0.14.0")

@@ -1,6 +1,6 @@
 """NVIDIA's options, and the combinations that its plugin rejects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -13,7 +13,13 @@ PREFIX = "nvidia.com/"
 GPU = "nvidia.com/gpu"
 MIG = "nvidia.com/mig-"
 MOST_MPS_CLIENTS = 48
-_MPS_SINCE, _MPS_OVERRIDE_SINCE, _CDI_CRI_SINCE, _CONFIG_SINCE = (0, 15), (0, 20), (0, 15), (0, 12)
+_CONFIG_SINCE = (0, 12)
+_GDS_AND_MOFED_SINCE = (0, 13)
+_STRATEGY_LIST_SINCE = (0, 14)
+_STRATEGY_STRING_AGAIN_SINCE = (0, 14, 1)
+_CDI_CRI_SINCE = (0, 15)
+_MPS_SINCE = (0, 15)
+_MPS_OVERRIDE_SINCE = (0, 20)
 # An environment variable beats the config file, so one of these would change what gputui forecast.
 OPTION_BY_ENV = {
     "MIG_STRATEGY": "migStrategy",
@@ -78,9 +84,26 @@ def rules(pool: Pool, version: tuple[int, ...]) -> Iterable[Broken]:
     if pool.sharing.mode == "mps":
         yield from _mps_rules(pool, options, version)
     yield from _sharing_rules(pool, options)
-    if "cdi-cri" in options.device_list_strategy and version < _CDI_CRI_SINCE:
-        yield Broken("options.deviceListStrategy", "cdi-cri needs plugin v0.15.0 or newer")
+    yield from _device_list_rules(options.device_list_strategy, version)
+    for name in ("gds", "mofed"):
+        if name in pool.options and version < _GDS_AND_MOFED_SINCE:
+            yield Broken(f"options.{name}", "needs plugin v0.13.0 or newer; older ones ignore it")
     yield from _env_rules(pool, options)
+
+
+def _device_list_rules(strategies: Sequence[str], version: tuple[int, ...]) -> Iterable[Broken]:
+    field = "options.deviceListStrategy"
+    if "cdi-cri" in strategies and version < _CDI_CRI_SINCE:
+        yield Broken(field, "cdi-cri needs plugin v0.15.0 or newer")
+    elif version < _STRATEGY_LIST_SINCE:
+        if len(strategies) > 1:
+            yield Broken(field, "this plugin version takes one strategy: keep one, or use v0.14.1 or newer")
+        elif "cdi-annotations" in strategies:
+            yield Broken(field, "this plugin version has no cdi-annotations: use v0.14.1 or newer")
+    elif version < _STRATEGY_STRING_AGAIN_SINCE and len(strategies) == 1:
+        yield Broken(
+            "image", "v0.14.0 cannot read a config file with a single deviceListStrategy: use v0.14.1 or newer"
+        )
 
 
 def _mps_rules(pool: Pool, options: Options, version: tuple[int, ...]) -> Iterable[Broken]:
