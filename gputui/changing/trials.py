@@ -8,19 +8,29 @@ from gputui.changing.operation import Operation
 from gputui.changing.outcome import FINAL
 from gputui.changing.verify import Check, Wanted, patience
 from gputui.cluster.api import ignoring
+from gputui.cluster.decode import container_states
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.fleet.plugins import Plugin
 from gputui.model.diff import to_yaml
-from gputui.model.objects import Json, Pod, Ref
+from gputui.model.objects import Json, Pod, Ref, dig
 from gputui.model.placement import lasting_taints, toleration_for
 from gputui.model.pool import RELEASE_PREFIX
 from gputui.model.setting import ANY_GPUS, Expected
 from gputui.vendors import refusal
 
 TEST_IMAGE = "docker.io/library/ubuntu:24.04"
+# Why a container may wait for good. The pod stays Pending all the while.
+_CANNOT_START = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+)
 
 
 class Trial(NamedTuple):
@@ -118,26 +128,37 @@ def run_test_pod(operation: Operation, node: str, sample: Json, namespace: str =
     operation.checkpoint(f"Creating {ref}")
     session.objects.create(manifest)
     try:
-        pod = _await_end(operation, ref)
+        pod, stuck = _await_end(operation, ref)
         output = _output(session, pod)
     finally:
         session.objects.delete(ref)
     worked = pod.phase == "Succeeded"
-    ending = "saw its GPU" if worked else f"ended up {pod.phase}"
-    return Trial(worked, f"The test pod {ending} on {node}, and was deleted.", tuple(output), to_yaml(sample))
+    ending = "saw its GPU" if worked else f"ended up {stuck or pod.phase}"
+    summary = f"The test pod {ending} on {node}, and was deleted."
+    if "Image" in stuck:
+        summary += f" Name an image that the node can pull: `gputui test {node} --image IMAGE`."
+    return Trial(worked, summary, tuple(output), to_yaml(sample))
 
 
-def _await_end(operation: Operation, ref: Ref) -> Pod:
-    """The watches leave finished pods out, so this one is asked for."""
+def _await_end(operation: Operation, ref: Ref) -> tuple[Pod, str]:
+    """The pod, and why its container cannot start. The watches leave finished pods out, so this one is asked for."""
+    stuck = ""
     for _ in operation.ticks():
         pod = operation.session.pods.read(ref)
         assert pod
         operation.progress.announce(f"{ref} is {pod.phase}")
         if pod.phase in ("Succeeded", "Failed") or pod.reason:
             break
+        if stuck := _why_stuck(operation.session, ref):
+            break
         operation.progress.cancel.wait(0.4)
     assert pod
-    return pod
+    return pod, stuck
+
+
+def _why_stuck(session: Session, ref: Ref) -> str:
+    containers = container_states(dig(session.objects.find(ref), "status") or {})
+    return next((container.reason for container in containers if container.reason in _CANNOT_START), "")
 
 
 def _output(session: Session, pod: Pod) -> list[str]:

@@ -17,3 +17,16 @@ def test_intel_on_a_host_without_a_graphics_driver(cluster):
     cluster.add(Machine("a", [Card("intel")], sys_class_drm=False))
     cluster.apply(pool("a", vendor="intel"), code=1)
     assert "/sys/class/drm" in finding(cluster.doctor("a"), "driver-missing")["evidence"]
+
+
+def test_the_test_pod_finds_the_driver_where_gke_mounts_it(cluster):
+    cluster.add_gpu_nodes("a", driver_prefix="/usr/local/nvidia")
+    cluster.apply(pool("a"))
+    assert "GPU 0: NVIDIA L4" in cluster.run("test", "a", "--yes").output
+
+
+def test_the_test_pod_gives_up_on_an_image_that_cannot_be_pulled(cluster):
+    cluster.add_gpu_nodes("a")
+    cluster.apply(pool("a"))
+    output = cluster.run("test", "a", "--yes", "--image", "registry.invalid/ubuntu", "--timeout", 30, code=1).output
+    assert "no such host" in output and "--image IMAGE" in output and "ended up Pending" not in output

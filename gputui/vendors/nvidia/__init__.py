@@ -41,7 +41,12 @@ class Nvidia(Vendor):
     operator_kind = "ClusterPolicy"
     operator_off_switch = "Label the node nvidia.com/gpu.deploy.device-plugin=false to turn its plugin off."
     cloud_off_switch = "On GKE, give the node pool the label gke-no-default-nvidia-gpu-device-plugin=true."
-    test_command = ("nvidia-smi", "-L")
+    # On GKE the driver is mounted at /usr/local/nvidia, where only CUDA's images look by themselves.
+    test_command = (
+        "sh",
+        "-c",
+        "PATH=$PATH:/usr/local/nvidia/bin LD_LIBRARY_PATH=/usr/local/nvidia/lib64 nvidia-smi -L",
+    )
     runtime_class = "nvidia"
     config_label = hardware.CONFIG_LABEL
     helper_paths = (pod.MPS_ROOT,)
