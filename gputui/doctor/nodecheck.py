@@ -82,6 +82,11 @@ class NodeCheck:
             if not spare and (refused.by_taint or self._lands_nowhere(plugin)):
                 yield self._placement(plugin, refused)
                 return
+        if host := self._vendor.host_plugin(self._node):
+            message = f"{host.name} has a plugin of its own, which advertises nothing: it is broken, or turned off."
+            fix = "Read the plugin's journal on the node. If it is off on purpose, run `gputui setup`."
+            yield Finding("error", "host-plugin", message, fix=fix, where="host")
+            return
         waiting = [pod for pod in self._fleet.snapshot.pending if vendors.only(self._vendor.name, pod.requests)]
         elsewhere = [
             f"{plugin.daemon_set.key} leaves it out: {refused.reason}"

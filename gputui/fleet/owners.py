@@ -63,11 +63,15 @@ class Ownership:
                 yield plugin.owner._replace(leaving=refused.evicts)
 
     def _host(self, node: Node, vendor: str) -> Owner | None:
-        if image := vendors.ALL[vendor].host_plugin(node):
-            return Owner(
-                vendor, ownerkinds.HOST, image, f"{image} needs no plugin. Set up sharing in its own settings."
-            )
-        if self._sees_plugins and vendors.only(vendor, node.advertised):
+        advertised = vendors.only(vendor, node.advertised)
+        if host := vendors.ALL[vendor].host_plugin(node):
+            if host.off_switch and not advertised:
+                return None  # it may be turned off, which no Node tells
+            switch = f"{host.name} needs no plugin. Set up sharing in its own settings."
+            if host.off_switch:
+                switch += f" To use a pool instead, {host.off_switch}."
+            return Owner(vendor, ownerkinds.HOST, host.name, switch)
+        if self._sees_plugins and advertised:
             switch = "Stop whatever registers the GPUs. If a plugin was just removed, try again in a few seconds."
             return Owner(vendor, ownerkinds.UNSEEN, "plugin", switch)
         return None

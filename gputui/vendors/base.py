@@ -52,6 +52,13 @@ class CardShape(NamedTuple):
     driver: str = ""
 
 
+class HostPlugin(NamedTuple):
+    """A plugin that a node's image runs outside any pod."""
+
+    name: str
+    off_switch: str = ""  # empty where it cannot be turned off
+
+
 class Workloads(NamedTuple):
     pods: dict[str, Json]  # role → containers and volumes
     config: dict[str, str]
@@ -194,8 +201,8 @@ class Vendor(ABC):
         """Whether the vendor's operator sets this value to take a pod off a node for a while."""
         return False
 
-    def host_plugin(self, node: Node) -> str | None:
-        """The name of the node's image, if that runs a plugin outside any pod."""
+    def host_plugin(self, node: Node) -> HostPlugin | None:
+        """The plugin that comes with the node's image, whether or not it is turned on."""
         return None
 
     def logs_as_unhealthy(self, resource: str, line: str) -> bool:

@@ -9,7 +9,7 @@ from gputui.model.findings import Finding
 from gputui.model.objects import Counts, Node
 from gputui.model.pool import Pool
 from gputui.model.setting import Expected, Setting, describe
-from gputui.vendors.base import CardShape, Hardware
+from gputui.vendors.base import CardShape, Hardware, HostPlugin
 from gputui.vendors.nvidia.options import GPU, MIG
 from gputui.vendors.nvidia.options import setting as setting_of
 
@@ -118,11 +118,11 @@ def are_cards(resource: str, hardware: Hardware) -> bool:
     return not hardware.devices or hardware.devices.layout != "single" or _mig_is_off(hardware)
 
 
-def host_plugin(node: Node) -> str | None:
+def host_plugin(node: Node) -> HostPlugin | None:
     if node.labels.get("eks.amazonaws.com/compute-type") == "auto":
-        return "EKS Auto Mode"
+        return HostPlugin("EKS Auto Mode")
     if node.os_image.startswith("Bottlerocket") and "nvidia" in node.os_image.lower():
-        return "Bottlerocket"
+        return HostPlugin("Bottlerocket", "set settings.kubelet-device-plugins.nvidia.enabled to false")
     return None
 
 
@@ -143,7 +143,18 @@ def _most_mps_clients(hardware: Hardware) -> int | None:
     return _OLD_MPS_CLIENTS if old else None
 
 
+def _silent_host_plugin(hardware: Hardware) -> Iterable[Finding]:
+    host = host_plugin(hardware.node)
+    if host and host.off_switch and not (hardware.node.advertised or hardware.devices):
+        message = (
+            f"{host.name} has a plugin of its own, which advertises nothing. It may be turned off, or be broken "
+            "or still starting: then it would fight the pool's plugin later."
+        )
+        yield Finding("warning", "host-plugin", message, fix=f"Make sure that it is off: {host.off_switch}.")
+
+
 def obstacles(pool: Pool, hardware: Hardware) -> Iterable[Finding]:
+    yield from _silent_host_plugin(hardware)
     wanted, layout = setting_of(pool), layout_of(hardware)
     instances = layout.instances if layout else {}
     partitions = describe(instances)
