@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator
 
 from gputui import vendors
 from gputui.fleet import ownerkinds
-from gputui.fleet.plugins import Owner, read_plugin
+from gputui.fleet.plugins import Owner, Plugin, read_plugin
 from gputui.model import labels
 from gputui.model.objects import Node, Pod
+from gputui.model.podspec import main_container
 from gputui.model.pool import Pool
 from gputui.model.poolpods import checksum_of, is_left_behind
 from gputui.model.setting import CHECKSUM_ANNOTATION
 from gputui.model.snapshot import Snapshot
+
+OTHER_PROGRAM = ownerkinds.OwnerKind("DaemonSet")  # applied by hand, and nothing that a pool could run
 
 
 class Ownership:
@@ -18,7 +21,7 @@ class Ownership:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.plugins = {
-            key: read_plugin(daemon_set, snapshot)
+            key: _unless_other_program(read_plugin(daemon_set, snapshot))
             for key, daemon_set in snapshot.daemon_sets.items()
             if daemon_set.vendor
         }
@@ -75,6 +78,16 @@ class Ownership:
             switch = "Stop whatever registers the GPUs. If a plugin was just removed, try again in a few seconds."
             return Owner(vendor, ownerkinds.UNSEEN, "plugin", switch)
         return None
+
+
+def _unless_other_program(plugin: Plugin) -> Plugin:
+    """A take-over keeps the image and runs the vendor's program in it. Google's plugin for GKE has no such program."""
+    owner, vendor = plugin.owner, vendors.ALL[plugin.owner.vendor]
+    program = vendor.other_program(main_container(plugin.daemon_set.pod_spec))
+    if not (program and owner.kind.can_take_over):
+        return plugin
+    switch = f"It runs {program}, which is not {vendor.title}'s own plugin. Delete it, and then make a pool."
+    return plugin._replace(owner=owner._replace(kind=OTHER_PROGRAM, off_switch=switch))
 
 
 def _pools_without_daemon_set(claiming: list[Pool], found: list[Owner]) -> list[Owner]:

@@ -7,6 +7,7 @@ from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
+from gputui.fleet.owners import OTHER_PROGRAM
 from gputui.fleet.plugins import Plugin
 from gputui.model.objects import Json, dig
 from gputui.model.podspec import all_containers, host_paths, main_container
@@ -70,6 +71,8 @@ def _hand_applied(fleet: Fleet, key: str) -> Plugin:
         choices = candidates(fleet)
         listed = f"Hand-applied plugins: {some(choices, 8)}." if choices else "No plugin here is hand-applied."
         raise GputuiError(f"{key} is not a GPU plugin's DaemonSet.", did_you_mean(key, choices) + listed)
+    if plugin.owner.kind is OTHER_PROGRAM:
+        raise GputuiError(f"{key} cannot be taken over.", plugin.owner.off_switch)
     if not plugin.owner.kind.can_take_over:
         raise GputuiError(f"{key} belongs to {plugin.owner}, which would bring it back.", plugin.owner.off_switch)
     return plugin

@@ -61,6 +61,7 @@ class Amd(Vendor):
     options = Options
     main_options = ("namingStrategy",)
     image = "docker.io/rocm/k8s-device-plugin:1.31.0.10"
+    program = "k8s-device-plugin"
     resource = re.compile(rf"amd\.com/(gpu|{_PARTITION})")
     label_prefixes = ("amd.com/gpu", "beta.amd.com/gpu", "feature.node.kubernetes.io/amd-")
     pci_vendor = "1002"

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, NamedTuple
 from gputui.model.evidence import Clue, Evidence
 from gputui.model.findings import Confidence, Finding, Place
 from gputui.model.objects import Json, Node
-from gputui.model.podspec import SOCKETS, Mount, Traits, image_version
+from gputui.model.podspec import SOCKETS, Mount, Traits, command_line, image_version
 from gputui.model.pool import Pool, Strict
 from gputui.model.release import ChartSource
 from gputui.model.setting import Devices, Expected, Setting
@@ -132,6 +132,7 @@ class Vendor(ABC):
     title: ClassVar[str]
     options: ClassVar[type[Strict]]
     image: ClassVar[str]
+    program: ClassVar[str]  # the file name of the plugin in that image
     resource: ClassVar[re.Pattern[str]]  # the names of its GPU resources
     label_prefixes: ClassVar[tuple[str, ...]]  # of the labels that `clues` reads
     pci_vendor: ClassVar[str]
@@ -197,6 +198,15 @@ class Vendor(ABC):
         """Whether a resource's devices are whole cards, and not partitions."""
         return True
 
+    def other_program(self, container: Json) -> str:
+        """What a plugin's container runs instead of the vendor's own plugin; empty if it is that one."""
+        command = container.get("command")
+        if not command or _image_name(container["image"]) == _image_name(self.image):
+            return ""
+        if self.program in re.split(r"[^\w-]+", " ".join(command_line(container))):  # a shell may start it
+            return ""
+        return str(command[0])
+
     def is_pause(self, label_value: str) -> bool:
         """Whether the vendor's operator sets this value to take a pod off a node for a while."""
         return False
@@ -246,6 +256,11 @@ class Vendor(ABC):
             container["resources"] = pool.resources.to_json()
         container["volumeMounts"] = [mount.volume_mount() for mount in every]
         return {"containers": [container], "volumes": [mount.volume() for mount in every]}
+
+
+def _image_name(image: str) -> str:
+    """Without the registry, the tag and the digest."""
+    return re.split("[:@]", image.rpartition("/")[2])[0]
 
 
 def adopt_flags(found: Mapping[str, str], options: Mapping[str, str], ignored: Iterable[str] = ()) -> Adoption:

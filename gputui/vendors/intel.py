@@ -63,6 +63,7 @@ class Intel(Vendor):
     options = Options
     main_options = ("allocationPolicy",)
     image = "docker.io/intel/intel-gpu-plugin:0.36.0"
+    program = "intel_gpu_device_plugin"
     resource = re.compile(r"gpu\.intel\.com/(i915|xe|dxg)")
     label_prefixes = ("gpu.intel.com/", "intel.feature.node.kubernetes.io/gpu")
     pci_vendor = "8086"

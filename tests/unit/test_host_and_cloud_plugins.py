@@ -2,6 +2,11 @@
 
 import pytest
 
+from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.model.podspec import SOCKET_DIR
+from gputui.planning import adoption
+from gputui.sandbox import manifests
 from tests.support.cluster import GPU, pool
 from tests.support.scene import Scene, found, node
 
@@ -28,3 +33,38 @@ def test_the_warning_ends_once_the_pool_serves_the_node():
     scene = Scene(node("a", **BOTTLEROCKET)).after(pool("a"))
     assert "host-plugin" not in found(scene.plan(pool("a", replicas=2)).findings)
     assert scene.diagnose() == []
+
+
+def served_by(image, *command):
+    plugin = manifests.daemon_set("plugin", {"image": image, "command": list(command)}, (SOCKET_DIR,))
+    return Scene(node("a", has={GPU: 2})).running(plugin)
+
+
+@pytest.mark.parametrize(
+    ("image", "program"),
+    [
+        ("gcr.io/gke-release/nvidia-gpu-device-plugin:v1.0.25", "/usr/bin/nvidia-gpu-device-plugin"),
+        ("registry.example/nvidia-vgpu-device-plugin:1", "vgpu-device-plugin"),
+    ],
+)
+def test_another_makers_plugin_is_not_taken_over(image, program):
+    scene = served_by(image, program, "-logtostderr")
+    fleet = Fleet(scene.snapshot)
+    assert not adoption.candidates(fleet)
+    with pytest.raises(GputuiError, match=f"It runs {program}, which is not NVIDIA's"):
+        adoption.read_pool(fleet, "kube-system/plugin", "dev")
+    assert found(scene.plan(pool("a", takeOver="kube-system/plugin")).findings, "error") == {"other-owner"}
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        ("mirror.example/nvidia-device-plugin:v0.17.4",),
+        ("mirror.example/renamed:v0.17.4", "/usr/bin/nvidia-device-plugin"),
+        ("mirror.example/renamed:v0.17.4", "sh", "-c", "sleep 5; exec nvidia-device-plugin"),
+        ("mirror.example/k8s-device-plugin:v0.17.4", "/bin/entrypoint.sh"),
+    ],
+)
+def test_the_vendors_own_plugin_is_taken_over_however_it_is_started(container):
+    fleet = Fleet(served_by(*container).snapshot)
+    assert adoption.read_pool(fleet, "kube-system/plugin", "dev").pool.image == container[0]

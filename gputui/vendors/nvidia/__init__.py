@@ -20,6 +20,7 @@ class Nvidia(Vendor):
     main_options = ("migStrategy",)
     renames = True
     image = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
+    program = "nvidia-device-plugin"
     resource = re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)")
     label_prefixes = (GPU,)
     pci_vendor = "10de"
