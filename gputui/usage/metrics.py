@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from prometheus_client.parser import text_string_to_metric_families
 
 from gputui import vendors
+from gputui.cluster.api import ApiError
 from gputui.cluster.pods import Pods
 from gputui.errors import GputuiError
 from gputui.fleet.nodeview import NodeView
+from gputui.model.objects import Pod
 from gputui.vendors.base import Exporter
 
 _IDLE_BELOW = 2.0  # percent
@@ -39,8 +41,7 @@ def read_cards(pods: Pods, view: NodeView) -> list[Card] | None:
     for pod in running:
         vendor, images = vendors.ALL[pod.exporter_vendor], " ".join(container.image for container in pod.containers)
         exporter = next((known for known in vendor.exporters if known.image in images), vendor.exporters[0])
-        port = exporter.port if exporter.port in pod.ports or not pod.ports else pod.ports[0]
-        found = parse(pods.metrics(pod, port), exporter)
+        found = _scrape(pods, pod, exporter)
         usage = view.gpus[vendor.name].usage if vendor.name in view.gpus else ()
         for card in found:
             # An exporter that names no pods still tells, when every device is taken, that this one is.
@@ -48,6 +49,20 @@ def read_cards(pods: Pods, view: NodeView) -> list[Card] | None:
             card.name = f"{vendor.title} {card.name}"
         cards += found
     return cards if running else None
+
+
+def _scrape(pods: Pods, pod: Pod, exporter: Exporter) -> list[Card]:
+    port = exporter.port if exporter.port in pod.ports or not pod.ports else pod.ports[0]
+    try:
+        cards = parse(pods.metrics(pod, port), exporter)
+    except ApiError as error:
+        if error.status in (401, 403):  # the API server's own refusal, which the exporter never saw
+            raise
+        raise GputuiError(f"{exporter.title} gives none on port {port}: {error.message}", exporter.hint) from error
+    if not cards:
+        fix = exporter.hint or f"Check which metrics {pod.key} is set to export."
+        raise GputuiError(f"{exporter.title} exports no load, memory, temperature or power.", fix)
+    return cards
 
 
 def parse(text: str, exporter: Exporter) -> list[Card]:
@@ -58,12 +73,16 @@ def parse(text: str, exporter: Exporter) -> list[Card]:
     except ValueError as error:
         raise GputuiError(f"{exporter.title} did not answer with Prometheus metrics.") from error
     for sample in samples:
-        if (metric := known.get(sample.name)) and math.isfinite(sample.value):
-            name = "/".join(filter(None, (sample.labels.get(label) for label in exporter.card_labels)))
-            card = cards.setdefault(name, Card(name))
-            # Of a card's several engines or sensors, the highest is the one that matters.
-            values = (sample.value * metric.scale, card.readings.get(metric.reading, 0))
-            card.readings[metric.reading] = sum(values) if metric.summed else max(values)
-            if sample.labels.get("pod"):
-                card.holders.add(f"{sample.labels.get('namespace', '')}/{sample.labels['pod']}")
+        metric = known.get(sample.name)
+        # XPU Manager also sums up a board with several GPUs, in a series that names none of them.
+        name = "/".join(filter(None, (sample.labels.get(label) for label in exporter.card_labels)))
+        if not (metric and name and math.isfinite(sample.value)):
+            continue
+        card = cards.setdefault(name, Card(name))
+        # Of a card's several engines or sensors, the highest is the one that matters.
+        values = (sample.value * metric.scale, card.readings.get(metric.reading, 0))
+        card.readings[metric.reading] = sum(values) if metric.summed else max(values)
+        namespace, holder = (sample.labels.get(label, "") for label in exporter.holder_labels)
+        if holder:
+            card.holders.add(f"{namespace}/{holder}")
     return list(cards.values())

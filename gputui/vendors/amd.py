@@ -122,7 +122,9 @@ class Amd(Vendor):
                     ("gpu_used_vram", "memory_used"),
                     ("gpu_total_vram", "memory_total"),
                     ("gpu_junction_temperature", "temperature"),
+                    ("gpu_edge_temperature", "temperature"),  # MI2xx has no junction sensor
                     ("gpu_power_usage", "power"),
+                    ("gpu_average_package_power", "power"),  # Radeon has only this one
                 )
             ),
         ),

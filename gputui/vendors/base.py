@@ -107,6 +107,8 @@ class Exporter(NamedTuple):
     port: int
     card_labels: tuple[str, ...]
     metrics: tuple[Metric, ...]
+    holder_labels: tuple[str, str] = ("namespace", "pod")
+    hint: str = ""  # the next step when it gives no metrics
 
 
 class OfficialChart(ABC):

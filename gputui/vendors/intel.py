@@ -123,6 +123,10 @@ class Intel(Vendor):
                 Metric("hw_temperature_celsius", "temperature"),
                 Metric("hw_power_watts", "power"),
             ),
+            hint=(
+                "xpumd exports no metrics by default. "
+                "In its chart's values, add prometheus to config.service.pipelines.metrics.exporters."
+            ),
         ),
         Exporter(
             "Intel XPU Manager",
@@ -135,6 +139,7 @@ class Intel(Vendor):
                 Metric("xpum_temperature_celsius", "temperature"),
                 Metric("xpum_power_watts", "power"),
             ),
+            holder_labels=("kube_namespace", "kube_pod"),
         ),
     )
 

@@ -1,8 +1,9 @@
 """Hosts on which the plain recipe does not work."""
 
-from gputui.sandbox import scenarios
+from gputui.sandbox import manifests, scenarios
 from gputui.sandbox.machine import Card, Machine
 from tests.support.cluster import GPU, finding, pool
+from tests.support.ui import operating
 
 
 def test_mig_under_a_toolkit_that_withholds_its_devices(cluster):
@@ -30,3 +31,12 @@ def test_the_test_pod_gives_up_on_an_image_that_cannot_be_pulled(cluster):
     cluster.apply(pool("a"))
     output = cluster.run("test", "a", "--yes", "--image", "registry.invalid/ubuntu", "--timeout", 30, code=1).output
     assert "no such host" in output and "--image IMAGE" in output and "ended up Pending" not in output
+
+
+async def test_an_xpumd_that_exports_nothing_comes_with_the_setting_to_change(cluster):
+    xpumd = manifests.daemon_set("xpumd", {"image": "ghcr.io/intel/xpumanager/xpumd:v2.0.0"})
+    cluster.add(Machine("a", [Card("intel")]), objects=[manifests.intel_plugin(), xpumd])
+    async with operating(cluster, "watch", size=(160, 45)) as user:
+        await user.sees("gpu.intel.com/i915")
+        await user.press("enter")
+        await user.sees("metrics are unknown", "config.service.pipelines.metrics.exporters")

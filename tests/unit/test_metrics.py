@@ -23,3 +23,17 @@ def test_the_tiles_of_an_intel_card_add_up_their_memory_and_not_their_load():
     assert [(card.name, card.readings) for card in metrics.parse(text, ALL["intel"].exporters[0])] == [
         ("0000:29:00.0", {"memory_total": 131072, "memory_used": 3072, "load": 50, "temperature": 61})
     ]
+
+
+def test_xpu_manager_1_names_holders_in_its_own_labels_and_a_boards_sum_is_no_card():
+    text = 'xpum_power_watts{pci_bdf="0000:29:00.0",kube_namespace="ml",kube_pod="train"} 40\n'
+    text += 'xpum_power_watts{card="2147483649"} 75\n'
+    (card,) = metrics.parse(text, ALL["intel"].exporters[1])
+    assert (card.holders, card.readings) == ({"ml/train"}, {"power": 40})
+
+
+def test_amd_cards_without_a_junction_sensor_have_a_temperature():
+    text = 'gpu_edge_temperature{gpu_id="0"} 41\ngpu_junction_temperature{gpu_id="0"} 0\n'
+    text += 'amd_gpu_edge_temperature{gpu_id="1"} 43\namd_gpu_average_package_power{gpu_id="1"} 90\n'
+    cards = metrics.parse(text, ALL["amd"].exporters[0])
+    assert [card.readings for card in cards] == [{"temperature": 41}, {"temperature": 43, "power": 90}]

@@ -111,7 +111,10 @@ class NodeDetail(NodePage):
                     return [Line("Unknown: without the pods, no metrics exporter can be found.", "warn")], events
                 return sections.cards(metrics.read_cards(pods, view)), events
             except GputuiError as error:
-                return [Line(f"The exporter's metrics are unknown: {error.message}", "warn")], events
+                lines = [Line(f"The exporter's metrics are unknown: {error.message}", "warn")]
+                if error.fix:
+                    lines.append(Line(error.fix))
+                return lines, events
 
         def show(found: tuple[list[Line], list[Event]]) -> None:
             self._cards, self._events = found
