@@ -68,9 +68,8 @@ class Api:
             session = self._session
             if not session or session[0] is rejected or (session[0].expires or float("inf")) < time.time():
                 login = self._attempt_login(interactive)
-                login.configuration.connection_pool_maxsize = _CONNECTIONS
                 try:
-                    session = self._session = (login, RESTClientObject(login.configuration).pool_manager)
+                    session = self._session = (login, _connections(login))
                 except (ImportError, urllib3.exceptions.HTTPError) as error:
                     raise GputuiError(
                         f"The proxy of context {self.target.context} is not usable: {error}",
@@ -195,6 +194,15 @@ def ignoring(*statuses: int) -> Iterator[None]:
     except ApiError as error:
         if error.status not in statuses:
             raise
+
+
+def _connections(login: Login) -> urllib3.PoolManager:
+    login.configuration.connection_pool_maxsize = _CONNECTIONS
+    login.configuration.proxy_ssl_context = login.tls
+    connections: urllib3.PoolManager = RESTClientObject(login.configuration).pool_manager
+    # The context has these files already. urllib3 would load them again for each connection, while others use it.
+    connections.connection_pool_kw.update(ssl_context=login.tls, ca_certs=None, cert_file=None, key_file=None)
+    return connections
 
 
 def _message(response: urllib3.BaseHTTPResponse) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 import subprocess
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +18,7 @@ from urllib3 import HTTPHeaderDict
 
 from gputui.cluster import oidc
 from gputui.cluster.kubeconfig import Target
+from gputui.cluster.tls import trusting
 from gputui.errors import GputuiError
 from gputui.text import keep_secret
 
@@ -27,6 +29,7 @@ class Login(NamedTuple):
     configuration: Configuration
     headers: HTTPHeaderDict
     expires: float | None
+    tls: ssl.SSLContext
 
 
 class _Loader(KubeConfigLoader):
@@ -121,6 +124,17 @@ class _Loader(KubeConfigLoader):
         return status
 
 
+def _tls(configuration: Configuration) -> ssl.SSLContext:
+    context = trusting(configuration.ssl_ca_cert)
+    if not configuration.verify_ssl:  # the kubeconfig says insecure-skip-tls-verify
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    if configuration.cert_file:
+        # Without a password, OpenSSL would ask for that of an encrypted key on the terminal.
+        context.load_cert_chain(configuration.cert_file, configuration.key_file, password="")
+    return context
+
+
 def log_in(target: Target, interactive: bool = False) -> Login:
     configuration = Configuration()
     expires, headers = None, HTTPHeaderDict()
@@ -134,6 +148,7 @@ def log_in(target: Target, interactive: bool = False) -> Login:
             expires, headers = loader.expires, loader.impersonation()
         else:
             load_incluster_config(client_configuration=configuration)
+        tls = _tls(configuration)
     except (ConfigException, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         # The library's messages can quote a whole kubeconfig entry, credentials included.
         cause = re.split(r"[{'\"]", str(error))[0]
@@ -144,4 +159,4 @@ def log_in(target: Target, interactive: bool = False) -> Login:
     if authorization := next(iter(configuration.api_key.values()), "").strip():
         keep_secret(authorization.partition(" ")[2])
         headers["Authorization"] = authorization
-    return Login(configuration, headers, expires)
+    return Login(configuration, headers, expires, tls)

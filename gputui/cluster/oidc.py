@@ -5,7 +5,6 @@ The library's own renewal trusts any certificate of the issuer, has no timeout, 
 
 import base64
 import json
-import ssl
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from urllib.request import Request, urlopen
 
 from urllib3 import make_headers
 
+from gputui.cluster.tls import trusting
 from gputui.errors import GputuiError
 from gputui.text import keep_secret
 
@@ -26,9 +26,9 @@ def renewed(config: dict[str, Any], folder: Path) -> dict[str, str]:
     if not config.get("refresh-token"):
         raise GputuiError("The OIDC token has expired, and the kubeconfig has no refresh token.", by_hand)
     issuer, authority = config["idp-issuer-url"].rstrip("/"), config.get("idp-certificate-authority")
-    tls = ssl.create_default_context(
-        cafile=folder / authority if authority else None,
-        cadata=base64.b64decode(config.get("idp-certificate-authority-data", "")).decode() or None,
+    tls = trusting(
+        folder / authority if authority else None,
+        base64.b64decode(config.get("idp-certificate-authority-data", "")).decode() or None,
     )
 
     def ask(request: Request) -> Any:

@@ -5,14 +5,19 @@ import json
 import os
 import pty
 import socket
+import ssl
 import sys
 from urllib.parse import parse_qs
 
 import pytest
+import trustme
+import urllib3
 import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from kubernetes.config import incluster_config
 
-from gputui.cluster import api, credentials
+from gputui.cluster import api, credentials, oidc
 from gputui.cluster.kubeconfig import Kubeconfig
 from gputui.errors import GputuiError
 from tests.support.cluster import GPU, closed_port, eventually, gputui, pool
@@ -253,3 +258,56 @@ def test_a_failing_login_plugin_runs_once_and_not_once_per_watch(cluster):
     mirrors = cluster.session().store._mirrors.values()
     eventually(lambda: sum(bool(each.error) for each in mirrors) > 2)
     assert (cluster.folder / "runs").read_text() == "x"
+
+
+@pytest.fixture
+def strict_defaults(monkeypatch):
+    """The defaults of Python 3.13, on any Python."""
+
+    def strict(create):
+        def create_strict(*arguments, **options):
+            context = create(*arguments, **options)
+            context.verify_flags |= ssl.VERIFY_X509_STRICT
+            return context
+
+        return create_strict
+
+    monkeypatch.setattr(ssl, "create_default_context", strict(ssl.create_default_context))
+    monkeypatch.setattr(urllib3.connection, "create_urllib3_context", strict(urllib3.util.create_urllib3_context))
+
+
+def without_key_usage(authority):
+    """The same authority's certificate as MicroK8s would make it, in base64."""
+    old = x509.load_pem_x509_certificate(authority.cert_pem.bytes())
+    key = serialization.load_pem_private_key(authority.private_key_pem.bytes(), None)
+    builder = x509.CertificateBuilder(
+        old.issuer, old.subject, key.public_key(), 1, old.not_valid_before_utc, old.not_valid_after_utc
+    )
+    new = builder.add_extension(x509.BasicConstraints(True, None), critical=False).sign(key, hashes.SHA256())
+    return base64.b64encode(new.public_bytes(serialization.Encoding.PEM)).decode()
+
+
+def test_an_authority_without_key_usage_is_trusted_and_still_checked(cluster, strict_defaults):
+    own = without_key_usage(cluster.sandbox.control_plane.authority)
+    cluster.use_kubeconfig(certificate_authority_data=own)
+    assert works(cluster)
+    cluster.use_kubeconfig(certificate_authority_data=own, tls_server_name="other.example")
+    assert "TLS failed (Hostname mismatch" in cluster.run("status", code=2).stderr
+    cluster.use_kubeconfig(certificate_authority_data=without_key_usage(trustme.CA()))
+    assert "TLS failed" in cluster.run("status", code=2).stderr
+    cluster.use_kubeconfig(certificate_authority_data="", insecure_skip_tls_verify=True)
+    assert list(cluster.status()["nodes"]) == ["a"]
+    cluster.use_kubeconfig(certificate_authority_data=base64.b64encode(b"no certificate").decode())
+    assert "are not usable" in cluster.run("status", code=2).stderr
+
+
+def test_an_oidc_issuers_authority_needs_no_key_usage_either(strict_defaults, tmp_path):
+    def issuer(path, posted):
+        answer = {"token_endpoint": f"https://{address}/token", "id_token": "new"}
+        return "application/json", json.dumps(answer).encode()
+
+    authority = trustme.CA()
+    with website(issuer, authority.issue_cert("127.0.0.1")) as address:
+        config = {"idp-issuer-url": f"https://{address}", "client-id": "kubernetes", "refresh-token": "refresh-me"}
+        config["idp-certificate-authority-data"] = without_key_usage(authority)
+        assert oidc.renewed(config, tmp_path)["id-token"] == "new"
