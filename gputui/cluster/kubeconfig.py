@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 from kubernetes.config.config_exception import ConfigException
-from kubernetes.config.kube_config import KubeConfigMerger
+from kubernetes.config.kube_config import ConfigNode, KubeConfigMerger
 
 from gputui.errors import GputuiError
 from gputui.text import did_you_mean, some
@@ -32,15 +32,11 @@ class Target:
 
 
 class _Merger(KubeConfigMerger):
-    """Like kubectl, and unlike the library: an empty file is fine, and the first current-context wins."""
+    """Like kubectl, and unlike the library: UTF-16 and an empty file are fine, and the first current-context wins."""
 
     def load_config(self, path: str) -> None:
-        current = self.config and self.config.safe_get("current-context")
         try:
-            if yaml.load(Path(path).read_bytes(), yaml.CSafeLoader) is None:
-                self.paths.remove(path)
-                return
-            super().load_config(path)
+            self._add(path, yaml.load(Path(path).read_bytes(), yaml.CSafeLoader) or {})
         except OSError as error:
             raise GputuiError(f"Cannot read the kubeconfig {path}: {error.strerror}.") from error
         except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -48,8 +44,15 @@ class _Merger(KubeConfigMerger):
             mark = getattr(error, "problem_mark", None)
             place = f" (line {mark.line + 1})" if mark else ""
             raise GputuiError(f"{path} is not a valid kubeconfig{place}.", "Check it with kubectl.") from None
-        if current:
-            self.config.value["current-context"] = current
+
+    def _add(self, path: str, config: dict[str, Any]) -> None:
+        if self.config is None:
+            self.config_merged = ConfigNode(path, {"clusters": [], "contexts": [], "users": []}, path)
+        for section in ("clusters", "contexts", "users"):
+            self._merge(section, config.get(section) or [], path)
+        if not self.config.safe_get("current-context"):
+            self.config.value["current-context"] = config.get("current-context")
+        self.config_files[path] = config
 
 
 class Kubeconfig:

@@ -311,3 +311,10 @@ def test_an_oidc_issuers_authority_needs_no_key_usage_either(strict_defaults, tm
         config = {"idp-issuer-url": f"https://{address}", "client-id": "kubernetes", "refresh-token": "refresh-me"}
         config["idp-certificate-authority-data"] = without_key_usage(authority)
         assert oidc.renewed(config, tmp_path)["id-token"] == "new"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+def test_a_kubeconfig_as_powershell_saves_it(cluster, encoding):
+    config = cluster.use_kubeconfig()
+    cluster.kubeconfig.write_text(f"\ufeff# Zoë's\n{yaml.safe_dump(config)}", encoding=encoding, newline="\r\n")
+    assert works(cluster) and "node/a" in cluster.tool("kubectl", "get", "nodes", "-o", "name")
