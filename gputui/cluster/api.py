@@ -5,10 +5,10 @@ import logging
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import urllib3
@@ -19,6 +19,7 @@ from gputui.cluster.credentials import Login, log_in
 from gputui.cluster.kubeconfig import Target
 from gputui.errors import GputuiError
 
+T = TypeVar("T")
 Json = dict[str, Any]
 Query = Mapping[str, str | int]
 
@@ -153,12 +154,16 @@ class Api:
         return None
 
     def items(self, path: str, query: Query | None = None, **options: Any) -> Iterator[Json]:
-        token = ""
-        while True:
-            page = self.get(path, {**(query or {}), "limit": PAGE_SIZE, "continue": token}, **options)
-            yield from page["items"] or ()
-            if not (token := page["metadata"].get("continue")):
-                return
+        def read(page_size: int) -> list[Json]:
+            found: list[Json] = []
+            token = ""
+            while True:
+                page = self.get(path, {**(query or {}), "limit": page_size, "continue": token}, **options)
+                found += page["items"] or ()
+                if not (token := page["metadata"].get("continue")):
+                    return found
+
+        yield from in_pages(read, PAGE_SIZE)
 
     def lines(self, response: urllib3.BaseHTTPResponse) -> Iterator[list[bytes]]:
         """The whole lines of a stream, as many at a time as have arrived."""
@@ -194,6 +199,13 @@ def ignoring(*statuses: int) -> Iterator[None]:
     except ApiError as error:
         if error.status not in statuses:
             raise
+
+
+def in_pages(read: Callable[[int], T], page_size: int) -> T:
+    """A slow list can outlive its continue token. It is then read again in one piece, which cannot expire."""
+    with ignoring(410):
+        return read(page_size)
+    return read(0)
 
 
 def _connections(login: Login) -> urllib3.PoolManager:

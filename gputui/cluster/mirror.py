@@ -10,7 +10,7 @@ from typing import Generic, Literal, TypeVar
 import msgspec
 import urllib3
 
-from gputui.cluster.api import PAGE_SIZE, Api, ApiError, Query, Unreachable
+from gputui.cluster.api import PAGE_SIZE, Api, ApiError, Query, Unreachable, in_pages
 from gputui.errors import GputuiError
 
 T = TypeVar("T")
@@ -101,7 +101,10 @@ class Mirror(Generic[T]):
 
     def read(self) -> dict[str, T]:
         """The objects as the server has them now. `items` may lag behind."""
-        return {key: value for kept, _ in self._pages() for key, value in kept.items()}
+        return in_pages(self._read, PAGE_SIZE)
+
+    def _read(self, page_size: int) -> dict[str, T]:
+        return {key: value for kept, _ in self._pages(page_size) for key, value in kept.items()}
 
     def _run(self, watch: bool) -> None:
         delay = _FIRST_RETRY
@@ -110,7 +113,7 @@ class Mirror(Generic[T]):
             began = time.monotonic()
             try:
                 if not self._resume_from:
-                    self._list()
+                    in_pages(self._list, PAGE_SIZE)
                 if not watch or not self._paths:
                     return
                 self._watch()
@@ -145,12 +148,12 @@ class Mirror(Generic[T]):
                 self.broken_since = self.broken_since or time.time()
             self._touch()
 
-    def _pages(self) -> Iterator[tuple[dict[str, T], str]]:
+    def _pages(self, page_size: int) -> Iterator[tuple[dict[str, T], str]]:
         """What to keep of each page, and the list's resource version."""
         token = ""
         while self._paths:
             try:
-                page = _page(self._api.read(self._paths[0], {**self._query, "limit": PAGE_SIZE, "continue": token}))
+                page = _page(self._api.read(self._paths[0], {**self._query, "limit": page_size, "continue": token}))
             except ApiError as error:
                 if error.status != 404 or not self._optional:
                     raise
@@ -162,10 +165,10 @@ class Mirror(Generic[T]):
             if not (token := page.metadata.token):
                 return
 
-    def _list(self) -> None:
+    def _list(self, page_size: int) -> None:
         seen: set[str] = set()
         listed_at = ""
-        for kept, version in self._pages():
+        for kept, version in self._pages(page_size):
             self._store(list(kept.items()))
             seen.update(kept)
             listed_at = version

@@ -1,10 +1,15 @@
 """The numbers behind the monitor, and how they keep up with a cluster that misbehaves."""
 
+import base64
+import json
 import os
 import signal
+import subprocess
 import time
 
-from gputui.cluster import mirror
+import pytest
+
+from gputui.cluster import api, mirror
 from gputui.fleet.fleet import Fleet
 from gputui.sandbox import manifests
 from gputui.sandbox.machine import Machine
@@ -141,3 +146,33 @@ def test_a_busy_server_is_asked_again_after_a_pause(cluster, caplog):
         cluster.sandbox.save({"apiVersion": group, "kind": kind, "metadata": {"name": "narrow"}, "spec": spec})
     cluster.user("hasty", ["cluster-admin"])
     eventually(lambda: list(cluster.status()["nodes"]) == ["a"] and ": 429" in caplog.text)
+
+
+@pytest.fixture
+def expiring_tokens(cluster, monkeypatch):
+    """Every list takes so long that etcd has dropped its revision by the second page."""
+    etcdctl = cluster.sandbox.programs["etcd"].with_name("etcdctl")
+    compact = [etcdctl, "--endpoints=unix://etcd:1", "compaction", "10"]
+    subprocess.run(compact, cwd=cluster.sandbox.processes.folder, capture_output=True, check=False)
+    send = api.Api.open
+
+    def send_late(self, method, path, query=None, *rest, **options):
+        if query and query.get("continue"):
+            token = json.loads(base64.urlsafe_b64decode(query["continue"] + "==")) | {"rv": 5}
+            query = {**query, "continue": base64.urlsafe_b64encode(json.dumps(token).encode()).decode().rstrip("=")}
+        return send(self, method, path, query, *rest, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(api.Api, "open", send_late)
+        patch.setattr(api, "PAGE_SIZE", 2)
+        patch.setattr(mirror, "PAGE_SIZE", 2)
+        yield
+
+
+def test_a_list_that_outlives_its_continue_token_is_read_again(cluster, expiring_tokens, caplog):
+    caplog.set_level("DEBUG", "gputui")
+    names = [f"n{index}" for index in range(5)]
+    cluster.add(*map(Machine, names))
+    assert list(cluster.status()["nodes"]) == names and ": 410" in caplog.text
+    assert sorted(cluster.session().store.fresh(nodes_too=True).nodes) == names
+    assert [node["metadata"]["name"] for node in cluster.api.items("/api/v1/nodes")] == names
