@@ -68,7 +68,7 @@ class Mirror(Generic[T]):
         on_listed: Callable[[], None] = lambda: None,
     ) -> None:
         self.items: dict[str, T] = {}
-        self.state: Literal["loading", "listed", "forbidden"] = "loading"
+        self.state: Literal["loading", "listed", "forbidden", "unavailable"] = "loading"
         self.error: GputuiError | None = None
         self.broken_since: float | None = None
         self.version = 0
@@ -140,6 +140,8 @@ class Mirror(Generic[T]):
         with self._changed:
             if status == 403 and self.state == "loading":
                 self.state = "forbidden"
+            if self._optional and status and status >= 500:  # one API group is down, not the cluster
+                self.state, self._resume_from, self.broken_since = "unavailable", "", None
             if status == 410 or "Too large resource version" in error.message:
                 self._resume_from = ""
             if status != 410:

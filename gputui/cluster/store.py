@@ -110,7 +110,9 @@ class Store:
                     **items,
                     configs=self._configs,
                     loading=frozenset(kind for kind, state in states.items() if state == "loading"),
-                    forbidden=frozenset(kind for kind, state in states.items() if state == "forbidden"),
+                    forbidden=frozenset(
+                        kind for kind, state in states.items() if state in ("forbidden", "unavailable")
+                    ),
                 )
                 self._cached = (self.version, snapshot)
             return self._cached[1]

@@ -13,7 +13,7 @@ from gputui.cluster import api, mirror
 from gputui.fleet.fleet import Fleet
 from gputui.sandbox import manifests
 from gputui.sandbox.machine import Machine
-from tests.support.cluster import GPU, eventually
+from tests.support.cluster import GPU, codes, eventually, pool
 from tests.support.ui import operating
 
 
@@ -176,3 +176,28 @@ def test_a_list_that_outlives_its_continue_token_is_read_again(cluster, expiring
     assert list(cluster.status()["nodes"]) == names and ": 410" in caplog.text
     assert sorted(cluster.session().store.fresh(nodes_too=True).nodes) == names
     assert [node["metadata"]["name"] for node in cluster.api.items("/api/v1/nodes")] == names
+
+
+def test_gputui_goes_on_while_the_api_for_resource_slices_is_down(cluster):
+    """An API group that is handed to a missing service makes the real server answer 503."""
+    cluster.add_gpu_nodes("a")
+    group = "/apis/apiregistration.k8s.io/v1/apiservices/v1.resource.k8s.io"
+
+    def is_down():
+        with api.ignoring(503):
+            cluster.api.get("/apis/resource.k8s.io/v1/resourceslices")
+            return False
+        return True
+
+    missing = {"service": {"namespace": "default", "name": "missing"}, "insecureSkipTLSVerify": True}
+    cluster.api.patch(group, {"spec": missing})
+    try:
+        eventually(is_down)
+        assert list(cluster.status()["nodes"]) == ["a"] and "not-checked" in codes(cluster.doctor())
+        assert "DRA drivers were not checked" in cluster.apply(pool("a"))
+        store = cluster.session().store
+        assert not store.loaded().knows("resourceslices") and not store.stale_since
+    finally:
+        cluster.api.patch(group, {"spec": dict.fromkeys(missing)})
+        eventually(lambda: not is_down())
+    eventually(lambda: store.snapshot().knows("resourceslices"))

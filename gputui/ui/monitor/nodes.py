@@ -109,7 +109,7 @@ class Nodes(NodeList[Row]):
         fleet = self.fleet
         notes = [Line(f"by {self.table.sorted_by[0].lower()}", "dim")]
         if fleet.hidden_kinds:
-            notes.append(Line(f"you may not list {', '.join(fleet.hidden_kinds)}", "warn"))
+            notes.append(Line(f"cannot list {', '.join(fleet.hidden_kinds)}", "warn"))
         if waiting := len(fleet.unserved) if fleet.snapshot.knows("daemonsets") else 0:
             notes.append(Line(f"{plural(waiting, 'GPU node')} without a plugin: press a", "warn"))
         if not self._everything and (hidden := len(fleet.views) - len(fleet.gpu_nodes)):
