@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,6 +43,14 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
+# PyYAML quotes a string that it would itself read as something else. Helm and kubectl use Go's parser, which
+# knows more booleans and numbers: y, n, 1e3, 08, 0o17, 0X1F.
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"[yYnN]$"), list("yYnN"))
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"[-+_]*([\d_]*\.?[\d_]*(e[-+_]*[\d_]+)?|0_*[box][-+\da-f_]+)$", re.IGNORECASE),
+    list("-+.0123456789"),
+)
 
 
 def to_yaml(tree: Any, sort_keys: bool = False) -> str:

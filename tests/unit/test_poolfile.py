@@ -223,3 +223,8 @@ def test_a_stored_pool_that_breaks_a_rule_still_opens():
     stored = {"name": "dev", "vendor": "nvidia", "nodes": ["a"], "image": "v0.14.0"}
     pool = read_record(Record(1, (Revision(1, "apply", stored, "failed"),)).config_map()).pool
     assert vendors.ALL["nvidia"].workloads(pool).pods["plugin"]["containers"][0]["image"].endswith(":v0.14.0")
+
+
+def test_an_env_value_that_helm_cannot_carry_is_refused():
+    with pytest.raises(GputuiError, match=r"A has the invisible character U\+007F"):
+        read(one(r'options: {env: {A: "a\x7f"}}'))

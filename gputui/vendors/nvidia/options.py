@@ -1,5 +1,6 @@
 """NVIDIA's options, and the combinations that its plugin rejects."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
@@ -28,6 +29,7 @@ OPTION_BY_ENV = {
     "NVIDIA_DRIVER_ROOT": "driverRoot",
 }
 MANAGED_ENV = ("CONFIG_FILE", "MPS_ROOT", "NVIDIA_MIG_MONITOR_DEVICES")
+_UNPRINTABLE = re.compile(r"[\x00\x7f-\x84\x86-\x9f\ufffe\uffff]")  # Helm or the container runtime fails on these
 
 ListStrategy = Annotated[Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"], AnyCase]
 SharedResource = Annotated[
@@ -132,5 +134,8 @@ def _env_rules(pool: Pool, options: Options) -> Iterable[Broken]:
             yield Broken("options.env", f"{name} would override the config file: set options.{OPTION_BY_ENV[name]}")
         elif name in MANAGED_ENV:
             yield Broken("options.env", f"gputui sets {name} itself")
+    for name, value in options.env.items():
+        if found := _UNPRINTABLE.search(value):
+            yield Broken("options.env", f"{name} has the invisible character U+{ord(found[0]):04X}: remove it")
     if options.env and not pool.bundled:
         yield Broken("options.env", "the official chart has no value for extra variables: use the bundled chart")
