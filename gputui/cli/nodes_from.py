@@ -3,23 +3,27 @@
 The copies start without plugins. Their hidden cards are what the real nodes' labels and counts tell.
 """
 
-from pathlib import Path
 from typing import Any
 
+import click
 import msgspec
 import yaml
+from msgspec.structs import replace
 
 from gputui import vendors
 from gputui.cluster import decode
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import Gpus, NodeView
+from gputui.model import yamltext
+from gputui.model.objects import Counts, Json, Node
 from gputui.model.platforms import platform_of
 from gputui.model.setting import SHARED_SUFFIX
 from gputui.model.snapshot import Snapshot
 from gputui.sandbox.machine import Card, Machine
 from gputui.sandbox.manifests import runtime_class
 from gputui.sandbox.scenarios import Scenario
+from gputui.vendors.detect import detect
 
 MAX_BYTES = 256 * 2**20
 _MOST_CARDS = 128
@@ -27,26 +31,41 @@ _HOW = "Save the output of `kubectl get nodes -o yaml` or `-o json`."
 
 
 class _Loader(yaml.CSafeLoader):
-    """Timestamps stay text, as in JSON."""
+    """What is read of a Node is text, quoted or not: `cpu: 64`, `gpu: true`."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+for _tag in ("bool", "int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 
 
-def copy_of(name: str) -> Scenario:
+def _read_nodes(text: bytes) -> list[Node]:
+    yamltext.check_expansion(text)
+    items: list[Any] = []
+    for document in filter(None, yaml.load_all(text, _Loader)):
+        items += document if isinstance(document, list) else document.get("items", [document])
+    return [_node(item) for item in items if item.get("kind", "Node") == "Node"]
+
+
+def _node(manifest: Json) -> Node:
+    spec = manifest.get("spec", {})
+    cordoned = str(spec.get("unschedulable")).lower() in ("true", "yes", "on")
+    node = decode.node(msgspec.json.encode(manifest | {"spec": spec | {"unschedulable": cordoned}}))
+    return replace(node, capacity=node.allocatable | node.capacity)  # a trimmed file may have only one of the two
+
+
+def copy_of(path: str) -> Scenario:
+    name = "Standard input" if path == "-" else path
     try:
-        with Path(name).open("rb") as file:  # may be a pipe, which has no size
+        with click.open_file(path, "rb") as file:  # may be a pipe, which has no size
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise GputuiError(
                 f"{name} is larger than the limit of {MAX_BYTES // 2**20} MiB.", "Copy fewer nodes, with -l."
             )
-        documents: list[Any] = [document for document in yaml.load_all(text, _Loader) if document]
-        lists = (
-            document if isinstance(document, list) else document.get("items", [document]) for document in documents
-        )
-        items = [item for found in lists for item in found]
-        nodes = [decode.node(msgspec.json.encode(item)) for item in items if item.get("kind", "Node") == "Node"]
+        nodes = _read_nodes(text)
     except OSError as error:
         raise GputuiError(f"Cannot read {name}: {error.strerror}.", _HOW) from error
     except (AttributeError, TypeError) as error:
@@ -62,10 +81,11 @@ def copy_of(name: str) -> Scenario:
 
 def _machine(view: NodeView) -> Machine:
     node, platform = view.node, platform_of(view.node)
+    labels = {key: value for key, value in node.labels.items() if not key.startswith("gputui.io/")}
     return Machine(
         node.name,
         [card for gpus in view.gpus.values() for card in _cards(view, gpus)],
-        {key: value for key, value in node.labels.items() if not key.startswith("gputui.io/")},
+        labels,
         msgspec.to_builtins(node.taints),
         [{"type": "InternalIP", "address": address} for address in dict.fromkeys(node.addresses)],
         node.ready,
@@ -73,8 +93,16 @@ def _machine(view: NodeView) -> Machine:
         node.kubelet_version,
         node.os_image,
         nvidia_runtime="by class" if platform and platform.needs_runtime_class else "default",
-        host_plugin=node.advertised if any(vendor.host_plugin(node) for vendor in vendors.ALL.values()) else {},
+        host_plugin=_counts_at_start(node, labels),
     )
+
+
+def _counts_at_start(node: Node, labels: dict[str, str]) -> Counts:
+    if any(vendor.host_plugin(node) for vendor in vendors.ALL.values()):
+        return node.advertised
+    # Where no label tells of the cards, their name stays at 0, as it does on a real node that has lost its plugin.
+    labelled = {name for name, found in detect(Node(node.name, labels)).items() if found.confidence != "possible"}
+    return {name: 0 for name in node.capacity if vendors.vendor_of(name) not in labelled}
 
 
 def _cards(view: NodeView, gpus: Gpus) -> list[Card]:

@@ -50,8 +50,12 @@ def demo(common: Common, theme: str | None, scenario: str | None, nodes_from: st
     if scenario == "list":
         _list_scenarios()
         return
-    require_terminal()
+    piped = nodes_from == "-" and sys.stdout.isatty()
+    if not piped:
+        require_terminal()
     with _running(common, scenario, nodes_from, programs) as sandbox:
+        if piped:  # the nodes have used up standard input, so the keys come from the terminal itself
+            os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDWR | os.O_NOCTTY), sys.stdin.fileno())
         os.environ["KUBECACHEDIR"] = str(sandbox.processes.folder)  # or Helm would leave a cache in ~/.kube
         inside = replace(common, kubeconfig=str(sandbox.kubeconfig))
         open_app(inside, "auto", theme, str(sandbox.programs["helm"]), simulated=True)

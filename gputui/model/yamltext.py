@@ -11,6 +11,8 @@ import yaml
 MAX_BYTES = 2 * 2**20
 MAX_VALUES = 200_000  # after aliases are expanded
 MAX_DEPTH = 20
+_MAX_REPEATED = 2 * 2**20  # characters that aliases add to another program's file
+_MAX_FOREIGN_DEPTH = 100
 
 _HINTS = (
     (b"\t", "indent with spaces, not tabs"),
@@ -52,6 +54,32 @@ def load(data: bytes) -> Document:
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise YamlError(f"not UTF-8 text ({error.reason}): save the file as UTF-8", line) from error
+
+
+def check_expansion(data: bytes) -> None:
+    """Refuses YAML that `yaml.load` would choke on: 500 bytes of nested aliases can stand for gigabytes."""
+    sizes: dict[str | None, int] = {}  # by anchor
+    unfinished: list[tuple[str | None, int]] = []  # each open list's or mapping's anchor, and where it began
+    size = repeated = 0
+    for event in yaml.parse(data, Loader=yaml.CSafeLoader):
+        if isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = len(event.value) + 1
+            size += sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append((event.anchor, size))
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, began = unfinished.pop()
+            sizes[anchor] = size - began
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in sizes:
+                raise YamlError(f"the alias *{event.anchor} has no finished anchor above it", _line(event))
+            size += sizes[event.anchor]
+            repeated += sizes[event.anchor]
+        if repeated > _MAX_REPEATED:
+            raise YamlError(f"its aliases repeat more than the limit of {_MAX_REPEATED // 2**20} MiB", _line(event))
+        if len(unfinished) > _MAX_FOREIGN_DEPTH:
+            raise YamlError(f"nested deeper than the limit of {_MAX_FOREIGN_DEPTH} levels", _line(event))
 
 
 def _line(event: yaml.Event) -> int:

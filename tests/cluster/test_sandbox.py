@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from gputui.cli.nodes_from import copy_of
+from gputui.sandbox.machine import Machine
 from tests.support.cluster import GPU, eventually, gputui, pool
 
 
@@ -69,3 +70,14 @@ def test_a_copy_of_real_nodes_can_be_rehearsed_on(cluster, tmp_path, form):
         pool("instinct-1", name="amd", vendor="amd"),
     )
     assert {name: cluster.advertised(name) for name in real} == real and cluster.advertised("dev-1") == {GPU: 2}
+
+
+def test_the_copy_of_a_node_that_has_only_its_count_shows_as_a_gpu_node(cluster, tmp_path):
+    cluster.add(Machine("bare", host_plugin={GPU: 4}))
+    saved = tmp_path / "nodes.yaml"
+    saved.write_text(cluster.tool("kubectl", "get", "nodes", "-o", "yaml"))
+    cluster.clear()
+    cluster.sandbox.load(copy_of(str(saved)))
+    assert cluster.status()["nodes"]["bare"]["state"] == "no plugin"
+    cluster.apply(pool("bare"))
+    assert cluster.advertised("bare") == {GPU: 4}

@@ -35,6 +35,8 @@ def clues(labels: Mapping[str, str]) -> Iterable[Clue]:
         facts = ("count", "memory") if "-MIG-" not in product else ()
         cards, memory = [number(labels.get(f"{GPU}.{fact}")) for fact in facts] or (None, None)
         yield Clue("nvidia", "certain", "GPU Feature Discovery's labels", model, cards, memory)
+    elif cards := number(labels.get(f"{GPU}.count")):
+        yield Clue("nvidia", "likely", f"label {GPU}.count", cards=cards)
     if labels.get(f"{GPU}.present") == "true":
         yield Clue("nvidia", "likely", f"label {GPU}.present")
 
