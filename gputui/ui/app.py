@@ -9,6 +9,7 @@ from textual import events
 from textual.app import SystemCommand
 from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
+from textual.theme import ThemeProvider
 
 from gputui.cluster.kinds import NOTHING_YET
 from gputui.cluster.session import Session
@@ -20,6 +21,7 @@ from gputui.ui.dialogs import Confirm, Help
 from gputui.ui.live import LiveFleet
 from gputui.ui.monitor.screen import Monitor
 from gputui.ui.page import Page
+from gputui.ui.palette import Palette
 from gputui.ui.router import screen_for
 from gputui.ui.routes import Route, ToCluster, ToMonitor
 from gputui.ui.shell import Launch, Shell
@@ -108,6 +110,13 @@ class Gputui(Shell):
 
     def action_help(self) -> None:
         self.push_screen(Help(self.screen.active_bindings.values()))
+
+    def action_command_palette(self) -> None:
+        if not Palette.is_open(self):
+            self.push_screen(Palette())
+
+    def search_themes(self) -> None:
+        self.push_screen(Palette(providers=[ThemeProvider], placeholder="Search for themes…"))
 
     def action_switch_context(self) -> None:
         self.route(ToCluster("auto", asking=True), start_over=True)
