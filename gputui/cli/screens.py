@@ -2,7 +2,10 @@
 
 import gc
 import os
+import signal
 import sys
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -16,6 +19,22 @@ if TYPE_CHECKING:
 def require_terminal() -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise GputuiError("This needs a terminal.", "In a pipe or a script, use `gputui status` or `gputui doctor`.")
+
+
+def _end_with_the_terminal(stop_work: Callable[[], None]) -> None:
+    """Textual hangs when it cannot write to its terminal, so another thread stops the work and ends the process."""
+    hung_up, terminal = threading.Event(), sys.stdout.fileno()
+    signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
+
+    def watch() -> None:
+        while os.isatty(terminal) and not hung_up.wait(1):  # not every shell passes the signal on
+            pass
+        try:
+            stop_work()
+        finally:
+            os._exit(128 + signal.SIGHUP)
+
+    threading.Thread(target=watch, name="terminal", daemon=True).start()
 
 
 def open_app(
@@ -48,6 +67,8 @@ def open_app(
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
+    _end_with_the_terminal(app.disconnect)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         app.run()
     finally:

@@ -26,6 +26,8 @@ from gputui.ui.router import screen_for
 from gputui.ui.routes import Route, ToCluster, ToMonitor
 from gputui.ui.shell import Launch, Shell
 
+_LONGEST_STOP = 60.0  # for a hung server; a Lease that is not given back expires
+
 
 class Gputui(Shell):
     CSS_PATH = "styles.tcss"
@@ -77,12 +79,15 @@ class Gputui(Shell):
         self._follow(session)
 
     def disconnect(self) -> None:
+        """However the app ends, a change stops at its next safe point and gives its Lease back. Any thread may call."""
         if self._live:
             self._live.stop()
-        if self.busy:
-            self.busy.cancel.set()
+        if busy := self.busy:
+            busy.cancel.set()
         if self.session:
             self.session.close()
+        if self._writer:
+            self._writer.join(_LONGEST_STOP)
 
     def route(self, route: Route, start_over: bool = False) -> None:
         if isinstance(route, ToMonitor) and isinstance(self.screen_stack[1], Monitor):

@@ -22,7 +22,7 @@ class Finished(Message, bubble=False):
 
 def in_background(
     receiver: MessagePump, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[GputuiError], object]
-) -> None:
+) -> threading.Thread:
     """A daemon thread, which unlike a worker cannot hold up quitting. A closed receiver hears nothing."""
 
     def run() -> None:
@@ -32,4 +32,6 @@ def in_background(
             logging.getLogger(__name__).exception("Background work failed")
             receiver.post_message(Finished(partial(failed, explained(error))))
 
-    threading.Thread(target=run, daemon=True).start()
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from threading import Thread
 from typing import Any, TypeVar
 
 from textual.app import App
@@ -39,6 +40,7 @@ class Shell(App[None]):
         self.session = launch.session
         self.fleet = Fleet(NOTHING_YET)
         self.busy: Progress | None = None  # a write is under way
+        self._writer: Thread | None = None
         self._quitting = False
 
     def route(self, route: Route, start_over: bool = False) -> None:
@@ -68,7 +70,7 @@ class Shell(App[None]):
                 callback(outcome)
 
         self.busy = progress
-        in_background(self, work, partial(then, done), partial(then, failed))
+        self._writer = in_background(self, work, partial(then, done), partial(then, failed))
 
     def complain(self, error: GputuiError) -> None:
         self.notify(clean(str(error)), severity="error", markup=False, timeout=10)
