@@ -32,7 +32,7 @@ _LONGEST_STOP = 60.0  # for a hung server; a Lease that is not given back expire
 class Gputui(Shell):
     CSS_PATH = "styles.tcss"
     TITLE = "gputui"
-    VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
+    VERTICAL_BREAKPOINTS = [(0, "-tiny"), (16, "-short"), (34, "-tall")]
     BINDINGS = [
         Binding("question_mark", "help", "Help", id="help"),
         Binding("f1", "help", "Help", show=False),

@@ -97,3 +97,11 @@ def test_the_demo_takes_its_nodes_from_a_pipe_and_its_keys_from_the_terminal():
         terminal.type("\x03", after="piped-1")
         eventually(lambda: terminal.read() and process.poll() is not None)
         assert process.returncode == 0
+
+
+async def test_rows_show_in_a_tiny_window(cluster):
+    cluster.load("running")
+    async with operating(cluster, "watch", size=(40, 10)) as user:
+        await user.sees("dev-1", "instinct-1")
+        await user.press("3", then="NAMESPACE")
+        assert "ml " in user.screen
