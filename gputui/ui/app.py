@@ -117,7 +117,7 @@ class Gputui(Shell):
         self.push_screen(Help(self.screen.active_bindings.values()))
 
     def action_command_palette(self) -> None:
-        if not Palette.is_open(self):
+        if not isinstance(self.screen, Palette):
             self.push_screen(Palette())
 
     def search_themes(self) -> None:
