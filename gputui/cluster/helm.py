@@ -22,6 +22,9 @@ T = TypeVar("T")
 
 _TIMEOUT = 120.0
 _GRACE = 5.0
+# Becomes Helm, beside a watcher that reads a pipe from gputui. The pipe closes when gputui ends, by SIGKILL too, and
+# the watcher then ends Helm. A Helm that lived on could overwrite the undo of the next run.
+_WATCHED = 'pipe=$1; shift; (read -r _ <"/dev/fd/$pipe"; kill -KILL 0) >/dev/null 2>&1 </dev/null & exec "$@"'
 
 log = logging.getLogger(__name__)
 
@@ -151,10 +154,12 @@ class Helm:
         with self._lock:
             if self._closed:
                 raise GputuiError("gputui is closing.")
+            watched, lifeline = os.pipe()
             try:
                 # Its own session keeps Ctrl+C from cutting a write short, and login prompts off the screen.
                 process = subprocess.Popen(
-                    [str(self._executable), *arguments],
+                    ["/bin/sh", "-c", _WATCHED, "sh", str(watched), str(self._executable), *arguments],
+                    pass_fds=[watched],
                     env=env,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
@@ -162,7 +167,10 @@ class Helm:
                     start_new_session=True,
                 )
             except OSError as error:
+                os.close(lifeline)
                 raise GputuiError(f"Cannot run {self._executable}: {error.strerror}.") from error
+            finally:
+                os.close(watched)
             self._running.add(process)
         try:
             stdout, stderr = process.communicate(stdin, _TIMEOUT)
@@ -171,6 +179,7 @@ class Helm:
         finally:
             process.kill()
             process.wait()
+            os.close(lifeline)
             self._running.discard(process)
         if process.returncode:
             said = stderr.decode(errors="replace").strip()[-1500:]
