@@ -1,5 +1,6 @@
 """Helm 3 or 4, pinned to the session's context."""
 
+import json
 import logging
 import os
 import shutil
@@ -15,6 +16,7 @@ from pyhelm3.command import Command
 
 from gputui.cluster.api import Api, ReadOnly
 from gputui.errors import GputuiError
+from gputui.model.diff import to_yaml
 from gputui.model.objects import Json
 from gputui.model.release import ChartSource, Release
 
@@ -40,12 +42,21 @@ class HelmMissing(GputuiError):
 class _Command(Command):
     """pyhelm3 builds the command lines. It would run them in a shell, out of reach of a signal."""
 
-    def __init__(self, execute: Callable[[list[str], bytes], bytes], unpack_directory: str) -> None:
+    def __init__(
+        self,
+        execute: Callable[[list[str], bytes], bytes],
+        template_flags: Callable[[], list[str]],
+        unpack_directory: str,
+    ) -> None:
         super().__init__(unpack_directory=unpack_directory)
         self._execute = execute
+        self._template_flags = template_flags
 
     async def run(self, command: list[str], input: bytes | None = None) -> bytes:
-        return self._execute([str(part) for part in command], input or b"")
+        flags = self._template_flags() if command[0] == "template" else []
+        # pyhelm3 writes values as JSON, and Helm reads them as YAML, which has no escape such as \ud83d\ude80.
+        values = to_yaml(json.loads(input)).encode() if input else b""
+        return self._execute([*map(str, command), *flags], values)
 
 
 def _finish(command: Coroutine[Any, Any, T]) -> T:
@@ -63,7 +74,7 @@ class Helm:
         self._api = api
         self._executable = shutil.which(executable or os.environ.get("GPUTUI_HELM") or "helm")
         self._folder = tempfile.TemporaryDirectory(prefix="gputui-charts-")
-        self._command = _Command(self._execute, self._folder.name)
+        self._command = _Command(self._execute, lambda: self._capabilities, self._folder.name)
         self._charts: dict[ChartSource, Path] = {}
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
@@ -75,6 +86,13 @@ class Helm:
         if not version.startswith(("v3.", "v4.")):
             raise GputuiError(f"Helm {version[:20]} is not supported.", "Install Helm 3 or 4.")
         return int(version[1])
+
+    @cached_property
+    def _capabilities(self) -> list[str]:
+        """`helm template` asks no cluster, and a chart may render other objects for another version."""
+        groups = self._api.get("/apis")["groups"]
+        versions = ",".join(version["groupVersion"] for group in groups for version in group["versions"])
+        return ["--kube-version", self._api.get("/version")["gitVersion"], "--api-versions", versions]
 
     def require(self) -> None:
         if not self._executable:

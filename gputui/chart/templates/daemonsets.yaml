@@ -21,9 +21,6 @@ spec:
     metadata:
       labels: {{ toJson $labels }}
       annotations: {{ toJson $annotations }}
-    spec:
-      {{- toYaml $own | nindent 6 }}
-      {{- with $.Values.pod }}
-      {{- toYaml . | nindent 6 }}
-      {{- end }}
+    {{- /* toYaml leaves a value of << bare, and turns U+0085 into a space. */}}
+    spec: {{ merge (dict) $own ($.Values.pod | default dict) | toJson | replace "\u0085" "\\u0085" | replace "\ufeff" "\\ufeff" }}
 {{- end }}
