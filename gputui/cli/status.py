@@ -52,4 +52,4 @@ def _status_lines(fleet: Fleet, everything: bool) -> Iterator[Line]:
         yield Line(f"{plural(len(pending), 'GPU pod')} Pending", "heading")
         yield from map(Line, columns(((pod.key, describe(pod.requests), pod.short_reason) for pod in pending), "  "))
     for kind in fleet.hidden_kinds:
-        yield Line(f"You may not list {kind}; what depends on them is shown as ?.", "warn")
+        yield Line(f"Cannot list {kind}; what depends on them is shown as ?.", "warn")

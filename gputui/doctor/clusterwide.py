@@ -13,7 +13,7 @@ from gputui.text import some
 
 def cluster_wide(fleet: Fleet) -> Iterator[Finding]:
     for kind in sorted(fleet.snapshot.forbidden):
-        message = f"You may not list {kind}, so they were not checked."
+        message = f"Cannot list {kind}, so they were not checked."
         yield Finding("info", "not-checked", message, fix="See docs/rbac.md.")
     yield from _records(fleet.snapshot)
     yield from _unoffered(fleet)
