@@ -13,6 +13,10 @@ class GputuiError(Exception):
         return f"{self.message}\n{self.fix}" if self.fix else self.message
 
 
+class AfterWriting(GputuiError):
+    """Any error that ends a command once it has written to the cluster. It is a failure, and no refusal."""
+
+
 def explained(error: Exception) -> GputuiError:
     """Any error in a form fit for the screen. A traceback could show local variables, and so a token."""
     if isinstance(error, GputuiError):

@@ -11,6 +11,7 @@ from gputui.changing.progress import Progress
 from gputui.cluster.api import Unreachable
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError, explained
+from gputui.model.lease import purpose_of
 from gputui.model.plan import Intent, Plan
 
 
@@ -34,18 +35,21 @@ def apply(
     require_applicable(plan, recover)
     with ExitStack() as stack:
         leases = []
-        if plan.changed or not all(pool.record.is_verified for pool in plan.pools):
-            releases = sorted(pool.pool.release for pool in plan.pools)
-            leases = [stack.enter_context(session.lease(release, recover)) for release in releases]
+        if plan.writes:
+            for pool in sorted(plan.pools, key=lambda pool: pool.pool.name):
+                purpose = purpose_of(pool.target.intent.kind, pool.record.current.number)
+                leases.append(stack.enter_context(session.lease(pool.pool.release, recover, purpose)))
             progress.announce("Checking that the preview still holds")
             plan = _planned_again(session, plan)
-        operation = Operation(session, progress, timeout, leases)
+        operation = Operation(session, progress, timeout, leases, plan.when_busy)
         try:
             _carry_out(operation, plan)
         except Exception as error:
-            may_have_written = operation.outcome.begun or isinstance(error, Unreachable)
-            if plan.changed and not may_have_written:
+            if plan.changed and not (operation.outcome.begun or isinstance(error, Unreachable)):
                 raise
+            if isinstance(error, Unreachable) and any(intent.kind == "undo" for intent in plan.intents):
+                for lease in leases:
+                    lease.leave_behind()
             logging.getLogger(__name__).exception("The apply stopped")
             operation.outcome.error = explained(error)
         operation.outcome.interrupted = progress.cancel.is_set()
@@ -53,7 +57,7 @@ def apply(
 
 
 def _planned_again(session: Session, plan: Plan) -> Plan:
-    again = make_plan(session, plan.intents, locked=True)
+    again = make_plan(session, plan.intents, locked=True, when_busy=plan.when_busy)
     if again.blocked or again.agreed != plan.agreed:
         raise PlanChanged(again)
     return again
@@ -65,17 +69,19 @@ def _carry_out(operation: Operation, plan: Plan) -> None:
             stage: Stage = "skipped" if forecast.step == "skip" else "waiting"
             operation.reached(forecast.pool, forecast.node, stage, forecast.note)
     changes = [PoolChange(operation, pool) for pool in plan.pools]
-    # Every record first: pools that trade nodes can then be finished, or undone, together.
-    for change in changes:
+    # Every record first: pools that trade nodes can then be finished, or undone, together. Of a pool that an undo
+    # brings back, only the other records know, so its own goes before theirs are rewritten.
+    for change in sorted(changes, key=lambda change: not change.plan.target.intent.revives):
         change.begin()
-    let_go: set[str] = set()
     for change in changes:
-        # Once new settings have failed, only a pool whose nodes have already lost their plugin goes on.
-        is_awaited = any(forecast.node in let_go for forecast in change.plan.nodes("move"))
-        if is_awaited or not _new_settings_failed(plan, operation.outcome):
+        change.pin()
+    for change in changes:
+        change.let_go()
+    for change in changes:
+        # A pool that is being removed still serves the nodes that a halted rollout has not reached.
+        is_still_needed = change.plan.target.removing and change.plan.nodes("hand over") and operation.outcome.failures
+        if not (is_still_needed or _new_settings_failed(plan, operation.outcome)):
             change.run()
-            if change.plan.gives_by_selector:
-                let_go.update(forecast.node for forecast in change.plan.nodes("hand over"))
 
 
 def _new_settings_failed(plan: Plan, outcome: Outcome) -> bool:
@@ -87,13 +93,9 @@ def rollback_of(plan: Plan, outcome: Outcome) -> list[Intent]:
     """What takes back a failed apply. Settings that have worked before stay."""
     if not (outcome.error or _new_settings_failed(plan, outcome)):
         return []
-    intents = []
-    for pool in plan.pools:
-        kind, before = pool.target.intent.kind, pool.target.before
-        if pool.pool.name not in outcome.begun:
-            continue
-        if kind == "remove" and before and pool.nodes("hand over"):
-            intents.append(Intent.apply(before.pool))
-        elif kind == "apply" and not pool.record.proven:
-            intents.append(Intent("undo", pool.pool.name))
-    return intents
+    begun = (pool for pool in plan.pools if pool.pool.name in outcome.begun)
+    return [
+        Intent("undo", pool.pool.name)
+        for pool in begun
+        if pool.target.intent.kind == "apply" and not pool.record.proven
+    ]

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
+from gputui.changing import pulls
 from gputui.changing.delivery import Delivery
 from gputui.changing.operation import Operation
 from gputui.changing.outcome import FINAL
-from gputui.changing.verify import Check, patience
+from gputui.changing.verify import Check
 from gputui.cluster.api import ignoring
 from gputui.errors import GputuiError
-from gputui.model.objects import DEFAULT_STATUS_PERIOD
+from gputui.model.findings import Finding
+from gputui.model.objects import Event, Pod
 from gputui.model.plan import Forecast
+from gputui.model.setting import describe
 from gputui.model.snapshot import Snapshot
 
 
@@ -20,6 +23,7 @@ class Batch:
         self._first_failure: float | None = None
         self._checks = [delivery.check(forecast, self._last_progress) for forecast in forecasts]
         self._open = self._checks
+        self._next_look_at_pulls = 0.0
 
     def verify(self) -> list[Check]:
         """Returns the nodes that failed."""
@@ -39,8 +43,8 @@ class Batch:
             check.observe(snapshot, now)
         present = [check for check in self._open if check.stage != "skipped"]
         self._delivery.keep_switching([check.node for check in present], snapshot)
-        periods = (snapshot.nodes[check.node].status_period for check in present)
-        longest_wait = patience(max(periods, default=DEFAULT_STATUS_PERIOD))
+        longest_wait = max((check.patience for check in present), default=0)
+        self._give_up_on_pulls(present, snapshot)
         self._last_progress = max([self._last_progress, *(check.progressed for check in self._open)])
         if now - self._last_progress > longest_wait:
             self._give_up_on_stalled(present)
@@ -66,10 +70,24 @@ class Batch:
         """A pod that is still starting gets the whole timeout, unless the last word on it is a warning."""
         if check.stage != "pod placed" or not check.pod:
             return check.stage == "Ready" or check.lacks_pod
+        events = self._events(check.pod)
+        return bool(events) and events[-1].warning and not check.pod.cannot_pull
+
+    def _give_up_on_pulls(self, checks: list[Check], snapshot: Snapshot) -> None:
+        """Once a status period."""
+        troubled = [(check, check.pod) for check in checks if check.pod and check.pod.cannot_pull]
+        if not troubled or self._operation.now() < self._next_look_at_pulls:
+            return
+        events = self._operation.session.in_parallel(self._events, [pod for _, pod in troubled])
+        for (check, _), of_pod in zip(troubled, events, strict=True):
+            if pulls.is_hopeless(of_pod):
+                check.fail()
+        self._next_look_at_pulls = self._operation.now() + snapshot.nodes[troubled[0][0].node].status_period
+
+    def _events(self, pod: Pod) -> list[Event]:
         with ignoring(403):
-            events = self._operation.session.pods.events(check.pod.namespace, check.pod.name)
-            return bool(events) and events[-1].warning
-        return False
+            return self._operation.session.pods.events(pod.namespace, pod.name)
+        return []
 
     def _time_out(self) -> None:
         if self._operation.session.store.stale_since:
@@ -83,5 +101,13 @@ class Batch:
         for check in self._open:
             self._operation.reached(self._pool, check.node, check.stage, check.detail)
             if check.stage == "verified":
-                for resource in check.advertised:
-                    self._operation.outcome.resources.setdefault(resource, check.node)
+                self._note_counts(check)
+
+    def _note_counts(self, check: Check) -> None:
+        outcome = self._operation.outcome
+        for resource in check.advertised:
+            outcome.resources.setdefault(resource, check.node)
+        if check.expected.differs_from(check.advertised):
+            message = f"The plugin advertises {describe(check.advertised)}; the forecast was {check.expected}."
+            fix = "If the cards are not partitioned, count them on the node."
+            outcome.remarks.append(Finding("warning", "count-differs", message, node=check.node, fix=fix))

@@ -11,13 +11,16 @@ from msgspec.structs import replace
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
+from gputui.model import recordfile
 from gputui.model.diff import to_yaml
 from gputui.model.plan import Target
 from gputui.model.pool import Pool
-from gputui.model.record import Record
+from gputui.model.record import FORMAT, HISTORY_UNKNOWN, Record
 from gputui.planning import poolfile
+from gputui.planning.format1 import ran_of
 from gputui.planning.labelling import borrowed, chart_labels, label_changes
 from gputui.planning.values import namespace_of, release_of
+from gputui.planning.versions import pinned
 
 
 def write_file(path: Path, pools: Sequence[Pool]) -> None:
@@ -41,7 +44,7 @@ def write_folder(session: Session, folder: Path, targets: Sequence[Target], flee
         with tempfile.TemporaryDirectory(dir=folder.absolute().parent) as scratch:
             built = Path(scratch) / "export"
             built.mkdir()
-            write_file(built / "pools.yaml", [target.pool for target in targets])
+            write_file(built / "pools.yaml", [pinned(target.pool, ran_of(target.record.current)) for target in targets])
             for target in targets:
                 _write_pool(session, built / target.pool.name, target, fleet)
             folder.mkdir(exist_ok=True)
@@ -68,14 +71,15 @@ def _require_free_nodes(targets: Sequence[Target], fleet: Fleet) -> None:
 
 def _write_pool(session: Session, folder: Path, target: Target, fleet: Fleet) -> None:
     pool = target.pool
-    release = release_of(pool, target.record.current, strategy="RollingUpdate")  # nobody drives this rollout
+    release = release_of(pool, ran_of(target.record.current), strategy="RollingUpdate")  # nobody drives this rollout
     folder.mkdir()
     source = session.helm.chart(release.chart)
     chart = "chart" if source.is_dir() else "chart.tgz"
     (shutil.copytree if source.is_dir() else shutil.copyfile)(source, folder / chart)
     # What the export replaces is unknown, so its record offers no undo.
-    revision = replace(target.record.current, number=1, state="verified", at="", by="export", undo_to=0, restored=None)
-    record = Record(target.record.format, (revision,), borrowed(target, fleet.snapshot))
+    revision = replace(target.record.current, number=1, action="apply", state="verified", at="", by="export")
+    revision = replace(revision, undo_to=HISTORY_UNKNOWN, restored=None, worked="partly", changes=(), removed=())
+    record = Record(FORMAT, (revision,), borrowed(target, fleet.snapshot))
     pairs = {**({} if pool.selector else {pool.label: pool.name}), **chart_labels(target)}
     label = ["kubectl", "label", "--overwrite", "node"]
     dropping = [
@@ -87,7 +91,7 @@ def _write_pool(session: Session, folder: Path, target: Target, fleet: Fleet) ->
     files = {
         "values.yaml": to_yaml(release.values),
         "manifests.yaml": "".join(f"---\n{to_yaml(manifest)}" for manifest in session.helm.render(release)),
-        "record.yaml": to_yaml(record.config_map()),
+        "record.yaml": to_yaml(recordfile.config_map(record)),
         "labels.sh": _script(adding),
     }
     helm = ["helm", "upgrade", "--install", pool.release, f"./{chart}", "--namespace", pool.namespace]
@@ -96,6 +100,9 @@ def _write_pool(session: Session, folder: Path, target: Target, fleet: Fleet) ->
         [*helm, "--create-namespace", "--values", "values.yaml"],
         ["kubectl", "apply", "--filename", "record.yaml"],
     ]
+    if release.beside:
+        files["config.yaml"] = "".join(f"---\n{to_yaml(manifest)}" for manifest in release.beside)
+        installing.insert(0, ["kubectl", "apply", "--filename", "config.yaml"])
     if session.objects.lacks_namespace(pool.namespace):
         files["namespace.yaml"] = to_yaml(namespace_of(pool))
         installing.insert(0, ["kubectl", "apply", "--filename", "namespace.yaml"])

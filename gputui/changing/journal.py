@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from gputui.changing.operation import Operation
-from gputui.cluster.api import ignoring
+from gputui.cluster.api import Unreachable, ignoring
 from gputui.cluster.lease import operator
-from gputui.model.objects import Ref
+from gputui.model import recordfile
 from gputui.model.plan import PoolPlan
 from gputui.model.record import Record
 from gputui.planning.values import namespace_of
@@ -25,16 +25,22 @@ class Journal:
             with ignoring(409):
                 self._operation.session.objects.create(namespace_of(plan.pool))
         if plan.target.is_new_revision:
-            stamped = replace(record.current, at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", by=operator())
+            now = datetime.fromtimestamp(self._operation.session.pods.now(), UTC)
+            stamped = replace(record.current, at=f"{now:%Y-%m-%dT%H:%M:%SZ}", by=operator())
             record = record.with_current(stamped)
         self.save(record)
         self._operation.outcome.begun.append(plan.pool.name)
 
     def save(self, record: Record) -> None:
         self._operation.checkpoint()
-        self._operation.session.objects.save(record.config_map())
+        manifest = recordfile.config_map(record)
+        try:
+            self._operation.session.objects.save(manifest)
+        except Unreachable:
+            # Only the answer may be lost. An undo that is recorded as done, and reports a failure, is run again.
+            self._operation.session.objects.save(manifest)
         self.record = record
 
     def delete(self) -> None:
         self._operation.checkpoint()
-        self._operation.session.objects.delete(Ref.of(self.record.config_map()))
+        self._operation.session.objects.delete(recordfile.record_ref(self._plan.pool))

@@ -1,7 +1,7 @@
 """The I/O behind a plan: render the chart, read the live objects, and ask the server what it would refuse."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gputui.cluster.api import ApiError, ReadOnly, ignoring
 from gputui.cluster.session import Session
@@ -11,9 +11,15 @@ from gputui.model.diff import ObjectChange
 from gputui.model.findings import Finding
 from gputui.model.objects import Json, Ref, dig
 from gputui.model.plan import Observed, Target
+from gputui.model.podspec import config_map_names
 from gputui.model.pool import Pool
-from gputui.model.release import HELM_RELEASE, ReleaseState
+from gputui.model.poolpods import INSTANCE_LABEL
+from gputui.model.release import HELM_NAMESPACE, HELM_RELEASE, ReleaseState
 from gputui.model.snapshot import Snapshot
+from gputui.planning.format1 import ran_of
+from gputui.planning.rendered import with_retired_configs
+from gputui.planning.takeover import selects
+from gputui.planning.targets import with_rendering
 from gputui.planning.values import release_of
 
 _NOT_PERMITTED = re.compile(r'User ".*" cannot |attempting to grant RBAC')
@@ -28,10 +34,10 @@ _ADMISSION_FIXES = (
 )
 
 
-def observe(session: Session, target: Target, snapshot: Snapshot, locked: bool = False) -> Observed:
-    """`locked`: the pool's Lease is this run's own."""
+def observe(session: Session, target: Target, snapshot: Snapshot, locked: bool = False) -> tuple[Target, Observed]:
+    """The target comes back with what the chart rendered. `locked`: the pool's Lease is this run's own."""
     pool = target.pool
-    release = None if target.removing else release_of(pool, target.record.current)
+    release = None if target.removing else release_of(pool, ran_of(target.record.current))
     lease = None
     with ignoring(403):
         lease = None if locked else session.lease_holder(pool.release)
@@ -39,13 +45,41 @@ def observe(session: Session, target: Target, snapshot: Snapshot, locked: bool =
         session.helm.require()
         rendered = session.helm.render(release) if release else []
     except GputuiError as error:
-        return Observed(lease=lease, findings=(Finding("error", "helm", error.message, fix=error.fix),))
+        return target, Observed(lease=lease, findings=(Finding("error", "helm", error.message, fix=error.fix),))
     namespace_missing = session.objects.lacks_namespace(pool.namespace)
     state = _release_state(session, pool)
-    findings = [] if state else [_not_checked("The state of the Helm release", "you may not list Secrets")]
-    changes = []
-    for change in _compared(session, target, snapshot, rendered):
-        if not change.live or dig(change.live, "metadata", "annotations", HELM_RELEASE) == pool.release:
+    changes, findings = _own(session, _compared(session, target, snapshot, rendered), pool, namespace_missing)
+    if not state:
+        findings.append(_not_checked("The state of the Helm release", "you may not list Secrets"))
+    hashes = {}
+    for change in (change for change in changes if change.ref.kind == "DaemonSet"):
+        if change.wanted:
+            findings += _admission(session, change.wanted, bool(change.live), namespace_missing)
+        if change.live:
+            hashes[change.ref.name] = session.objects.template_hash(change.live)
+    observed = Observed(
+        release=release,
+        changes=tuple(changes),
+        template_hashes=hashes,
+        release_state=state,
+        namespace_missing=namespace_missing,
+        lease=lease,
+        siblings=_siblings(session, target, snapshot),
+        findings=tuple(findings),
+    )
+    if target.removing:
+        return target, observed
+    return with_rendering(target, rendered), with_retired_configs(observed)
+
+
+def _own(
+    session: Session, compared: Iterable[ObjectChange], pool: Pool, namespace_missing: bool
+) -> tuple[list[ObjectChange], list[Finding]]:
+    """A record may list anything, so only Helm's own marks make an object the release's."""
+    changes, findings = [], []
+    for change in compared:
+        marks = dig(change.live, "metadata", "annotations") or {}
+        if not change.live or (marks.get(HELM_RELEASE), marks.get(HELM_NAMESPACE)) == (pool.release, pool.namespace):
             rehearsed, refusals = (change, []) if namespace_missing else _rehearsed(session, change)
             changes.append(rehearsed)
             findings += refusals
@@ -53,21 +87,20 @@ def observe(session: Session, target: Target, snapshot: Snapshot, locked: bool =
             message = f"{change.ref} exists and is not part of the release {pool.release}."
             findings.append(Finding("error", "name-taken", message, fix="Give the pool another name."))
             changes.append(change)
-    hashes = {}
-    for change in (change for change in changes if change.ref.kind == "DaemonSet"):
-        if change.wanted:
-            findings += _admission(session, change.wanted, bool(change.live), namespace_missing)
-        if change.live:
-            hashes[change.ref.name] = session.objects.template_hash(change.live)
-    return Observed(
-        release=release,
-        changes=tuple(changes),
-        template_hashes=hashes,
-        release_state=state,
-        namespace_missing=namespace_missing,
-        lease=lease,
-        findings=tuple(findings),
+    return changes, findings
+
+
+def _siblings(session: Session, target: Target, snapshot: Snapshot) -> tuple[Json, ...]:
+    replaced = snapshot.daemon_sets.get(target.pool.take_over or "")
+    if not replaced:
+        return ()
+    pod_labels = replaced.manifest["spec"]["template"]["metadata"]["labels"]
+    others = (
+        found
+        for found in session.objects.daemon_sets_in(replaced.namespace)
+        if found["metadata"]["name"] != replaced.name
     )
+    return tuple(found for found in others if selects(found["spec"]["selector"], pod_labels))
 
 
 def _release_state(session: Session, pool: Pool) -> ReleaseState | None:
@@ -80,8 +113,16 @@ def _compared(session: Session, target: Target, snapshot: Snapshot, rendered: li
     """Each object that the release has or will have, beside its live self."""
     placed = (session.objects.placed(manifest, target.pool.namespace) for manifest in rendered)
     wanted = {Ref.of(manifest): manifest for manifest in placed}
-    running = [Ref.of(found.manifest) for found in snapshot.daemon_sets.values() if pool_of(found) == target.pool.name]
-    for ref in dict.fromkeys([*wanted, *target.record.objects, *running]):
+    pool = target.pool
+    running = [found for found in snapshot.daemon_sets.values() if pool_of(found) == pool.name]
+    # An export's record lists no objects.
+    mounted = {name for found in running for name in config_map_names(found.pod_spec)}
+    own_pods = (pod for pod in snapshot.pods.values() if pod.labels.get(INSTANCE_LABEL) == pool.release)
+    mounted.update(name for pod in own_pods for name in pod.config_maps)
+    config_maps = [Ref("v1", "ConfigMap", pool.namespace, name) for name in sorted(mounted)]
+    for ref in dict.fromkeys(
+        [*wanted, *target.record.objects, *(Ref.of(found.manifest) for found in running), *config_maps]
+    ):
         change = ObjectChange(ref, session.objects.find(ref), wanted.get(ref))
         if change.live or change.wanted:
             yield change

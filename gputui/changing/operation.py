@@ -8,6 +8,7 @@ from gputui.changing.progress import Interrupted, Progress
 from gputui.cluster.lease import Lease
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
+from gputui.model.busy import WhenBusy
 from gputui.model.objects import Pod
 from gputui.model.record import LabelChange
 from gputui.model.snapshot import Snapshot
@@ -22,6 +23,7 @@ class Operation:
     progress: Progress
     timeout: float = DEFAULT_TIMEOUT
     leases: Sequence[Lease] = ()
+    when_busy: WhenBusy | None = None
     outcome: Outcome = field(default_factory=Outcome)
     _deleted: set[str] = field(default_factory=set)  # uids of pods, which the watch may still show
 

@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 from gputui.errors import GputuiError
 from gputui.model.findings import Finding
 
-Stage = Literal["waiting", "labelled", "pod placed", "Ready", "advertising", "verified", "removed", "failed", "skipped"]
+Stage = Literal[
+    "waiting", "cordoned", "labelled", "pod placed", "Ready", "advertising", "verified", "removed", "failed", "skipped"
+]
 FINAL: tuple[Stage, ...] = ("verified", "removed", "failed", "skipped")
 MOST_EXPLAINED = 10  # failures; the rest are only named
 
@@ -41,6 +43,7 @@ class Outcome:
     failures: list[Failure] = field(default_factory=list)
     error: GputuiError | None = None  # what stopped the change, other than a node
     interrupted: bool = False  # the operator asked it to stop
+    remarks: list[Finding] = field(default_factory=list)  # on nodes that verified
     begun: list[str] = field(default_factory=list)  # the pools that were written to
     resources: dict[str, str] = field(default_factory=dict)  # each verified name, with a node that has it
 

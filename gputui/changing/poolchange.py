@@ -4,73 +4,92 @@ from collections.abc import Iterable
 
 from gputui import vendors
 from gputui.changing import release
+from gputui.changing.busy import lift_cordons
+from gputui.changing.heir_delivery import HeirDelivery, RestoreDelivery
 from gputui.changing.helm_delivery import HelmDelivery
 from gputui.changing.journal import Journal
 from gputui.changing.operation import Operation
-from gputui.changing.restore_delivery import RestoreDelivery
 from gputui.changing.rollout import Rollout
 from gputui.changing.verify import full_period
 from gputui.model.objects import Node
 from gputui.model.plan import Phase, PoolPlan
-from gputui.model.poolpods import is_left_behind
+from gputui.model.poolpods import belongs_to, is_left_behind
 from gputui.model.record import Original
 from gputui.model.snapshot import Snapshot
-from gputui.planning import takeover
-from gputui.planning.closing import verified_record
+from gputui.planning import closing, takeover
 from gputui.text import plural
 
 
 class PoolChange:
+    """A plan calls `begin` on all its pools, then `pin` on all, then `let_go` on all, and then `run` on each."""
+
     def __init__(self, operation: Operation, plan: PoolPlan) -> None:
         self.plan = plan
         self._operation, self._pool = operation, plan.pool
         self._journal = Journal(operation, plan)
+        self._delivery = HelmDelivery(operation, plan, self._journal)
 
     def begin(self) -> None:
         if self.plan.changed:
             self._journal.begin()
+            lift_cordons(self._operation, self._pool.name, self.plan.left_cordoned)
+
+    def pin(self) -> None:
+        """A node that moves by selector gets its old pool's label, which holds it there until its turn."""
+        self._operation.write_labels(self.plan.labels_at(Phase.FIRST), "Pinning")
+
+    def let_go(self) -> None:
+        """Narrows the live selector, so that the pool does not come back to a node that has left it."""
+        if self.plan.lets_go_first and self.plan.target.removing:
+            release.narrow_to_label(self._operation, self.plan)
+        elif self.plan.lets_go_first:
+            self._delivery.release()
 
     def run(self) -> None:
         if self.plan.target.removing:
             self._remove()
             return
         operation, plan = self._operation, self.plan
-        delivery = HelmDelivery(operation, plan, self._journal)
-        delivery.prepare()
+        self._delivery.prepare()
         self._await_leavers()
-        self._restore()
-        Rollout(operation, plan, delivery).run(plan.nodes("new", "keep", "restart", "move"))
+        self._pass_to_heirs()
+        Rollout(operation, plan, self._delivery, self._journal).run(plan.nodes("new", "keep", "restart", "move"))
         verified = operation.outcome.nodes_at(self._pool.name, "verified")
         spare = [change for change in plan.labels_at(Phase.ONCE_VERIFIED) if change.node in verified]
         operation.write_labels(spare, "Taking labels off")
         self._close(verified)
 
+    @property
+    def _halted(self) -> bool:
+        return self._operation.outcome.has_failed(self._pool.name)
+
     def _remove(self) -> None:
-        """Labels let go of a node by themselves; a selector does so only with the uninstall."""
-        self._operation.write_labels(self.plan.labels_at(Phase.BEFORE_RELEASE), "Taking labels off")
-        if not self._pool.selector:
-            self._await_leavers()
-        release.uninstall(self._operation, self.plan)
-        if self._pool.selector:
-            self._await_leavers()
-        self._restore()
-        not_restored = () if self.plan.target.restores else self._journal.record.originals
-        self._delete_orphans(not_restored, self._operation.snapshot().nodes)
+        operation, plan = self._operation, self.plan
+        self._pass_to_heirs()
+        if self._halted:
+            return
+        operation.write_labels([*plan.labels_at(Phase.AFTER_RELEASE), *plan.labels_at(Phase.LAST)], "Taking labels off")
+        release.uninstall(operation, plan)
+        not_restored = () if plan.target.restores else self._journal.record.originals
+        self._delete_orphans(not_restored, operation.snapshot().nodes)
+        self._await_leavers()
         self._journal.delete()
 
     def _await_leavers(self) -> None:
-        operation, leavers = self._operation, self.plan.nodes("leave")
+        operation, own = self._operation, self.plan.daemon_sets
+        leavers = [leaver for leaver in self.plan.nodes("leave") if not leaver.heir]
         if not leavers:
             return
-        own = self.plan.daemon_sets
 
         def ready(snapshot: Snapshot) -> list[Node]:
             return [snapshot.nodes[leaver.node] for leaver in leavers if snapshot.is_ready(leaver.node)]
 
         def pods_have_ended(snapshot: Snapshot) -> bool:
-            return not any(pod.daemon_set in own for node in ready(snapshot) for pod in snapshot.pods_on(node.name))
+            pods = (pod for node in ready(snapshot) for pod in snapshot.pods_on(node.name))
+            return not any(belongs_to(pod, self._pool, own) for pod in pods)
 
         operation.checkpoint(f"Waiting for the plugin to leave {plural(len(leavers), 'node')}")
+        self._delete_orphans((), [leaver.node for leaver in leavers])
         operation.wait_until(pods_have_ended, "the plugin's pods to end")
         # A count that lingers would look like another owner to the next plan.
         longest = max(map(full_period, ready(operation.snapshot())), default=0)
@@ -78,32 +97,49 @@ class PoolChange:
             if not any(vendors.only(self._pool.vendor, node.advertised) for node in ready(snapshot)):
                 break
         for leaver in leavers:
-            operation.reached(leaver.pool, leaver.node, "waiting" if leaver.note else "removed")
+            operation.reached(leaver.pool, leaver.node, "removed")
 
-    def _restore(self) -> None:
-        for original in self.plan.target.restores:
-            delivery = RestoreDelivery(self._operation, self.plan, original)
+    def _pass_to_heirs(self) -> None:
+        operation, plan = self._operation, self.plan
+        deliveries: list[HeirDelivery] = [
+            RestoreDelivery(operation, plan, original) for original in plan.target.restores
+        ]
+        other_pools = {leaver.heir for leaver in plan.nodes("leave")} - {
+            original.key for original in plan.target.restores
+        }
+        for key, daemon_set in operation.snapshot().daemon_sets.items():
+            if key in other_pools:
+                deliveries.append(HeirDelivery(operation, plan, key, daemon_set.pod_spec))
+        for delivery in deliveries:
             delivery.prepare()
-            Rollout(self._operation, self.plan, delivery).run(delivery.nodes())
+            Rollout(operation, plan, delivery, self._journal).run(delivery.nodes)
+            if self._halted:
+                return
+            delivery.finish()
 
     def _delete_orphans(self, originals: tuple[Original, ...], nodes: Iterable[str]) -> None:
         snapshot = self._operation.snapshot()
         self._operation.delete_pods(
             pod
-            for name in nodes
+            for name in ("", *nodes)  # a placeholder is on no node
             for pod in snapshot.pods_on(name)
             if is_left_behind(pod, self._pool) or (pod.plugin_vendor and takeover.is_orphan(pod, originals))
         )
 
     def _close(self, verified: set[str]) -> None:
-        plan, record, outcome = self.plan, self._journal.record, self._operation.outcome
-        if outcome.has_failed(self._pool.name):
+        operation, plan, record = self._operation, self.plan, self._journal.record
+        if self._halted:
             if plan.changed:
-                self._journal.save(record.in_state("failed"))
+                self._journal.save(closing.failed_record(plan, record, verified, operation.snapshot()))
             return
-        if outcome.only_skipped(self._pool.name) or (record.is_verified and not plan.changed):
+        operation.write_labels(plan.labels_at(Phase.LAST), "Taking labels off")
+        if operation.outcome.only_skipped(self._pool.name) or not plan.writes:
             return
-        snapshot = self._operation.snapshot()
-        closed = verified_record(plan, record, verified, snapshot)
+        snapshot = operation.snapshot()
+        closed = closing.verified_record(plan, record, verified, snapshot)
         self._delete_orphans(closed.originals, snapshot.nodes.keys() - plan.target.members.keys())
+        for config_map in plan.observed.retired:
+            if config_map not in closed.objects:
+                operation.checkpoint()
+                operation.session.objects.delete(config_map)
         self._journal.save(closed)

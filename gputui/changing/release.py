@@ -1,10 +1,14 @@
 """The writes to a pool's Helm release, and the repair of what Helm leaves undone."""
 
+import copy
+
 from gputui.changing.operation import Operation
+from gputui.cluster.api import ignoring
 from gputui.errors import GputuiError
 from gputui.model.diff import ObjectChange
 from gputui.model.objects import Ref
 from gputui.model.plan import PoolPlan
+from gputui.model.podspec import pod_spec
 
 
 def upgrade(operation: Operation, plan: PoolPlan) -> None:
@@ -17,6 +21,13 @@ def upgrade(operation: Operation, plan: PoolPlan) -> None:
     for change in plan.observed.changes:
         if change.ref.kind == "DaemonSet" and not change.wanted:  # Helm would end its pods on all nodes at once
             delete_but_keep_pods(operation, change.ref)
+    objects = operation.session.objects
+    for config_map in plan.observed.retired:  # Helm would delete it under the pods that have yet to restart
+        operation.checkpoint()
+        objects.annotate(config_map, "helm.sh/resource-policy", "keep")
+    for manifest in release.beside:
+        with ignoring(409):
+            objects.create(manifest)
     operation.checkpoint(f"Running Helm for the release {release.name}")
     operation.session.helm.upgrade(release)
     for change in plan.observed.changes:
@@ -27,9 +38,26 @@ def uninstall(operation: Operation, plan: PoolPlan) -> None:
     pool, state = plan.pool, plan.observed.release_state
     if not state or state.revision:
         operation.checkpoint(f"Uninstalling the release {pool.release}")
-        operation.session.helm.uninstall(pool.release, pool.namespace)
+        if plan.target.is_vouched:
+            operation.session.helm.uninstall(pool.release, pool.namespace)
+        else:  # Helm would delete whatever that namespace's Secret lists, anywhere
+            operation.session.objects.forget_release(pool.release, pool.namespace)
     for change in plan.observed.changes:
         _repair(operation, change)
+
+
+def narrow_to_label(operation: Operation, plan: PoolPlan) -> None:
+    """For a pool by selector that is being removed: its DaemonSets keep only the nodes that are pinned to it."""
+    objects, pool = operation.session.objects, plan.pool
+    for change in plan.observed.changes:
+        if change.ref.kind == "DaemonSet" and (live := objects.find(change.ref)):
+            operation.checkpoint(f"Narrowing the DaemonSet {change.ref.key} to the nodes that move")
+            narrowed = copy.deepcopy(live)
+            narrowed["spec"]["updateStrategy"] = {"type": "OnDelete"}
+            spec = pod_spec(narrowed)
+            spec["nodeSelector"] = spec.get("nodeSelector", {}) | {pool.label: pool.name}
+            objects.overwrite(live, narrowed)
+            await_template(operation, change.ref)
 
 
 def delete_but_keep_pods(operation: Operation, daemon_set: Ref) -> None:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from gputui.changing.batch import Batch
+from gputui.changing.busy import BusyGuard
 from gputui.changing.delivery import Delivery
+from gputui.changing.journal import Journal
 from gputui.changing.operation import Operation
 from gputui.changing.postmortem import explain
 from gputui.model.plan import Forecast, PoolPlan
@@ -11,9 +13,10 @@ from gputui.text import plural
 
 
 class Rollout:
-    def __init__(self, operation: Operation, plan: PoolPlan, delivery: Delivery) -> None:
+    def __init__(self, operation: Operation, plan: PoolPlan, delivery: Delivery, journal: Journal) -> None:
         self._operation, self._plan, self._delivery = operation, plan, delivery
         self._pool = plan.pool.name
+        self._guard = BusyGuard(operation, journal)
 
     def run(self, forecasts: Sequence[Forecast]) -> None:
         """Nodes with nothing to lose go first, or each retry of a bad change would break one more."""
@@ -24,7 +27,7 @@ class Rollout:
             (old if self._delivery.is_old(forecast, snapshot) else others).append(forecast)
         if others and not self._halted:
             self._operation.checkpoint(f"Verifying {plural(len(others), 'node')}")
-            self._verify(others)
+            self._take_turn(others)
 
         def risk(forecast: Forecast) -> tuple[int, bool]:
             return sum(bool(pod.requests) for pod in snapshot.pods_on(forecast.node)), forecast.step == "move"
@@ -57,10 +60,11 @@ class Rollout:
                 present.append(forecast)
                 continue
             self._operation.reached(self._pool, forecast.node, "skipped", absence)
-            if not forecast.can_wait:  # its old pool is about to go, so it needs the new one's label now
+            if forecast.must_switch:
                 unable_to_wait.append(forecast)
-        self._delivery.begin_turn([*present, *unable_to_wait])
-        self._verify(present)
+        with self._guard.cleared(present) as free:
+            self._delivery.begin_turn([*free, *unable_to_wait])
+            self._verify(free)
 
     def _verify(self, forecasts: list[Forecast]) -> None:
         if failed := Batch(self._operation, self._delivery, self._pool, forecasts).verify():

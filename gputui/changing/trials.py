@@ -1,12 +1,13 @@
 """Two things to try on a node: restart its plugin, and run a pod that asks for one GPU."""
 
 import secrets
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gputui import vendors
 from gputui.changing.operation import Operation
 from gputui.changing.outcome import FINAL
-from gputui.changing.verify import Check, Wanted, patience
+from gputui.changing.verify import Check, Wanted
 from gputui.cluster.api import ignoring
 from gputui.cluster.decode import container_states
 from gputui.cluster.session import Session
@@ -19,6 +20,8 @@ from gputui.model.objects import Json, Pod, Ref, dig
 from gputui.model.placement import lasting_taints, toleration_for
 from gputui.model.pool import RELEASE_PREFIX
 from gputui.model.setting import ANY_GPUS, Expected
+from gputui.planning.busy import switch_of
+from gputui.text import some
 from gputui.vendors import refusal
 
 TEST_IMAGE = "docker.io/library/ubuntu:24.04"
@@ -51,6 +54,20 @@ def plugin_pod(view: NodeView, vendor: str = "") -> Pod:
     return found[0]
 
 
+def restart_cautions(fleet: Fleet, view: NodeView, pod: Pod) -> Iterator[str]:
+    """The new pod has its DaemonSet's present setting, which need not be the old pod's."""
+    plugin = fleet.ownership.plugins.get(pod.daemon_set)
+    if not plugin:
+        return
+    record = fleet.snapshot.records.get(plugin.owner.pool or "")
+    if record and not plugin.has_made(pod):
+        yield f"The plugin comes back with the last change to the pool {record.name}, which is {record.state}."
+    expected = _expected_after_restart(fleet, view, plugin)
+    switch = switch_of(view, pod.plugin_vendor, expected, fleet) if expected is not ANY_GPUS else None
+    if switch and (holders := [held.key for held in switch.endangered(view.pods) if switch.mixes_up(held)]):
+        yield f"Its device IDs then change, so the cards of {some(holders)} can be given out twice."
+
+
 def restart(operation: Operation, fleet: Fleet, view: NodeView, pod: Pod) -> Trial:
     plugin = fleet.ownership.plugins.get(pod.daemon_set)
     if not plugin or not view.node.ready or refusal(plugin.daemon_set.pod_spec, view.node):
@@ -67,7 +84,7 @@ def restart(operation: Operation, fleet: Fleet, view: NodeView, pod: Pod) -> Tri
     for snapshot in operation.ticks():
         check.observe(snapshot, operation.now())
         operation.progress.announce(f"{check.stage}: {check.detail}")
-        stalled = check.stage == "Ready" and operation.now() - check.progressed > patience(view.node.status_period)
+        stalled = check.stage == "Ready" and operation.now() - check.progressed > check.patience
         if stalled or check.stage in FINAL:
             break
     if check.stage == "verified":

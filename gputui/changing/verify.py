@@ -3,20 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from gputui import vendors
 from gputui.changing.outcome import Stage
 from gputui.model import labels
 from gputui.model.objects import REVISION_HASH, Counts, Json, Node, Pod
-from gputui.model.pool import Pool
+from gputui.model.pool import WAITING_LABEL, Pool
 from gputui.model.poolpods import belongs_to
 from gputui.model.setting import Expected, describe
 from gputui.model.snapshot import Snapshot
 
 _PATIENCE = 5  # status periods without progress; the NVIDIA plugin retries every three
+_MPS_PATIENCE = 13  # under MPS, four of those retries for a daemon that is slow to answer
 _BROKEN_PATIENCE = 2
-_BROKEN = ("BackOff", "ErrImage", "InvalidImageName", "ConfigError", "Failed")  # in a pod's status
 _ORDER: tuple[Stage, ...] = ("waiting", "labelled", "pod placed", "Ready", "advertising", "verified")
 
 
@@ -29,12 +27,12 @@ class Wanted:
     # The rest only where a pool is rolled out.
     pool: Pool | None = None
     hashes: Mapping[str, str] = field(default_factory=dict)
-    config_unsure: frozenset[str] = frozenset()
+    retried: frozenset[str] = frozenset()
 
     def is_outdated(self, pod: Pod) -> bool:
         if not (self.pool and belongs_to(pod, self.pool, self.hashes)):
             return False
-        return pod.uid in self.config_unsure or pod.labels.get(REVISION_HASH) not in self.hashes.values()
+        return pod.uid in self.retried or pod.labels.get(REVISION_HASH) not in self.hashes.values()
 
     def absence(self, node: Node | None) -> str | None:
         """Why a node cannot take part just now. Deleting its pod could leave it without one."""
@@ -44,7 +42,9 @@ class Wanted:
             return "not Ready"
         if self.pool and not labels.matches(self.pool.selector, node.labels):
             return "no longer matches the selector"
-        labelled = replace(node, labels=node.labels | self.pool.node_selector) if self.pool else node
+        labelled = (
+            node.with_label(self.pool.label, self.pool.name).with_label(WAITING_LABEL, None) if self.pool else node
+        )
         for spec in self.specs.values():
             refused = vendors.refusal(spec, labelled)
             if refused and (refused.by_taint or refused.passing):
@@ -55,11 +55,6 @@ class Wanted:
 def full_period(node: Node) -> float:
     """Long enough for one report of the kubelet to be made and to arrive."""
     return 1.1 * node.status_period + 0.6
-
-
-def patience(status_period: float) -> float:
-    """The seconds that a node may go without progress."""
-    return _PATIENCE * status_period + 1
 
 
 class Check:
@@ -77,7 +72,8 @@ class Check:
         self.lacks_pod = False  # with no old one in the way
         self.advertised: Counts = {}
         self.progressed = now
-        self._expected = expected
+        self.patience = 0.0  # the seconds that it may go without progress
+        self.expected = expected
         self._wanted = wanted
         self._best = 0
         self._identity: object = None
@@ -91,12 +87,14 @@ class Check:
         if (absence := self._wanted.absence(node)) or not node:
             self.stage, self.detail = "skipped", absence or ""
             return
+        periods = _MPS_PATIENCE if self.expected.setting.mode == "mps" else _PATIENCE
+        self.patience = periods * node.status_period + 1
         self.stage, self.detail = self._stage(snapshot, node, now)
         if self.stage != "advertising":
             self._matching_since = None
         if _ORDER.index(self.stage) > self._best:
             self._best, self.progressed = _ORDER.index(self.stage), now
-        if self.pod and any(sign in self.pod.status for sign in _BROKEN):
+        if self.pod and self.pod.is_failing and not self.pod.cannot_pull:  # a pull is judged by its events
             self._broken_since = self._broken_since or now
             if now - self._broken_since > _BROKEN_PATIENCE * node.status_period:
                 self.stage = "failed"
@@ -120,8 +118,11 @@ class Check:
         self._follow_count(new, vendors.only(self._wanted.vendor, node.advertised))
         if not self.pod.ready:
             return "pod placed", f"pod is {self.pod.status}"
-        if not self._expected.met_by(self.advertised):
-            return "Ready", f"advertises {describe(self.advertised)}; expected {self._expected}"
+        on_node = snapshot.pods_on(node.name)
+        if second := [pod for pod in on_node if pod.plugin_vendor == self._wanted.vendor and pod not in new]:
+            return "Ready", f"a second plugin runs there: {second[0].key}"
+        if not self.expected.met_by(self.advertised):
+            return "Ready", f"advertises {describe(self.advertised)}; expected {self.expected}"
         self._matching_since = self._matching_since or now
         held = now - self._matching_since >= full_period(node)
         return "verified" if self._changed or held else "advertising", describe(self.advertised)

@@ -1,10 +1,12 @@
-# One DaemonSet per entry: role -> its own part of the pod spec (containers, volumes).
+# One DaemonSet per entry: role -> its own part of the pod spec (containers, volumes, placement).
 daemonSets: {}
-# The part of the pod spec that every DaemonSet shares (placement, tolerations, classes).
+# The part of the pod spec that every DaemonSet shares (tolerations, classes).
 pod: {}
 podAnnotations: {}
-# File name -> text, stored in the ConfigMap <release>.config.
+# File name -> text, stored in a ConfigMap.
 config: {}
+# Its name, which changes with its content. Without one it is <release>.config, and is edited in place.
+configName: ""
 # OnDelete when gputui drives the rollout.
 updateStrategy: RollingUpdate
 # The pool that these values came from. No template reads it.

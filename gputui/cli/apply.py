@@ -1,26 +1,26 @@
 """`gputui apply`, `undo` and `remove`: show the plan, ask, carry it out, and say how it ended."""
 
 import signal
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import click
-
 from gputui.changing.apply import PlanChanged, apply, require_applicable, rollback_of
 from gputui.changing.outcome import FINAL, NodeProgress, Outcome
 from gputui.changing.preview import make_plan
 from gputui.changing.progress import Progress
+from gputui.cli.asking import ask_when_busy, confirm, require_confirmation
 from gputui.cli.options import Common
-from gputui.cli.output import complain, say
+from gputui.cli.output import complain, report, say
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
+from gputui.model.busy import WhenBusy
 from gputui.model.plan import Intent, Plan
+from gputui.present.findings import findings_lines
 from gputui.present.outcome import outcome_lines, return_lines
 from gputui.present.plan import plan_lines
-from gputui.text import BLANK, Line, Tone, clean
+from gputui.text import BLANK, Line, Tone
 
 Request = Callable[[Session], Sequence[Intent]]
 
@@ -35,6 +35,7 @@ class Manner:
     yes: bool
     timeout: int
     recover: bool
+    when_busy: WhenBusy | None = None
     rollback_on_failure: bool = False
 
 
@@ -42,38 +43,26 @@ def named(kind: Literal["undo", "remove"], pools: Sequence[str]) -> Request:
     return lambda session: [Intent(kind, name) for name in dict.fromkeys(pools)]
 
 
-def confirm(session: Session, question: str) -> bool:
-    click.echo(clean(f"{question} on context {session.target.context} ({session.target.server})? [y/N] "), nl=False)
-    answer = sys.stdin.readline()
-    if not sys.stdin.isatty():
-        click.echo()
-    return answer.strip().lower() in ("y", "yes")
-
-
-def require_confirmation(session: Session, question: str, yes: bool) -> None:
-    if not (yes or confirm(session, question)):
-        raise GputuiError("Not confirmed, so nothing was written.", "In a script, pass --yes and --context.")
-
-
 def change(common: Common, request: Request, manner: Manner) -> int:
     if manner.yes:
         common.require_named_cluster()
     with common.session(watch=True) as session:
-        made, outcome = _carry_out(session, make_plan(session, request(session)), manner)
+        made, outcome = _carry_out(session, request(session), manner)
         if outcome.verified:
-            say(return_lines(made))
+            report(return_lines(made))
             return 0
         if not outcome.interrupted and (back := rollback_of(made, outcome)):
-            _offer_undo(session, back, outcome, manner)
+            _offer_undo(session, back, outcome, replace(manner, when_busy=made.when_busy))
         return 1
 
 
-def _carry_out(session: Session, made: Plan, manner: Manner) -> tuple[Plan, Outcome]:
+def _carry_out(session: Session, intents: Sequence[Intent], manner: Manner) -> tuple[Plan, Outcome]:
+    made = make_plan(session, intents, when_busy=manner.when_busy)
     for _ in range(_MOST_REPLANS):
         say([*plan_lines(made), BLANK])
         require_applicable(made, manner.recover)
-        if made.changed:
-            require_confirmation(session, "Apply this", manner.yes)
+        if made.writes and not manner.yes:
+            made = _agreed(session, made)
         progress = _printing_progress(made)
         try:
             with stopping_on_signals(progress):
@@ -82,22 +71,37 @@ def _carry_out(session: Session, made: Plan, manner: Manner) -> tuple[Plan, Outc
             say([Line("The cluster changed since that preview. This is the plan now:", "warn"), BLANK])
             made = changed.plan
             continue
-        say(outcome_lines(outcome, session.target.context))
+        report(outcome_lines(outcome, session.target.context))
         return made, outcome
     raise GputuiError("The cluster keeps changing under the plan, so nothing was written.", "Try again later.")
 
 
+def _agreed(session: Session, made: Plan) -> Plan:
+    question = "Apply this" if made.changed else "Verify the nodes, and record the result"
+    if made.when_busy or not made.busy_nodes:
+        require_confirmation(session, question)
+        return replace(made, when_busy=made.when_busy or "skip")  # a node may become busy before its turn
+    choice, is_confirmed = ask_when_busy(made)
+    chosen = make_plan(session, made.intents, when_busy=choice)
+    if chosen.agreed_but_for_busy_nodes != made.agreed_but_for_busy_nodes:
+        raise GputuiError("The cluster changed since the preview, so nothing was written.", "Run it again.")
+    say(findings_lines(finding for finding in chosen.findings if finding.code == "busy" or finding.severity == "error"))
+    require_applicable(chosen, recover=True)
+    require_confirmation(session, question, is_confirmed)
+    return chosen
+
+
 def _offer_undo(session: Session, back: list[Intent], outcome: Outcome, manner: Manner) -> None:
     if manner.rollback_on_failure or (outcome.lost_gpus and not manner.yes and confirm(session, "Preview the undo")):
-        say([BLANK, Line("Undoing the change", "heading")])
+        report([BLANK, Line("Undoing the change", "heading")])
         try:
-            _, undoing = _carry_out(session, make_plan(session, back), replace(manner, yes=manner.rollback_on_failure))
-            say([Line(f"✗ The change failed, and {'is undone' if undoing.verified else 'so did its undo'}.", "bad")])
+            _, undoing = _carry_out(session, back, replace(manner, yes=manner.rollback_on_failure))
+            report([Line(f"✗ The change failed, and {'is undone' if undoing.verified else 'so did its undo'}.", "bad")])
         except GputuiError as error:  # the first change was written, so this must not exit as a refusal
             complain(error)
     else:
         names = " ".join(intent.name for intent in back if intent.kind == "undo")
-        say([Line(f"The rollout is halted. Fix the cause and apply again, or run: gputui undo {names}")])
+        report([Line(f"The rollout is halted. Fix the cause and apply again, or run: gputui undo {names}")])
 
 
 def _printing_progress(made: Plan) -> Progress:
@@ -107,14 +111,14 @@ def _printing_progress(made: Plan) -> Progress:
     def on_node(state: NodeProgress) -> None:
         if state.stage == "failed" or (total <= _MOST_NODES_LISTED and state.stage != "waiting"):
             detail = f" ({state.detail})" if state.detail else ""
-            say([Line(f"  {state.node}: {state.stage}{detail}", _TONES.get(state.stage, "dim"))])
+            report([Line(f"  {state.node}: {state.stage}{detail}", _TONES.get(state.stage, "dim"))])
         if total > _MOST_NODES_LISTED and state.stage in FINAL:
             done.add(state.key)
             filled = _BAR_WIDTH * len(done) // total
             if filled > _BAR_WIDTH * (len(done) - 1) // total:
-                say([Line(f"  [{'#' * filled:<{_BAR_WIDTH}}] {len(done):,} of {total:,} nodes")])
+                report([Line(f"  [{'#' * filled:<{_BAR_WIDTH}}] {len(done):,} of {total:,} nodes")])
 
-    return Progress(on_step=lambda text: say([Line(text)]), on_node=on_node)
+    return Progress(on_step=lambda text: report([Line(text)]), on_node=on_node)
 
 
 @contextmanager

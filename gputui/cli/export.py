@@ -12,6 +12,8 @@ from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent
 from gputui.planning import poolfile, targets
+from gputui.planning.format1 import ran_of
+from gputui.planning.versions import pinned
 from gputui.text import Line
 
 
@@ -20,10 +22,10 @@ def export(common: Common, names: Sequence[str], from_file: list[Intent] | None,
         raise GputuiError("Give pool names or --file, not both.")
     with common.session() as session:
         fleet = Fleet(session.store.loaded())
-        intents = from_file or [Intent.apply(record.pool) for record in targets.recorded(fleet.snapshot, names)]
+        records = [] if from_file else targets.recorded(fleet.snapshot, names)
+        intents = from_file or [Intent.apply(pinned(record.pool, ran_of(record.current))) for record in records]
         if not folder:
-            click.echo(poolfile.write(intent.pool for intent in intents if intent.pool), nl=False)
+            click.echo(poolfile.write(pinned(intent.pool) for intent in intents if intent.pool), nl=False)
             return
-        wanted = [targets.resolve(intent, fleet, fleet.snapshot.records.get(intent.name)) for intent in intents]
-        write_folder(session, Path(folder), wanted, fleet)
+        write_folder(session, Path(folder), targets.resolve_all(intents, fleet), fleet)
     say([Line(f"Wrote {folder}. Each pool's install.sh applies it with helm and kubectl.")])

@@ -10,9 +10,9 @@ from gputui import __version__
 from gputui.cli import options
 from gputui.cli.options import Common
 from gputui.cli.output import complain, say_json, silence_libraries
-from gputui.errors import explained
+from gputui.errors import AfterWriting, explained
 
-REFUSED = 2
+FAILED, REFUSED = 1, 2
 
 
 class _Commands(click.Group):
@@ -30,7 +30,7 @@ class _Commands(click.Group):
         except Exception as error:
             logging.getLogger(__name__).exception("The command failed")
             complain(explained(error))
-        sys.exit(REFUSED)
+            sys.exit(FAILED if isinstance(error, AfterWriting) else REFUSED)
 
 
 @click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -113,13 +113,14 @@ def doctor(common: Common, node: str | None, output: str) -> NoReturn:
 
 @cli.command()
 @options.pool_file
+@options.when_busy
 @options.output
 @options.common
-def plan(common: Common, file: str, recount: bool, output: str) -> NoReturn:
+def plan(common: Common, file: str, recount: bool, when_busy: Any, output: str) -> NoReturn:
     """Forecast a pool file, and write nothing. Exits 1 on changes."""
     from gputui.cli.plan import plan, read_file
 
-    sys.exit(plan(common, read_file(file, recount), output == "json"))
+    sys.exit(plan(common, read_file(file, recount), when_busy, output == "json"))
 
 
 @cli.command()
@@ -141,7 +142,7 @@ def apply(common: Common, file: str, recount: bool, **how: Any) -> NoReturn:
 @options.changing
 @options.common
 def undo(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
-    """Take a pool back one change."""
+    """Take back the last change to a pool, in every pool that it touched."""
     from gputui.cli.apply import Manner, change, named
 
     sys.exit(change(common, named("undo", pools), Manner(**how)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gputui.errors import GputuiError
+from gputui.errors import AfterWriting, GputuiError, explained
 
 if TYPE_CHECKING:
     from gputui.cluster.session import Session
@@ -33,6 +33,10 @@ class Common:
             session.api.log_in(interactive=sys.stdin.isatty())
             session.store.start(watch)
             yield session
+        except Exception as error:
+            if session.objects.has_written:
+                raise AfterWriting(explained(error).message, explained(error).fix) from error
+            raise
         finally:
             session.close()
 
@@ -86,9 +90,15 @@ pool_file = _stack(
     ),
     click.option("--recount", is_flag=True, help="Believe the nodes over the recorded card counts."),
 )
+when_busy = click.option(
+    "--when-busy",
+    type=click.Choice(["skip", "wait", "drain", "proceed"]),
+    help="For nodes whose running pods the change can harm. Without it gputui asks, and --yes proceeds.",
+)
 changing = _stack(
     yes,
     timeout,
+    when_busy,
     click.option("--recover", is_flag=True, help="Take over a dead run's Lease and repair a stuck release."),
 )
 rollback = click.option("--rollback-on-failure", is_flag=True, help="Undo the change, unasked, if a node fails.")

@@ -1,8 +1,10 @@
 """Printing. Everything passes through `clean`, so cluster text cannot drive the terminal."""
 
+import io
 import json
 import logging
 import os
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,8 +26,28 @@ _STYLES: dict[str, dict[str, Any]] = {
 def say(lines: Iterable[Line], err: bool = False) -> None:
     styles = {} if os.environ.get("NO_COLOR") else _STYLES
     texts = [click.style(clean(text), **styles[tone]) if tone in styles else clean(text) for text, tone in lines]
-    if texts:
+    if not texts:
+        return
+    try:
         click.echo("\n".join(texts), err=err)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        _discard(err)
+        raise GputuiError(f"Cannot write the output: {error.strerror}.", "Make room, or send it elsewhere.") from error
+
+
+def report(lines: Iterable[Line], err: bool = False) -> None:
+    """For a change that is under way: a full disk or a closed pipe neither stops it nor alters its exit code."""
+    try:
+        say(lines, err)
+    except (GputuiError, BrokenPipeError):
+        _discard(err)
+
+
+def _discard(err: bool) -> None:
+    """Or Python would fail on the same output when it exits, with a code of its own."""
+    setattr(sys, "stderr" if err else "stdout", io.StringIO())
 
 
 def say_json(tree: object) -> None:
@@ -36,7 +58,7 @@ def say_json(tree: object) -> None:
 
 
 def complain(error: GputuiError) -> None:
-    say([Line(f"error: {error.message}", "bad"), *([Line(error.fix)] if error.fix else ())], err=True)
+    report([Line(f"error: {error.message}", "bad"), *([Line(error.fix)] if error.fix else ())], err=True)
 
 
 class _Redacting(logging.Formatter):

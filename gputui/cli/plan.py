@@ -9,6 +9,7 @@ from gputui.changing.preview import make_plan
 from gputui.cli.options import Common
 from gputui.cli.output import say, say_json
 from gputui.errors import GputuiError
+from gputui.model.busy import WhenBusy
 from gputui.model.plan import Intent
 from gputui.planning import poolfile
 from gputui.present.plan import plan_lines
@@ -24,9 +25,9 @@ def read_file(name: str, recount: bool = False) -> list[Intent]:
     return [replace(intent, recount=recount) for intent in intents]
 
 
-def plan(common: Common, intents: list[Intent], as_json: bool) -> int:
+def plan(common: Common, intents: list[Intent], when_busy: WhenBusy | None, as_json: bool) -> int:
     with common.session() as session:
-        made = make_plan(session, intents, writing=False)
+        made = make_plan(session, intents, writing=False, when_busy=when_busy)
     if as_json:
         say_json(made.to_json())
     else:

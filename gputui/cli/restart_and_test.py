@@ -5,9 +5,10 @@ from collections.abc import Callable
 from gputui.changing import trials
 from gputui.changing.operation import Operation
 from gputui.changing.progress import Progress
-from gputui.cli.apply import require_confirmation, stopping_on_signals
+from gputui.cli.apply import stopping_on_signals
+from gputui.cli.asking import require_confirmation
 from gputui.cli.options import Common
-from gputui.cli.output import say
+from gputui.cli.output import report, say
 from gputui.cluster.session import Session
 from gputui.doctor.diagnose import view_of
 from gputui.fleet.fleet import Fleet
@@ -22,6 +23,7 @@ def restart(common: Common, node: str, vendor: str, yes: bool, timeout: int) -> 
         fleet = Fleet(session.store.loaded())
         view = view_of(fleet, node)
         pod = trials.plugin_pod(view, vendor)
+        say(Line(f"! {caution}", "warn") for caution in trials.restart_cautions(fleet, view, pod))
         require_confirmation(session, f"Restart {pod.key}", yes)
         return _run(session, timeout, lambda operation: trials.restart(operation, fleet, view, pod))
 
@@ -36,8 +38,8 @@ def test(common: Common, node: str, vendor: str, namespace: str, image: str | No
 
 
 def _run(session: Session, timeout: int, action: Callable[[Operation], trials.Trial]) -> int:
-    progress = Progress(on_step=lambda text: say([Line(text, "dim")]))
+    progress = Progress(on_step=lambda text: report([Line(text, "dim")]))
     with stopping_on_signals(progress):
         trial = action(Operation(session, progress, timeout))
-    say(trial_lines(trial))
+    report(trial_lines(trial))
     return int(not trial.worked)

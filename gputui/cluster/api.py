@@ -96,6 +96,7 @@ class Api:
         body: object = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        patient: bool = True,  # sits out a 429
     ) -> urllib3.BaseHTTPResponse:
         if self.read_only and method != "GET":
             raise ReadOnly
@@ -121,7 +122,7 @@ class Api:
                 failure = ApiError(response.status, _message(response))
             if response.status == 401 and not rejected:
                 rejected = login
-            elif response.status == 429 and attempt < _TRIES_WHEN_BUSY - 1:
+            elif response.status == 429 and patient and attempt < _TRIES_WHEN_BUSY - 1:
                 asked = response.headers.get("Retry-After", "")
                 time.sleep(min(30, max(int(asked) if asked.isdecimal() else 0, 2**attempt / 4)))
             else:

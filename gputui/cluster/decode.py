@@ -1,5 +1,6 @@
 """From the API's JSON to slim objects. Most of a Node, and most Pods, are skipped without being built."""
 
+import re
 from sys import intern
 
 import msgspec
@@ -9,7 +10,9 @@ from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.model import accounting
 from gputui.model.objects import (
+    CORDON_ANNOTATION,
     DEFAULT_STATUS_PERIOD,
+    HIDDEN_ANNOTATION,
     ContainerState,
     DaemonSet,
     DeviceSlice,
@@ -20,8 +23,9 @@ from gputui.model.objects import (
     Taint,
     dig,
 )
-from gputui.model.podspec import reaches_sockets
-from gputui.model.record import Record, read_record
+from gputui.model.podspec import config_map_names, reaches_sockets
+from gputui.model.record import Record, Revision
+from gputui.model.recordfile import read_record
 from gputui.model.setting import SETTING_ANNOTATION
 
 
@@ -31,6 +35,7 @@ class _Wire(Struct, rename="camel", gc=False, frozen=True):
 
 class _NodeAnnotations(_Wire, frozen=True):
     status_period: str = field(name="gputui.io/status-period-seconds", default="")
+    cordoned_by: str = field(name=CORDON_ANNOTATION, default="")
 
 
 class _NodeMetadata(_Wire, frozen=True):
@@ -120,6 +125,7 @@ class _Pod(_Wire, frozen=True):
 _node = msgspec.json.Decoder(_Node).decode
 _glance = msgspec.json.Decoder(_PodGlance).decode
 _pod = msgspec.json.Decoder(_Pod).decode
+_PAIR = re.compile("([^,=]+)=([^,]*)")
 _READY = _Condition("Ready", "True")
 
 
@@ -135,6 +141,7 @@ def node(raw: Raw | bytes) -> Node:
         taints=wire.spec.taints,
         ready=_READY in status.conditions,
         cordoned=wire.spec.unschedulable,
+        cordoned_by=wire.metadata.annotations.cordoned_by,
         addresses=tuple(address.address for address in status.addresses),
         capacity=accounting.counts(status.capacity, vendors.is_gpu),
         allocatable=accounting.counts(status.allocatable, vendors.is_gpu),
@@ -167,6 +174,7 @@ def pod(raw: Raw | bytes) -> Pod | None:
         return None
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     owner: Json = next((reference for reference in metadata.owner_references if reference.get("controller")), {})
+    hidden = dict(_PAIR.findall(metadata.annotations.get(HIDDEN_ANNOTATION, "")))
     return Pod(
         namespace=intern(metadata.namespace),
         name=metadata.name,
@@ -184,9 +192,12 @@ def pod(raw: Raw | bytes) -> Pod | None:
         plugin_vendor=plugin,
         exporter_vendor=exporter,
         meant_for=_pinned_node(spec) if system else "",
-        labels=metadata.labels if system else {},
+        labels=metadata.labels | hidden if system else {},
         annotations=metadata.annotations if system else {},
         containers=container_states(status) if system else (),
+        config_maps=tuple(config_map_names(spec)) if system else (),
+        gated=bool(spec.get("schedulingGates")),
+        hidden=bool(hidden),
         ports=tuple(port["containerPort"] for container in spec["containers"] for port in container.get("ports") or ()),
     )
 
@@ -240,14 +251,29 @@ def event(manifest: Json) -> Event:
         reason=manifest.get("reason", ""),
         message=manifest.get("message", "").strip(),
         at=manifest.get("lastTimestamp") or manifest.get("eventTime") or "",
+        count=manifest.get("count") or 1,
     )
 
 
 def record(config_map: Json) -> Record | GputuiError:
+    """One that cannot be used is reported, and its pool left alone."""
     try:
-        return read_record(config_map)
+        found = read_record(config_map)
     except GputuiError as error:
         return error
+    if not all(map(_has_known_options, found.revisions)):
+        place = f"ConfigMap {config_map['metadata']['namespace']}/{config_map['metadata']['name']}"
+        return GputuiError(f"{place} has a vendor or options that this gputui does not know.", "Upgrade gputui.")
+    return found
+
+
+def _has_known_options(revision: Revision) -> bool:
+    pool = revision.as_pool
+    try:
+        vendors.ALL[pool.vendor].options.model_validate(pool.options)
+    except (KeyError, ValueError):
+        return False
+    return all(map(_has_known_options, revision.removed))
 
 
 def device_slice(manifest: Json) -> DeviceSlice | None:

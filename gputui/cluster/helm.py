@@ -115,7 +115,7 @@ class Helm:
         template = self._command.template(
             release.name, chart, release.values, namespace=release.namespace, no_hooks=True
         )
-        return [manifest for manifest in _finish(template) if manifest]
+        return [*release.beside, *(manifest for manifest in _finish(template) if manifest)]
 
     def values(self, name: str, namespace: str) -> Json:
         values: Json = _finish(self._command.get_values(name, namespace=namespace))

@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 from gputui.cluster.api import Api, ApiError, ignoring
 from gputui.errors import GputuiError
@@ -16,6 +17,7 @@ from gputui.model.objects import Json
 
 # One fixed namespace, so that two pools of one name meet here even when they name different namespaces.
 NAMESPACE = "kube-system"
+_PID_SPACE, _PURPOSE = "gputui.io/pid-space", "gputui.io/purpose"
 _LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 
 
@@ -27,11 +29,20 @@ def operator() -> str:
     return f"{user}@{socket.gethostname()}"
 
 
-def _ended_here(identity: str) -> bool:
-    local = re.fullmatch(rf"{re.escape(operator())} \(pid (\d{{1,9}})\)", identity)
+def _pid_space() -> str:
+    """Two containers may share a host name and a user, and still not see each other's processes."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
+    return ""
+
+
+def _ended_here(identity: str, pid_space: str | None) -> bool:
+    pid = re.search(r" \(pid (\d{1,9})\)$", identity)
+    if not (pid and pid_space and pid_space == _pid_space()):
+        return False
     try:
-        if local:
-            os.kill(int(local[1]), 0)
+        os.kill(int(pid[1]), 0)
     except ProcessLookupError:
         return True
     except PermissionError:
@@ -43,8 +54,10 @@ def _holder(api: Api, lease: Json) -> Holder:
     spec = lease["spec"]
     identity = spec.get("holderIdentity", "someone")
     renewed = datetime.fromisoformat(spec["renewTime"]).timestamp() if spec.get("renewTime") else 0
-    alive = api.now() < renewed + spec.get("leaseDurationSeconds", DURATION) and not _ended_here(identity)
-    return Holder(identity, lease["metadata"]["creationTimestamp"], alive)
+    marks = lease["metadata"].get("annotations", {})
+    expired = api.now() >= renewed + spec.get("leaseDurationSeconds", DURATION)
+    alive = not expired and not _ended_here(identity, marks.get(_PID_SPACE))
+    return Holder(identity, lease["metadata"]["creationTimestamp"], alive, marks.get(_PURPOSE, ""))
 
 
 def holder(api: Api, release: str) -> Holder | None:
@@ -53,11 +66,13 @@ def holder(api: Api, release: str) -> Holder | None:
 
 
 class Lease:
-    def __init__(self, api: Api, release: str, recover: bool = False) -> None:
+    def __init__(self, api: Api, release: str, recover: bool = False, purpose: str = "") -> None:
         self._api = api
         self._release = release
         self._path = f"{_LEASES}/{release}"
         self._recover = recover
+        self._purpose = purpose
+        self._stays = False
         self._done = threading.Event()
         self._renewed = 0.0
         self._uid = ""
@@ -72,7 +87,10 @@ class Lease:
                 self._api.send("DELETE", self._path, {"preconditions": {"resourceVersion": version}})
         spec = {"holderIdentity": f"{operator()} (pid {os.getpid()})", "leaseDurationSeconds": DURATION}
         try:
-            body = {"metadata": {"name": self._release}, "spec": spec | self._renewal()}
+            body = {
+                "metadata": {"name": self._release, "annotations": {_PID_SPACE: _pid_space(), _PURPOSE: self._purpose}},
+                "spec": spec | self._renewal(),
+            }
             self._uid = self._api.send("POST", _LEASES, body)["metadata"]["uid"]
         except ApiError as error:
             rival = holder(self._api, self._release) if error.status == 409 else None
@@ -83,8 +101,14 @@ class Lease:
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
+        if self._stays:
+            return
         with suppress(GputuiError):  # without a connection it expires by itself
             self._api.send("DELETE", self._path, {"preconditions": {"uid": self._uid}})
+
+    def leave_behind(self) -> None:
+        """For a run that does not know whether its last write arrived. The Lease tells the next run what it was."""
+        self._stays = True
 
     def check(self) -> None:
         if time.time() - self._renewed > DURATION:

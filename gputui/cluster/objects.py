@@ -1,13 +1,16 @@
 """Reading and writing single objects of any kind."""
 
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
-from gputui.cluster.api import JSON_PATCH, Api, ApiError, ignoring
+from gputui.cluster.api import JSON_PATCH, MERGE_PATCH, Api, ApiError, Unreachable, ignoring
 from gputui.errors import GputuiError
 from gputui.model.diff import body
-from gputui.model.objects import REVISION_HASH, Json, Ref, dig
+from gputui.model.labels import format_pairs
+from gputui.model.objects import CORDON_ANNOTATION, HIDDEN_ANNOTATION, REVISION_HASH, Json, Pod, Ref, dig
 from gputui.model.release import ReleaseState
 
+_TRIES_ON_CONFLICT = 5
 _DRY_RUN = {"dryRun": "All"}
 _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 
@@ -26,27 +29,32 @@ class Permission(NamedTuple):
 class Objects:
     def __init__(self, api: Api) -> None:
         self._api = api
+        self.has_written = False  # or may have: the server did not refuse
         self._served: dict[str, dict[str, Json]] = {}
 
     def placed(self, manifest: Json, namespace: str) -> Json:
         """The manifest in the namespace where Helm would put it."""
         if not self._resource(Ref.of(manifest))["namespaced"]:
-            return manifest
+            # NVIDIA's charts 0.15 and 0.16 give a ClusterRole a namespace, which the server ignores.
+            metadata = {key: value for key, value in manifest["metadata"].items() if key != "namespace"}
+            return {**manifest, "metadata": metadata}
         return {**manifest, "metadata": {"namespace": namespace, **manifest["metadata"]}}
 
     def permission(self, verb: str, ref: Ref) -> Permission:
         return Permission(verb, ref.api_version.rpartition("/")[0], self._resource(ref)["name"], ref.namespace)
 
     def allowed(self, permission: Permission) -> bool:
-        review = {"spec": {"resourceAttributes": permission._asdict()}}
+        resource, _, subresource = permission.resource.partition("/")
+        attributes = permission._asdict() | {"resource": resource, "subresource": subresource}
+        review = {"spec": {"resourceAttributes": attributes}}
         answer = self._api.send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
         return bool(answer["status"]["allowed"])
 
     def find(self, ref: Ref) -> Json | None:
-        return self._api.find(f"{self._collection(ref)}/{ref.name}")
+        return self._api.find(self._path(ref))
 
     def create(self, manifest: Json, dry_run: bool = False) -> Json:
-        return self._api.send("POST", self._collection(Ref.of(manifest)), manifest, _DRY_RUN if dry_run else None)
+        return self._write("POST", self._collection(Ref.of(manifest)), manifest, dry_run)
 
     def overwrite(self, live: Json, wanted: Json, dry_run: bool = False) -> Json:
         """Make the live object say exactly what `wanted` says. Others' labels and annotations stay."""
@@ -54,7 +62,15 @@ class Objects:
         labels = {**(dig(live, "metadata", "labels") or {}), **(dig(wanted, "metadata", "labels") or {})}
         metadata = {**live["metadata"], "labels": labels, "resourceVersion": None}
         manifest = {"apiVersion": ref.api_version, "kind": ref.kind, "metadata": metadata, **body(wanted)}
-        return self._api.send("PUT", f"{self._collection(ref)}/{ref.name}", manifest, _DRY_RUN if dry_run else None)
+        return self._write("PUT", self._path(ref), manifest, dry_run)
+
+    def put(self, manifest: Json) -> None:
+        """Replaces an object, annotations and all."""
+        self._write("PUT", self._path(Ref.of(manifest)), manifest)
+
+    def annotate(self, ref: Ref, key: str, value: str) -> None:
+        with ignoring(404):
+            self._patch(self._path(ref), {"metadata": {"annotations": {key: value}}})
 
     def save(self, manifest: Json) -> None:
         live = self.find(Ref.of(manifest))
@@ -67,7 +83,7 @@ class Objects:
         """With a uid, a newer object of the same name is left alone."""
         options = {"propagationPolicy": "Orphan" if keep_pods else "Background", "preconditions": {"uid": uid}}
         with ignoring(404, 409):
-            self._api.send("DELETE", f"{self._collection(ref)}/{ref.name}", options)
+            self._write("DELETE", self._path(ref), options)
 
     def set_label(self, node: str, key: str, old: str | None, new: str | None) -> None:
         """Changes a label only from the value that the preview showed."""
@@ -75,9 +91,7 @@ class Objects:
         change = {"op": "remove", "path": path} if new is None else {"op": "add", "path": path, "value": new}
         try:
             with ignoring(404):
-                self._api.patch(
-                    f"/api/v1/nodes/{node}", [{"op": "test", "path": path, "value": old}, change], JSON_PATCH
-                )
+                self._patch(f"/api/v1/nodes/{node}", [{"op": "test", "path": path, "value": old}, change], JSON_PATCH)
         except ApiError as error:
             if error.status != 422:
                 raise
@@ -87,6 +101,61 @@ class Objects:
             if found != new:
                 problem = f"The label {key} of {node} was changed to {found} by someone else."
                 raise GputuiError(problem, "Plan again to see what is left.") from error
+
+    def cordon(self, node: str, pool: str) -> None:
+        """With the pool's name in the same write. A node that is cordoned already stays someone else's to uncordon."""
+        for _ in range(_TRIES_ON_CONFLICT):
+            with ignoring(409):
+                live = self._api.find(f"/api/v1/nodes/{node}")
+                if live and not live["spec"].get("unschedulable"):
+                    metadata = {
+                        "annotations": {CORDON_ANNOTATION: pool},
+                        "resourceVersion": live["metadata"]["resourceVersion"],
+                    }
+                    self._patch(f"/api/v1/nodes/{node}", {"metadata": metadata, "spec": {"unschedulable": True}})
+                return
+        raise GputuiError(f"The node {node} keeps changing, and could not be cordoned.", "Try again.")
+
+    def uncordon(self, node: str, pool: str) -> None:
+        """Only if this pool's change has cordoned it."""
+        mark = "/metadata/annotations/" + CORDON_ANNOTATION.replace("/", "~1")
+        steps = [
+            {"op": "test", "path": mark, "value": pool},
+            {"op": "remove", "path": mark},
+            {"op": "add", "path": "/spec/unschedulable", "value": False},
+        ]
+        with ignoring(404, 422):
+            self._patch(f"/api/v1/nodes/{node}", steps, JSON_PATCH)
+
+    def evict(self, pod: Pod) -> str:
+        """Empty, or why a disruption budget does not allow it now."""
+        metadata = {"name": pod.name, "namespace": pod.namespace}
+        only_this_pod = {"preconditions": {"uid": pod.uid}}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": only_this_pod}
+        try:
+            with ignoring(404, 409):
+                self._write("POST", f"{self._path(pod.ref)}/eviction", eviction, patient=False)
+        except ApiError as error:
+            if error.status != 429:
+                raise
+            return f"{pod.key}: {error.message}"
+        return ""
+
+    def hide_pod(self, pod: Pod, label_keys: Collection[str]) -> None:
+        """Takes it from its DaemonSet, and moves the labels by which any would adopt it into an annotation."""
+        taken = {key: value for key, value in pod.labels.items() if key in label_keys}
+        annotations = {HIDDEN_ANNOTATION: format_pairs(taken)}
+        metadata = {"uid": pod.uid, "ownerReferences": None, "labels": dict.fromkeys(taken), "annotations": annotations}
+        with ignoring(404):
+            self._patch(self._path(pod.ref), {"metadata": metadata})
+
+    def daemon_sets_in(self, namespace: str) -> list[Json]:
+        return list(self._api.items(f"/apis/apps/v1/namespaces/{namespace}/daemonsets"))
+
+    def forget_release(self, name: str, namespace: str) -> None:
+        """Deletes Helm's memory of a release, and nothing that it lists."""
+        for secret in self._release_secrets(name, namespace):
+            self.delete(Ref("v1", "Secret", namespace, secret["name"]))
 
     def runtime_classes(self) -> list[str]:
         return [found["metadata"]["name"] for found in self._api.items("/apis/node.k8s.io/v1/runtimeclasses")]
@@ -103,13 +172,9 @@ class Objects:
         return False
 
     def release_state(self, name: str, namespace: str) -> ReleaseState:
-        """From the labels of Helm's Secrets; their contents are not fetched."""
-        query = {"labelSelector": f"owner=helm,name={name}"}
-        secrets = self._api.items(f"/api/v1/namespaces/{namespace}/secrets", query, headers=_ONLY_METADATA)
-        metadata = (secret["metadata"] for secret in secrets)
         states = (
             ReleaseState(int(secret["labels"]["version"]), secret["labels"]["status"], secret["name"])
-            for secret in metadata
+            for secret in self._release_secrets(name, namespace)
         )
         return max(states, default=ReleaseState())
 
@@ -127,6 +192,27 @@ class Objects:
             if any(owner["uid"] == metadata["uid"] for owner in revision["metadata"].get("ownerReferences", ()))
         ]
         return str(max(own)[1]) if own else None
+
+    def _release_secrets(self, name: str, namespace: str) -> list[Json]:
+        """Their metadata; their contents are not fetched."""
+        query = {"labelSelector": f"owner=helm,name={name}"}
+        secrets = self._api.items(f"/api/v1/namespaces/{namespace}/secrets", query, headers=_ONLY_METADATA)
+        return [secret["metadata"] for secret in secrets]
+
+    def _write(self, method: str, path: str, body: object, dry_run: bool = False, **options: Any) -> Json:
+        try:
+            reply = self._api.send(method, path, body, _DRY_RUN if dry_run else None, **options)
+        except Unreachable:
+            self.has_written |= not dry_run
+            raise
+        self.has_written |= not dry_run
+        return reply
+
+    def _patch(self, path: str, body: object, kind: str = MERGE_PATCH) -> None:
+        self._write("PATCH", path, body, headers={"Content-Type": kind})
+
+    def _path(self, ref: Ref) -> str:
+        return f"{self._collection(ref)}/{ref.name}"
 
     def _resource(self, ref: Ref) -> Json:
         if ref.api_version not in self._served:

@@ -50,8 +50,8 @@ class Session:
 
         return Helm(self.api, self._helm_executable)
 
-    def lease(self, release: str, recover: bool = False) -> Lease:
-        return Lease(self.api, release, recover)
+    def lease(self, release: str, recover: bool = False, purpose: str = "") -> Lease:
+        return Lease(self.api, release, recover, purpose)
 
     def lease_holder(self, release: str) -> Holder | None:
         return holder(self.api, release)

@@ -1,17 +1,18 @@
 """Every node with its GPUs, their use and their owner: the numbers behind `status` and the monitor."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from gputui import vendors
 from gputui.fleet.cardcount import Recorded, count_cards
 from gputui.fleet.nodeview import NodeView, Usage
 from gputui.fleet.owners import Ownership
 from gputui.fleet.plugins import Owner
 from gputui.fleet.viewing import view_node
 from gputui.model import accounting
-from gputui.model.objects import Json, Node
+from gputui.model.objects import Json, Node, Pod
 from gputui.model.pool import Pool
 from gputui.model.record import Record
 from gputui.model.snapshot import Snapshot
@@ -120,6 +121,14 @@ class Fleet:
             return not owner.leaving and owner.pool != pool.name
 
         return [owner for owner in view.owners_of(pool.vendor) if stays(owner)]
+
+    def privilege_need(self, pool: Pool, nodes: Iterable[str]) -> str:
+        hardware = [self.hardware(self.views[name], pool.vendor) for name in nodes]
+        return vendors.ALL[pool.vendor].privilege_need(pool, hardware)
+
+    def is_young(self, view: NodeView, pods: list[Pod]) -> bool:
+        """Whether one of the pods has started too recently for the kubelet to have reported on it."""
+        return any(pod.age(self.snapshot.taken_at) < 2 * view.node.status_period for pod in pods)
 
     def was_in_a_pool(self, view: NodeView, vendor: str) -> bool:
         return any(view.name in record.devices for record in self._records_of(vendor))

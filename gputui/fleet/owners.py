@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator
 from gputui import vendors
 from gputui.fleet import ownerkinds
 from gputui.fleet.plugins import Owner, Plugin, read_plugin
-from gputui.model import labels
 from gputui.model.objects import Node, Pod
-from gputui.model.podspec import main_container
+from gputui.model.podspec import config_map_names, main_container
 from gputui.model.pool import Pool
-from gputui.model.poolpods import checksum_of, is_left_behind
-from gputui.model.setting import CHECKSUM_ANNOTATION
+from gputui.model.poolpods import is_left_behind
 from gputui.model.snapshot import Snapshot
 
 OTHER_PROGRAM = ownerkinds.OwnerKind("DaemonSet")  # applied by hand, and nothing that a pool could run
@@ -26,13 +24,12 @@ class Ownership:
             if daemon_set.vendor
         }
         self.pools = {name: record.pool for name, record in snapshot.records.items()}
-        self._claims = [(pool, pool.node_selector) for pool in self.pools.values()]
         self._sees_plugins = snapshot.knows("daemonsets")
 
     def of(self, node: Node, gpu_vendors: Iterable[str], snapshot: Snapshot) -> list[Owner]:
         """Everyone who runs a plugin on the node or is about to, whether or not it has a GPU."""
         pods = [pod for pod in snapshot.pods_on(node.name) if pod.plugin_vendor]
-        claiming = [pool for pool, selector in self._claims if labels.matches(selector, node.labels)]
+        claiming = [pool for pool in self.pools.values() if pool.claims(node.labels)]
         owners = list(self._daemon_sets(node, pods))
         owners += _pools_without_daemon_set(claiming, owners)
         for pod in pods:
@@ -54,8 +51,9 @@ class Ownership:
         plugin = self.plugins.get(pod.daemon_set)
         if not (plugin and plugin.edited):
             return False
-        checksum = checksum_of(plugin.daemon_set.manifest)
-        return plugin.is_newer_than(pod) or pod.annotations.get(CHECKSUM_ANNOTATION) != checksum
+        if pod.config_maps and set(pod.config_maps).isdisjoint(config_map_names(plugin.daemon_set.pod_spec)):
+            return False  # it has an earlier revision's own ConfigMap, which nothing edits
+        return plugin.is_newer_than(pod) or not plugin.has_made(pod)
 
     def _daemon_sets(self, node: Node, pods: list[Pod]) -> Iterator[Owner]:
         for key, plugin in self.plugins.items():

@@ -8,9 +8,9 @@ from gputui.fleet import ownerkinds
 from gputui.fleet.ownerkinds import OwnerKind
 from gputui.model.objects import DaemonSet, Node, Pod, dig
 from gputui.model.pool import RELEASE_PREFIX, Pool
-from gputui.model.poolpods import INSTANCE_LABEL
+from gputui.model.poolpods import INSTANCE_LABEL, checksum_of
 from gputui.model.release import HELM_NAMESPACE, HELM_RELEASE
-from gputui.model.setting import SETTING_ANNOTATION, Setting
+from gputui.model.setting import CHECKSUM_ANNOTATION, SETTING_ANNOTATION, Setting
 from gputui.model.snapshot import Snapshot
 from gputui.vendors.base import Adoption, Vendor
 from gputui.vendors.validate import InvalidPool, validate
@@ -53,6 +53,10 @@ class Plugin(NamedTuple):
     def is_newer_than(self, pod: Pod) -> bool:
         """A plugin reads its config only at start: one that started at 10:00 knows no edit of 10:05."""
         return self.edited > pod.started
+
+    def has_made(self, pod: Pod) -> bool:
+        """For a pool: whether the pod runs the present revision."""
+        return pod.annotations.get(CHECKSUM_ANNOTATION) == checksum_of(self.daemon_set.manifest)
 
     def is_of(self, pool: Pool) -> bool:
         """Made from the pool's chart, by gputui or from an export."""

@@ -3,6 +3,8 @@
 docs/findings.md is generated from this table.
 """
 
+RETIRED = "No longer raised"
+
 CODES: dict[str, dict[str, str]] = {
     "A plan: its nodes": {
         "unknown-node": "No node has this name, hostname or address, and the pool never had one that did",
@@ -11,12 +13,13 @@ CODES: dict[str, dict[str, str]] = {
         "no-evidence": "Nothing on the Node tells of this vendor's GPUs",
         "skipped": "The node cannot take part just now, and is not verified",
         "recounted": "`--recount` replaces the recorded card counts",
+        "too-large": "The pool's list of nodes, or its history, is too large to store",
+        "count-differs": "After a first install, the node advertises another count than its labels gave",
         "fixed-field": "The namespace, the vendor or the kind of chart would change in place",
     },
     "A plan: other plugins": {
         "overlap": "The node would be in two pools of one vendor",
         "may-overlap": "A node that joins later could match two pools' selectors",
-        "two-steps": "Pools trade nodes by selector in both directions, so no order is safe",
         "hand-applied": "A hand-applied DaemonSet serves the node; gputui can take it over",
         "other-owner": "Helm, an operator, Git, the cloud, the host or DRA serves the node",
         "take-over": "A hand-applied DaemonSet is deleted, and its manifest kept for undo",
@@ -31,6 +34,8 @@ CODES: dict[str, dict[str, str]] = {
         "helm": "Helm is missing, or cannot render the chart",
         "no-plugin-in-chart": "The chart renders no device plugin of this vendor",
         "outside-pool": "The chart's DaemonSet would also run outside the pool",
+        "chart-changed": "The chart no longer renders what the revision to go back to ran",
+        "newer-gputui": "A difference comes from a newer gputui's defaults, and not from the file",
         "name-taken": "An object of the release exists already, or two pools would make it",
         "invalid-object": "The API server refuses an object in a dry run",
         "quota-full": "The namespace's quota has room for restarts, and for no further node",
@@ -43,9 +48,13 @@ CODES: dict[str, dict[str, str]] = {
         "dead-lease": "A run died and left its Lease; `--recover` takes it",
         "stuck-release": "Helm left a revision pending; `--recover` discards it",
         "unfinished": "The last change did not finish",
+        "whole-change": "The change that is undone touched other pools too",
+        "retry": "A plugin that is up to date and serves nothing gets another start",
         "drift": "Someone edited the pool's objects; applying takes that back",
     },
     "A plan: what it does to users": {
+        "busy": "Pods hold GPUs on the node, and the change can harm them; see `--when-busy`",
+        "mixed-units": "One resource name is a slot on some nodes and a whole card on others",
         "restarts": "The plugin restarts on some nodes",
         "moves": "Nodes swap one plugin for another",
         "loses-plugin": "The node is left without a plugin",
@@ -72,6 +81,8 @@ CODES: dict[str, dict[str, str]] = {
         "mps-with-mig": "MPS does not work on MIG instances",
         "mps-replicas": "The card serves fewer MPS clients than the replicas ask for",
         "mixed-partitions": "AMD cards have different partition modes under the naming strategy `single`",
+        "host-plugin": "The host's own plugin advertises nothing: it is broken, or turned off",
+        "left-cordoned": "A change cordoned the node, and has not lifted that",
         "not-checked": "Something could not be checked, most often for lack of a permission",
     },
     "The doctor: owner and pod": {
@@ -82,7 +93,6 @@ CODES: dict[str, dict[str, str]] = {
         "no-plugin": "The node has GPUs, and no plugin runs there",
         "no-gpus": "The node advertises nothing, and you may not see why",
         "two-plugins": "Several plugins serve the same GPUs",
-        "host-plugin": "The host's own plugin advertises nothing",
         "no-daemonset": "The pool's DaemonSet is missing",
         "no-pod": "The DaemonSet should have a pod on the node, and has none",
         "unscheduled": "The plugin's pod is not scheduled",
@@ -118,5 +128,8 @@ CODES: dict[str, dict[str, str]] = {
         "unoffered-resource": "Pods wait for a resource that no node offers",
         "unverified-change": "A pool's last change is not verified",
         "unreadable-record": "A pool's record cannot be read, so that pool is left alone",
+    },
+    RETIRED: {
+        "two-steps": "Pools trade nodes by selector in both directions. That is now one change",
     },
 }

@@ -11,6 +11,7 @@ class Holder(NamedTuple):
     identity: str
     since: str
     alive: bool
+    purpose: str = ""  # as `purpose_of` gives it
 
     def refusal(self, release: str) -> GputuiError:
         if self.alive:
@@ -22,3 +23,8 @@ class Holder(NamedTuple):
             f"A run by {self.identity} died and left the Lease of {release} behind.",
             "Run again with --recover to take the Lease and finish.",
         )
+
+
+def purpose_of(kind: str, revision: int) -> str:
+    """On a Lease, so that the next run knows which change a dead one was making."""
+    return f"{kind} as revision {revision}"

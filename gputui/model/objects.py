@@ -12,6 +12,11 @@ Counts = dict[str, int]
 
 DEFAULT_STATUS_PERIOD = 10.0
 REVISION_HASH = "controller-revision-hash"  # on a DaemonSet's pod: which template made it
+CORDON_ANNOTATION = "gputui.io/cordoned-by"  # on a node: the pool whose change cordoned it
+HELD_ANNOTATION = "gputui.io/held"  # on a hand-applied DaemonSet whose nodes are changing hands
+HIDDEN_ANNOTATION = "gputui.io/hidden-labels"  # on its pod: the labels that were taken off, as key=value,…
+
+_FAILING = ("BackOff", "ErrImage", "InvalidImageName", "Error", "Failed")  # in a pod's status
 
 
 class Taint(Struct, frozen=True, gc=False):
@@ -36,6 +41,7 @@ class Node(Struct, frozen=True, gc=False):
     os_image: str = ""
     status_period: float = DEFAULT_STATUS_PERIOD  # seconds between the kubelet's reports
     uid: str = ""
+    cordoned_by: str = ""  # the pool whose change did that
 
     @property
     def advertised(self) -> Counts:
@@ -94,6 +100,9 @@ class Pod(Struct, frozen=True, gc=False):
     annotations: dict[str, str] = {}
     containers: tuple[ContainerState, ...] = ()
     ports: tuple[int, ...] = ()
+    config_maps: tuple[str, ...] = ()  # that it mounts
+    gated: bool = False  # it waits for a scheduling gate
+    hidden: bool = False  # a take-over took its labels off. `labels` still has them
 
     @property
     def key(self) -> str:
@@ -135,7 +144,20 @@ class Pod(Struct, frozen=True, gc=False):
         if self.terminating:
             return "Terminating"
         waiting = (container.reason for container in self.containers if container.state == "waiting")
-        return next(waiting, "") or ("Ready" if self.ready else self.phase)
+        if reason := next(waiting, ""):
+            return reason
+        # After a crash, the kubelet takes up to 13 s to say CrashLoopBackOff.
+        if self.phase == "Running" and any(one.state == "terminated" and one.exit_code for one in self.containers):
+            return "Error"
+        return "Ready" if self.ready else self.phase
+
+    @property
+    def is_failing(self) -> bool:
+        return any(sign in self.status for sign in _FAILING)
+
+    @property
+    def cannot_pull(self) -> bool:
+        return self.status in ("ErrImagePull", "ImagePullBackOff")
 
 
 class DaemonSet(Struct, frozen=True):
@@ -179,6 +201,7 @@ class Event(Struct, frozen=True):
     reason: str
     message: str
     at: str
+    count: int = 1
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}"

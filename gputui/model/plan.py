@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 
 from msgspec import structs
 
+from gputui.model.busy import Switch, WhenBusy
 from gputui.model.diff import ObjectChange
 from gputui.model.findings import Finding, has_error, ranked
 from gputui.model.lease import Holder
-from gputui.model.objects import Counts, Json, Node
+from gputui.model.objects import Counts, Json, Node, Ref
 from gputui.model.pool import Pool
-from gputui.model.record import LabelChange, Original, Record
+from gputui.model.record import LabelChange, Original, Record, Revision
 from gputui.model.release import Release, ReleaseState
 from gputui.model.setting import Expected
 
@@ -23,10 +24,12 @@ Step = Literal["new", "move", "restart", "keep", "skip", "blocked", "leave", "ha
 class Phase(Enum):
     """When a label is written."""
 
+    FIRST = auto()  # before any pool's release
     BEFORE_RELEASE = auto()
     AFTER_RELEASE = auto()
     AT_TURN = auto()
     ONCE_VERIFIED = auto()
+    LAST = auto()  # once the pool's nodes have all had their turn
 
 
 class LabelWrite(NamedTuple):
@@ -41,6 +44,10 @@ class Intent:
     pool: Pool | None = None
     places: Mapping[str, str] = field(default_factory=dict)  # a node as typed → its file and line
     recount: bool = False  # believe the node over the recorded device count
+    # The rest is for an undo, and worked out by the planner.
+    takes_back: tuple[str, ...] = ()  # the ids of the changes
+    revives: Revision | None = None  # they removed this pool
+    is_done: bool = False  # an earlier run has undone them here, so this one only verifies
 
     @classmethod
     def apply(cls, pool: Pool) -> "Intent":
@@ -59,6 +66,7 @@ class Target:
     gone: tuple[str, ...] = ()
     config_drifted: bool = False
     findings: tuple[Finding, ...] = ()
+    is_vouched: bool = True  # its record is one that gputui may act on outside the pool's namespace
 
     @property
     def removing(self) -> bool:
@@ -67,10 +75,6 @@ class Target:
     @property
     def is_new_revision(self) -> bool:
         return not self.before or self.record.current.number != self.before.current.number
-
-    @property
-    def was_by_selector(self) -> bool:
-        return bool(self.before and self.before.pool.selector)
 
     @property
     def restores(self) -> tuple[Original, ...]:
@@ -91,6 +95,9 @@ class Observed:
     release_state: ReleaseState | None = None  # None: not allowed to look
     namespace_missing: bool = False
     lease: Holder | None = None
+    retired: tuple[Ref, ...] = ()  # earlier revisions' ConfigMaps, which stay while a pod mounts them
+    replaced_config: Json | None = None  # the one of them that the live DaemonSet mounts
+    siblings: tuple[Json, ...] = ()  # DaemonSets whose selector matches the pods of the one that is taken over
     findings: tuple[Finding, ...] = ()
 
 
@@ -105,6 +112,12 @@ class Forecast:
     daemon_sets: Mapping[str, bool] = field(default_factory=dict)
     note: str = ""
     can_wait: bool = False  # if it misses its turn, its present plugin stays
+    must_switch: bool = False  # its present plugin is taken away, so it gets the new one's label even if it is down
+    pin: str | None = None  # the pool label that holds it until its turn, where it has none
+    holds_helper: bool = False  # a new helper must not start before its turn
+    heir: str = ""  # for one that leaves: the DaemonSet outside the plan that serves it afterwards
+    switch: Switch | None = None  # where the change can harm pods that hold GPUs
+    busy: bool = False  # there are such pods now
 
     def to_json(self) -> Json:
         return {
@@ -117,6 +130,7 @@ class Forecast:
             "guess": bool(self.expected and (self.expected.guess or not self.expected.names_known)),
             "daemonSets": dict(self.daemon_sets),
             "note": self.note,
+            "busy": self.busy,
         }
 
 
@@ -128,9 +142,11 @@ class PoolPlan:
     labels: tuple[LabelWrite, ...]
     forecasts: tuple[Forecast, ...]
     needed: tuple[Json, ...]  # the DaemonSets that must run on every node
-    config_unsure: frozenset[str]  # uids of pods that look up to date, and may have read another config
+    retried: frozenset[str]  # uids of pods that are up to date and serve nothing, and get another start
     takes_over: Original | None
     recounted: bool  # the recorded device counts are replaced
+    lets_go_first: bool  # its live selector matches nodes that go elsewhere
+    left_cordoned: tuple[str, ...]  # nodes, by a run that was cut off
     findings: tuple[Finding, ...]
 
     @property
@@ -139,7 +155,12 @@ class PoolPlan:
 
     @property
     def diffs(self) -> list[str]:
-        return [change.diff for change in self.observed.changes if change.diff]
+        """A new revision's ConfigMap is shown against the one that it replaces, and not as all new."""
+        changes, replaced = list(self.observed.changes), self.observed.replaced_config
+        for index, change in enumerate(changes):
+            if replaced and change.wanted and change.wanted.get("immutable"):
+                changes[index] = ObjectChange(change.ref, replaced, change.wanted)
+        return [change.diff for change in changes if change.diff]
 
     @property
     def daemon_sets(self) -> set[str]:
@@ -172,13 +193,13 @@ class PoolPlan:
     def changed(self) -> bool:
         if self.needs_helm or self.record.current.state == "released":
             return True
-        return bool(
-            self.labels or self.takes_over or self.nodes("restart", "move") or self.recounted or self.to_recover
-        )
+        leftovers = self.to_recover or self.left_cordoned
+        return bool(self.labels or self.takes_over or self.nodes("restart", "move") or self.recounted or leftovers)
 
     @property
-    def gives_by_selector(self) -> bool:
-        return self.target.was_by_selector and bool(self.nodes("hand over"))
+    def writes(self) -> bool:
+        """Even with nothing to change, an apply may restart a failing plugin, or record that a failure has healed."""
+        return self.changed or bool(self.retried) or not self.record.is_verified
 
     def nodes(self, *steps: Step) -> list[Forecast]:
         return [forecast for forecast in self.forecasts if forecast.step in steps]
@@ -192,6 +213,7 @@ class Plan:
     intents: tuple[Intent, ...]
     pools: tuple[PoolPlan, ...]  # in the order of applying
     general: tuple[Finding, ...] = ()
+    when_busy: WhenBusy | None = None  # None proceeds
 
     @property
     def findings(self) -> list[Finding]:
@@ -211,18 +233,40 @@ class Plan:
 
     @property
     def labels(self) -> list[LabelChange]:
-        return [write.change for pool in self.pools for write in pool.labels]
+        """From now to the end, without the labels that only hold a node until its turn."""
+        net: dict[tuple[str, str], LabelChange] = {}
+        for change in (write.change for pool in self.pools for write in pool.labels):
+            first = net.get((change.node, change.key), change)
+            net[change.node, change.key] = structs.replace(first, new=change.new)
+        return [change for change in net.values() if change.old != change.new]
+
+    @property
+    def writes(self) -> bool:
+        return any(pool.writes for pool in self.pools)
+
+    @property
+    def busy_nodes(self) -> list[str]:
+        return [forecast.node for pool in self.pools for forecast in pool.forecasts if forecast.busy]
 
     @property
     def diff(self) -> str:
         return "\n".join(diff for pool in self.pools for diff in pool.diffs)
 
     @property
+    def can_skip_busy_nodes(self) -> bool:
+        return not any(forecast.busy and forecast.must_switch for pool in self.pools for forecast in pool.forecasts)
+
+    @property
     def agreed(self) -> object:
         """What the operator said yes to, which must still hold at the time of writing. Readiness may come and go."""
-        states = [(pool.target.before, pool.observed.release_state, set(pool.target.members)) for pool in self.pools]
         leavers = [(leaver.node, leaver.step) for pool in self.pools for leaver in pool.nodes("leave", "hand over")]
-        return self.labels, self.diff, states, leavers
+        return self.labels, leavers, self.agreed_but_for_busy_nodes
+
+    @property
+    def agreed_but_for_busy_nodes(self) -> object:
+        """The part that `when_busy` has no say in."""
+        states = [(pool.target.before, pool.observed.release_state, set(pool.target.members)) for pool in self.pools]
+        return self.diff, states
 
     def to_json(self) -> Json:
         return {

@@ -1,7 +1,7 @@
 """A pool as an operator writes it: a named set of nodes with one vendor and one sharing setting."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from kubernetes.utils.quantity import parse_quantity
@@ -14,6 +14,8 @@ from gputui.model.objects import Json
 FORMAT_VERSION = 1
 MAX_REPLICAS = 1000
 RELEASE_PREFIX = "gputui-"
+WAITING_LABEL = "gputui.io/waits-for-turn"  # keeps the named pool's helper off a node
+_MOVING = "moving_"  # no pool's name has an underscore
 _IMAGE_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
 _IMAGE = (
     rf"(?:[A-Za-z0-9.-]+(?::\d+)?/)?{_IMAGE_PART}(?:/{_IMAGE_PART})*"
@@ -154,13 +156,29 @@ class Pool(Strict):
         return pool_label(self.vendor)
 
     @property
-    def node_selector(self) -> dict[str, str]:
-        return self.selector or {self.label: self.name}
-
-    @property
     def bundled(self) -> bool:
         return self.chart == "bundled"
+
+    @property
+    def has_local_chart(self) -> bool:
+        return self.chart not in ("bundled", "official") and "://" not in self.chart
+
+    def claims(self, node_labels: Mapping[str, str]) -> bool:
+        """Whether its plugin belongs on a node with these labels. The pool label wins over a selector."""
+        if self.label in node_labels:
+            return node_labels[self.label] == self.name
+        return bool(self.selector) and labels.matches(self.selector, node_labels)
 
 
 def pool_label(vendor: str) -> str:
     return f"gputui.io/{vendor}-pool"
+
+
+def moving_mark(pool: str) -> str:
+    """The pool label's value while that pool's change has a node between two plugins."""
+    return _MOVING + pool
+
+
+def named_in(label_value: str | None) -> str | None:
+    """The pool that must see to a pool label with this value."""
+    return label_value and label_value.removeprefix(_MOVING)

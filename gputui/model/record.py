@@ -2,21 +2,19 @@
 
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gputui.errors import GputuiError
-from gputui.model.objects import Json, Node, Ref, Taint
-from gputui.model.pool import FORMAT_VERSION, RELEASE_PREFIX, Pool
-from gputui.model.setting import Devices
+from gputui.model.objects import Json, Node, Ref, Taint, dig
+from gputui.model.pool import Pool
+from gputui.model.setting import CHECKSUM_ANNOTATION, Devices, Setting
 
+FORMAT = 2
 RECORD_LABEL = "gputui.io/record"
-HISTORY_LENGTH = 10
-_KEY = "record.json"
-_LARGEST = 900_000  # a ConfigMap holds 1 MiB
+HISTORY_UNKNOWN = 0  # as `undo_to`: there was something before, and nobody knows what
 
 State = Literal["started", "released", "verified", "failed"]
+Worked = Literal["", "partly", "fully"]
 
 
 class LabelChange(Struct, frozen=True):
@@ -26,8 +24,26 @@ class LabelChange(Struct, frozen=True):
     new: str | None
 
 
+class Ran(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """What a revision installed. A later gputui may have other defaults, and undo must not pick those up."""
+
+    image: str
+    values: Json  # Helm's
+    chart_version: str | None = None  # of the official chart
+    config: dict[str, str] = {}  # the plugin's files
+    config_name: str = ""  # of their ConfigMap
+    rendered: str = ""  # a checksum of what the chart made of the values
+    legacy: bool = False  # laid out as format 1 did: one ConfigMap that is edited, and a plain node selector
+
+    @property
+    def checksum(self) -> str | None:
+        """What its pods are marked with."""
+        checksum: str | None = dig(self.values, "podAnnotations", CHECKSUM_ANNOTATION)
+        return checksum
+
+
 class Revision(Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """One change. `state` moves from started over released (Helm is done) to verified or failed."""
+    """One change of one pool. `state` moves from started over released (Helm is done) to verified or failed."""
 
     number: int
     action: Literal["apply", "undo"]
@@ -37,13 +53,26 @@ class Revision(Struct, frozen=True, omit_defaults=True, rename="camel"):
     by: str = ""
     aliases: dict[str, str] = {}  # hostnames and addresses in pool.nodes → node names
     derived: tuple[Taint, ...] = ()  # taints tolerated because a node had them
+    privileged: bool = False  # because a node's hardware needs it
     restarts: int = 0  # raised to restart pods whose template is otherwise unchanged
     undo_to: int | None = None  # None: undo takes the pool away
     restored: int | None = None  # for an undo: the revision that it brought back
+    ran: Ran | None = None  # None in a revision of format 1
+    worked: Worked = ""  # on some of its nodes or on all. Unlike the state, a later failure does not take it back
+    changes: tuple[str, ...] = ()  # ids of the changes that lie between `undo_to` and this. Other pools may share one
+    removed: tuple["Revision", ...] = ()  # the pools that those changes took away, as they last worked
 
     @property
     def nodes(self) -> list[str]:
         return [self.aliases.get(name, name) for name in self.pool.get("nodes", ())]
+
+    @property
+    def is_legacy(self) -> bool:
+        return not self.ran or self.ran.legacy
+
+    @property
+    def as_pool(self) -> Pool:
+        return Pool.model_validate(self.pool)
 
 
 class Original(Struct, frozen=True):
@@ -51,6 +80,7 @@ class Original(Struct, frozen=True):
 
     revision: int
     manifest: Json
+    setting: Setting | None = None
 
     @property
     def key(self) -> str:
@@ -62,9 +92,14 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
     revisions: tuple[Revision, ...]
     borrowed: tuple[LabelChange, ...] = ()  # others' labels that gputui set, with their old values
     devices: dict[str, Devices] = {}  # by node, as last seen
+    # By uid: the pods that held GPUs through a change, each with the setting under which it got them.
+    booked: dict[str, Setting] = {}
     originals: tuple[Original, ...] = ()
     objects: tuple[Ref, ...] = ()
     removing: Literal["", "remove", "undo"] = ""
+    removed_by: str = ""  # the id of the change that is removing it
+    undone: tuple[str, ...] = ()  # ids of the changes that the last undo takes back
+    created: str = ""  # of its ConfigMap, and not stored in it
 
     @property
     def current(self) -> Revision:
@@ -75,8 +110,12 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return str(self.current.pool["name"])
 
     @property
+    def namespace(self) -> str:
+        return str(self.current.pool.get("namespace", Pool.model_fields["namespace"].default))
+
+    @property
     def pool(self) -> Pool:
-        return Pool.model_validate(self.current.pool)
+        return self.current.as_pool
 
     @property
     def state(self) -> str:
@@ -94,19 +133,22 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return not self.removing and self.current.state == "verified"
 
     @property
-    def last_verified(self) -> Revision | None:
-        return next((revision for revision in reversed(self.revisions) if revision.state == "verified"), None)
-
-    @property
     def proven(self) -> bool:
         """The present settings have worked, even if a later repair with the same settings did not."""
-        return bool(self.last_verified and self.last_verified.pool == self.current.pool)
+        return self.current.worked == "fully"
+
+    @property
+    def last_working(self) -> Revision | None:
+        """The current revision if it has worked, else where undo leads."""
+        if self.proven:
+            return self.current
+        return self.revision(self.current.undo_to) or (self.current if self.current.worked else None)
 
     @property
     def undoing(self) -> bool:
-        return self.removing == "undo" or (
-            not self.removing and self.current.action == "undo" and self.current.state != "verified"
-        )
+        if self.removing:
+            return self.removing == "undo"
+        return self.current.action == "undo" and self.current.state != "verified" and bool(self.current.worked)
 
     def devices_of(self, node: Node) -> Devices | None:
         found = self.devices.get(node.name)
@@ -116,41 +158,11 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return next((revision for revision in self.revisions if revision.number == number), None)
 
     def in_state(self, state: State) -> "Record":
-        return self.with_current(replace(self.current, state=state))
+        worked = "fully" if state == "verified" else self.current.worked
+        return self.with_current(replace(self.current, state=state, worked=worked))
 
     def with_current(self, revision: Revision) -> "Record":
         return replace(self, revisions=(*self.revisions[:-1], revision))
 
-    def config_map(self) -> Json:
-        """The record as a viewer without access to Secrets can read it. Old history makes room."""
-        needed = (self.current, self.revision(self.current.undo_to), self.last_verified)
-        revisions = list(self.revisions)
-        spare = [revision for revision in revisions if revision not in needed]
-        while True:
-            text = msgspec.json.encode(replace(self, revisions=tuple(revisions)))
-            if not spare or (len(revisions) <= HISTORY_LENGTH and len(text) <= _LARGEST):
-                break
-            revisions.remove(spare.pop(0))
-        metadata = {
-            "name": f"{RELEASE_PREFIX}{self.name}.record",
-            "namespace": self.pool.namespace,
-            "labels": {RECORD_LABEL: self.name},
-        }
-        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_KEY: text.decode()}}
-
-
-def read_record(config_map: Json) -> Record:
-    metadata = config_map["metadata"]
-    place = f"ConfigMap {metadata['namespace']}/{metadata['name']}"
-    try:
-        tree = msgspec.json.decode(config_map["data"][_KEY])
-        if tree["format"] != FORMAT_VERSION:
-            raise GputuiError(f"{place} has record format {tree['format']}.", "Upgrade gputui.")
-        record = msgspec.convert(tree, Record)
-        Pool.model_validate(record.current.pool)
-    except (LookupError, TypeError, ValueError, msgspec.MsgspecError) as error:
-        raise GputuiError(
-            f"{place} is not a pool record that this gputui can read.",
-            "Upgrade gputui; or delete that ConfigMap and apply the pool again.",
-        ) from error
-    return record
+    def followed_by(self, revision: Revision) -> "Record":
+        return replace(self, revisions=(*self.revisions, revision), removing="", removed_by="", undone=())

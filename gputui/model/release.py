@@ -24,6 +24,7 @@ class Release(NamedTuple):
     namespace: str
     chart: ChartSource
     values: Json
+    beside: tuple[Json, ...] = ()  # objects that the chart needs and does not make
 
 
 class ReleaseState(NamedTuple):

@@ -71,7 +71,8 @@ class Expected:
     devices: Mapping[str, int | None]
     setting: Setting
     names_known: bool = True  # False where the driver or the partitioning decides, and no label tells
-    guess: bool = False  # the count comes from the instance type, so the node overrules it
+    guess: bool = False  # no plugin has confirmed the count, so the node overrules it
+    by_labels: bool = False  # that guess is a labeller's, and not a table's
 
     @property
     def counts(self) -> dict[str, int | None]:
@@ -86,12 +87,17 @@ class Expected:
             return bool(advertised)
         if self.setting.devices(advertised) is None:
             return False
-        if not self.names_known:
+        if not self.names_known or (self.guess and self.setting.layout == "mixed"):
             total = None if self.guess or None in counts.values() else sum(filter(None, counts.values()))
             return total in (None, sum(advertised.values()))
         if advertised.keys() != counts.keys():
             return False
         return self.guess or all(count in (None, advertised[name]) for name, count in counts.items())
+
+    def differs_from(self, advertised: Counts) -> bool:
+        """For a guess that the node has met in its own way."""
+        counts = list(self.counts.values())
+        return self.guess and None not in counts and sum(filter(None, counts)) != sum(advertised.values())
 
     def __str__(self) -> str:
         parts = []
@@ -99,7 +105,9 @@ class Expected:
             replicas = self.setting.replicas_of(name)
             unknown = "1 per device" if replicas == 1 else f"{replicas} per device"
             parts.append(f"{name}: {unknown if count is None else count}")
-        doubts = ["count guessed"] if self.guess else []
+        doubts = []
+        if self.guess and None not in self.devices.values():
+            doubts.append("by its labels" if self.by_labels else "count guessed")
         if not self.names_known:
             doubts.append("name may differ")
         return (", ".join(parts) or "any GPUs") + (f" ({', '.join(doubts)})" if doubts else "")

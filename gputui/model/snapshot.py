@@ -11,6 +11,9 @@ from gputui.errors import GputuiError
 from gputui.model.objects import DaemonSet, DeviceSlice, Node, PluginConfig, Pod
 from gputui.model.podspec import config_map_names
 from gputui.model.record import Record
+from gputui.model.setting import Setting
+
+SYSTEM_NAMESPACE = "kube-system"
 
 T = TypeVar("T", Pod, DeviceSlice)
 
@@ -39,7 +42,25 @@ class Snapshot:
 
     @cached_property
     def records(self) -> dict[str, Record]:
-        return {stored.name: stored for stored in self.stored.values() if isinstance(stored, Record)}
+        """By pool. Of two namespaces' records of one name, the one in kube-system counts, and else the older."""
+        found = [stored for stored in self.stored.values() if isinstance(stored, Record)]
+        found.sort(key=lambda record: (record.namespace != SYSTEM_NAMESPACE, record.created), reverse=True)
+        return dict(sorted({record.name: record for record in found}.items()))
+
+    @cached_property
+    def booked(self) -> dict[str, Setting]:
+        return {uid: setting for record in self.records.values() for uid, setting in record.booked.items()}
+
+    def vouches_for(self, record: Record) -> bool:
+        """Whether whoever could have written the record has the run of the nodes anyway.
+
+        That holds for kube-system, and for a namespace in which a plugin runs, since that mounts the kubelet's folder.
+        """
+        return record.namespace == SYSTEM_NAMESPACE or record.namespace in self._namespaces_with_plugins
+
+    @cached_property
+    def _namespaces_with_plugins(self) -> set[str]:
+        return {pod.namespace for pod in self.pods.values() if pod.plugin_vendor and pod.node}
 
     @cached_property
     def pods_by_node(self) -> dict[str, list[Pod]]:

@@ -1,10 +1,11 @@
-"""What a pool's record keeps once a change is verified."""
+"""What a pool's record keeps once a rollout has ended."""
 
 from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
 from gputui import vendors
+from gputui.model.objects import Ref
 from gputui.model.plan import PoolPlan
 from gputui.model.record import Record
 from gputui.model.setting import Devices
@@ -19,13 +20,29 @@ def verified_record(plan: PoolPlan, record: Record, verified: Collection[str], s
     loans = [
         loan for loan in record.borrowed if loan.node in members and (loan.key in needed or loan.node not in verified)
     ]
+    wanted = [change.ref for change in plan.observed.changes if change.wanted]
     return replace(
         record.in_state("verified"),
         devices=known | dict(_seen(plan, verified, snapshot)),
         borrowed=tuple(loans),
         originals=tuple(original for original in record.originals if original not in plan.target.restores),
-        objects=tuple(change.ref for change in plan.observed.changes if change.wanted),
+        objects=(*wanted, *still_mounted(plan, snapshot)),
     )
+
+
+def failed_record(plan: PoolPlan, record: Record, verified: Collection[str], snapshot: Snapshot) -> Record:
+    seen = dict(_seen(plan, verified, snapshot))
+    worked = record.current.worked or ("partly" if seen else "")
+    record = record.with_current(replace(record.current, state="failed", worked=worked))
+    return replace(record, devices=record.devices | seen)
+
+
+def still_mounted(plan: PoolPlan, snapshot: Snapshot) -> list[Ref]:
+    """Earlier revisions' ConfigMaps that a pod would read if it restarted, as on a skipped node."""
+    mounted = {
+        (pod.namespace, name) for pod in snapshot.pods.values() if not pod.terminating for name in pod.config_maps
+    }
+    return [ref for ref in plan.observed.retired if (ref.namespace, ref.name) in mounted]
 
 
 def _seen(plan: PoolPlan, verified: Collection[str], snapshot: Snapshot) -> Iterator[tuple[str, Devices]]:

@@ -9,6 +9,7 @@ from gputui.fleet.nodeview import NodeView
 from gputui.fleet.plugins import Owner
 from gputui.model.findings import Finding
 from gputui.model.plan import Target
+from gputui.model.pool import moving_mark
 from gputui.model.record import Original
 from gputui.planning import takeover
 
@@ -56,22 +57,31 @@ class Conflicts:
             yield Finding("error", "other-owner", message, fix=f"{fix} Then remove the pool.")
 
     def keeps_plugin_if_skipped(self, view: NodeView) -> bool:
-        """Whether the node keeps its present plugin, as long as it does not get the pool's label.
+        """Whether the node keeps its present plugin, as long as its pool label stays as it is.
 
-        | The node's plugin is             | It keeps it                                              |
-        | taken over                       | Always: only the node's turn deletes that pod            |
-        | another pool's                   | If both pools list their nodes, and the old one stays    |
-        | unknown, on a node that is down  | If this pool lists its nodes                             |
+        | The node's plugin is             | It keeps it                                   |
+        | taken over                       | Always: only the node's turn deletes that pod |
+        | another pool's                   | Unless that pool is being removed             |
+        | unknown, on a node that is down  | If this pool lists its nodes                  |
         """
         if takeover.has_orphan(view, self.originals):
             return True
-        if self.target.pool.selector:
-            return False
-        for giver in self.givers(view):
-            if not (giver.removing or giver.pool.selector or giver.was_by_selector):
-                return True
+        if givers := self.givers(view):
+            return not any(giver.removing for giver in givers)
         unexplained = any(owner.kind.is_inferred for owner in self.others(view))
-        return unexplained and not self.fleet.was_in_a_pool(view, self.target.pool.vendor)
+        return unexplained and not (
+            self.target.pool.selector or self.fleet.was_in_a_pool(view, self.target.pool.vendor)
+        )
+
+    def pin(self, view: NodeView) -> str | None:
+        """For a node that moves here and has no pool label: the one that holds it until its turn."""
+        pool = self.target.pool
+        if pool.label in view.node.labels:
+            return None
+        for owner in self.others(view):
+            if owner.pool and not owner.leaving:
+                return owner.pool
+        return moving_mark(pool.name) if pool.selector else None
 
     def _makes_way(self, owner: Owner) -> bool:
         if owner.kind.runs_as == "pod":

@@ -2,37 +2,33 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from msgspec import structs
 
 from gputui import vendors
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
+from gputui.model.busy import WhenBusy
 from gputui.model.findings import Finding
 from gputui.model.objects import Node, Pod
 from gputui.model.placement import Refusal
 from gputui.model.plan import Forecast, Observed, PoolPlan, Step, Target
-from gputui.model.podspec import pod_spec
-from gputui.model.poolpods import belongs_to
+from gputui.model.poolpods import belongs_to, is_helper
 from gputui.model.record import Record
-from gputui.model.setting import Devices, Expected
-from gputui.planning import takeover
+from gputui.model.setting import Devices
+from gputui.planning import busy, takeover
 from gputui.planning.conflicts import Conflicts
 from gputui.planning.labelling import borrowed, label_changes, label_writes
+from gputui.planning.leavers import Leavers
 from gputui.planning.rendered import Rendered
 from gputui.vendors.base import Hardware
 
 
-class _Member(NamedTuple):
-    forecast: Forecast
-    findings: list[Finding]
-    config_unsure: list[Pod]
-
-
 class Forecaster:
-    def __init__(self, target: Target, everyone: Sequence[Target], observed: Observed, fleet: Fleet) -> None:
-        self._target, self._observed, self._fleet = target, observed, fleet
+    def __init__(
+        self, target: Target, everyone: Sequence[Target], observed: Observed, fleet: Fleet, when_busy: WhenBusy | None
+    ) -> None:
+        self._target, self._observed, self._fleet, self._when_busy = target, observed, fleet, when_busy
         self._pool = pool = target.pool
         self._vendor = vendors.ALL[pool.vendor]
         self._setting = self._vendor.setting(pool)
@@ -48,16 +44,18 @@ class Forecaster:
     def plan(self) -> PoolPlan:
         target, views = self._target, self._fleet.views
         relabelled = self._relabelled()
-        members = [self._member(views[name], relabelled[name]) for name in target.members]
         outsiders = sorted(views.keys() - target.members.keys())
-        forecasts = [*(member.forecast for member in members), *self._gone(), *self._leavers(outsiders)]
+        nodes = [self._member(views[name], relabelled[name]) for name in target.members]
+        nodes += Leavers(target, self._rivals, self._fleet, self._when_busy).forecasts(outsiders)
+        forecasts = [*(forecast for forecast, _ in nodes), *self._gone()]
         record = self._record(forecasts)
         findings = [
             *target.findings,
             *self._observed.findings,
-            *(finding for member in members for finding in member.findings),
+            *(finding for _, found in nodes for finding in found),
             *self._rendered.faults([relabelled[name] for name in outsiders]),
             *takeover.findings(target, self._takes_over, self._fleet),
+            *takeover.siblings_stay(self._observed.siblings),
         ]
         if target.removing:
             findings += self._conflicts.on_removal()
@@ -68,34 +66,36 @@ class Forecaster:
             target=target,
             observed=self._observed,
             record=record,
-            labels=tuple(label_writes(target, self._labels, forecasts)),
+            labels=tuple(label_writes(target, self._labels, forecasts, self._fleet.snapshot)),
             forecasts=tuple(forecasts),
             needed=tuple(self._rendered.needed.values()),
-            config_unsure=frozenset(pod.uid for member in members for pod in member.config_unsure),
+            retried=frozenset(pod.uid for forecast in forecasts for pod in self._to_retry(forecast)),
             takes_over=self._takes_over,
             recounted=recounted,
+            lets_go_first=self._lets_go_by_selector(forecasts),
+            left_cordoned=tuple(busy.left_cordoned(self._pool.name, self._fleet)),
             findings=tuple(findings),
         )
 
     def _relabelled(self) -> dict[str, Node]:
         """The nodes as they will be labelled once the whole plan is carried out."""
         nodes = dict(self._fleet.snapshot.nodes)
-        taken = {name for rival in self._rivals.values() for name in rival.members} - self._target.members.keys()
-        for name in taken:
-            nodes[name] = nodes[name].with_label(self._pool.label, None)
+        for rival in self._rivals.values():
+            for name in rival.members.keys() - self._target.members.keys():
+                nodes[name] = nodes[name].with_label(self._pool.label, None if rival.pool.selector else rival.pool.name)
         for change in self._labels:
             nodes[change.node] = nodes[change.node].with_label(change.key, change.new)
         return nodes
 
-    def _member(self, view: NodeView, relabelled: Node) -> _Member:
+    def _member(self, view: NodeView, relabelled: Node) -> tuple[Forecast, list[Finding]]:
         target, vendor = self._target, self._vendor
         hardware = self._fleet.hardware(
             view, vendor.name, ask_plugin=not target.config_drifted, ask_record=not target.intent.recount
         )
-        expected = vendor.expect(self._setting, hardware)
+        expected = vendor.forecast(self._setting, hardware)
         refusals = self._rendered.refusals(relabelled)
         refused = next(filter(None, (refusals[key] for key in self._rendered.needed)), None)
-        step, config_unsure = self._step(view, expected)
+        step = self._step(view)
         forecast = Forecast(
             pool=self._pool.name,
             node=view.name,
@@ -105,43 +105,56 @@ class Forecaster:
             expected=None if refused and not refused.passing else expected,
             daemon_sets={key: not refusal for key, refusal in refusals.items()},
             can_wait=self._conflicts.keeps_plugin_if_skipped(view),
+            must_switch=any(giver.removing for giver in self._conflicts.givers(view)),
+            holds_helper=step == "restart" and self._would_gain_helper(view),
         )
         findings = [finding.on(view.name) for finding in self._obstacles(view, hardware, refused)]
         if errors := [finding for finding in findings if finding.severity == "error"]:
-            forecast = replace(forecast, step="blocked", note=errors[0].code)
-        elif not view.node.ready:
-            forecast = replace(forecast, step="skip", note="not Ready")
-        elif refused:
-            forecast = replace(forecast, step="skip", note=refused.reason)
-        if forecast.step == "skip" and not forecast.can_wait and self._conflicts.givers(view):
-            message = "The node loses its plugin now, and gets the new one only when it can take a pod again."
-            findings.append(Finding("warning", "loses-plugin", message, node=view.name))
-        return _Member(forecast, findings, config_unsure)
+            return replace(forecast, step="blocked", note=errors[0].code), findings
+        if refused or not view.node.ready:
+            forecast = replace(
+                forecast, step="skip", note=refused.reason if refused and view.node.ready else "not Ready"
+            )
+            if forecast.must_switch:
+                message = "The node loses its plugin now, and gets the new one only when it can take a pod again."
+                findings.append(Finding("warning", "loses-plugin", message, node=view.name))
+        elif step != "keep":
+            forecast = replace(forecast, switch=busy.switch_of(view, vendor.name, expected, self._fleet))
+            forecast, of_pods = busy.minding_pods(forecast, view, self._when_busy)
+            findings += of_pods
+        if step == "move" and (forecast.step == "move" or forecast.can_wait):
+            forecast = replace(forecast, pin=self._conflicts.pin(view))
+        return forecast, findings
 
-    def _step(self, view: NodeView, expected: Expected) -> tuple[Step, list[Pod]]:
-        """And the pods that look up to date, yet must restart."""
+    def _own_pods(self, view: NodeView) -> list[Pod]:
+        own = (pod for pod in view.pods if belongs_to(pod, self._pool, self._rendered.daemon_sets))
+        return [pod for pod in own if pod.daemon_set or not pod.terminating]
+
+    def _step(self, view: NodeView) -> Step:
         if any(not owner.kind.is_inferred for owner in self._conflicts.others(view)):
-            return "move", []
-        pods = [
-            pod
-            for pod in view.pods
-            if belongs_to(pod, self._pool, self._rendered.daemon_sets) and (pod.daemon_set or not pod.terminating)
-        ]
+            return "move"
+        pods = self._own_pods(view)
         if not pods:
-            return "new", []
-        if any(self._may_run_other_config(pod, view.node, expected) for pod in pods):
-            return "restart", [pod for pod in pods if pod.daemon_set]  # a helper reads the same config
-        if any(map(self._rendered.outdates, pods)):
-            return "restart", []
-        return "keep", []
+            return "new"
+        return "restart" if any(map(self._rendered.outdates, pods)) else "keep"
 
-    def _may_run_other_config(self, pod: Pod, node: Node, expected: Expected) -> bool:
-        """A change to ×4 halted, the node rebooted and read ×4, and undo goes back to the pod's own ×2."""
-        if not self._fleet.ownership.config_changed_since(pod):
-            return False
-        capacity = {name: node.capacity.get(name, 0) for name in vendors.only(self._vendor.name, node.advertised)}
-        miscounts = bool(capacity) and not expected.met_by(capacity)
-        return pod.restarted or (pod.ready and miscounts)
+    def _would_gain_helper(self, view: NodeView) -> bool:
+        """The official chart's helper has a label of its own, which comes at the node's turn."""
+        has_helper = len(self._rendered.needed) > 1 and self._pool.bundled
+        return has_helper and not any(map(is_helper, self._own_pods(view)))
+
+    def _to_retry(self, forecast: Forecast) -> list[Pod]:
+        """Up-to-date pods that serve nothing. The host may be mended while they back off, or idle for good."""
+        if forecast.step != "keep":
+            return []
+        view = self._fleet.views[forecast.node]
+        pods = self._own_pods(view)
+        if failing := [pod for pod in pods if pod.is_failing]:
+            return failing
+        # A restart would clear the mark on a failed card, without testing the card.
+        has_failed_cards = any(usage.unhealthy for usage in view.usage)
+        idles = not forecast.before and not has_failed_cards and not self._fleet.is_young(view, pods)
+        return [pod for pod in pods if pod.plugin_vendor and pod.ready] if idles else []
 
     def _obstacles(self, view: NodeView, hardware: Hardware, refused: Refusal | None) -> Iterator[Finding]:
         yield from self._conflicts.on_member(view)
@@ -158,32 +171,25 @@ class Forecaster:
         for name in self._target.gone:
             yield Forecast(self._pool.name, name, "skip", runs=False, note="has left the cluster")
 
-    def _leavers(self, outsiders: list[str]) -> Iterator[Forecast]:
-        for name in outsiders:
-            view = self._fleet.views[name]
-            if any(owner.pool == self._pool.name for owner in view.owners):
-                step, note = self._heir(view)
-                before = vendors.only(self._vendor.name, view.node.advertised)
-                yield Forecast(self._pool.name, name, step, runs=False, before=before, note=note)
-
-    def _heir(self, view: NodeView) -> tuple[Step, str]:
-        for name, rival in self._rivals.items():
-            if view.name in rival.members:
-                return "hand over", f"to pool {name}"
-        for original in self._target.restores:
-            if not vendors.refusal(pod_spec(original.manifest), view.node):
-                return "leave", f"back to {original.key}"
-        return "leave", ""
+    def _lets_go_by_selector(self, forecasts: list[Forecast]) -> bool:
+        """Whether the pool's live DaemonSets would land on a node that becomes another's, once it has no label."""
+        given = {name for rival in self._rivals.values() for name in rival.members} - self._target.members.keys()
+        given.update(forecast.node for forecast in forecasts if forecast.heir)
+        nodes = self._fleet.snapshot.nodes
+        return any(self._rendered.selects_now(nodes[name].with_label(self._pool.label, None)) for name in given)
 
     def _record(self, forecasts: list[Forecast]) -> Record:
         """As it is written before any other change."""
-        record = self._target.record
+        record, snapshot = self._target.record, self._fleet.snapshot
+        running = {pod.uid for pod in snapshot.pods.values()} if record.booked else set()
+        objects = [*(change.ref for change in self._observed.changes), *self._observed.retired]
         return structs.replace(
             record,
-            borrowed=borrowed(self._target, self._fleet.snapshot),
+            borrowed=borrowed(self._target, snapshot),
             devices=record.devices | dict(self._known_devices(forecasts)),
+            booked={uid: setting for uid, setting in record.booked.items() if uid in running},
             originals=self._originals,
-            objects=tuple(change.ref for change in self._observed.changes) or record.objects,
+            objects=tuple(objects) or record.objects,
         )
 
     def _known_devices(self, forecasts: list[Forecast]) -> Iterator[tuple[str, Devices]]:

@@ -18,23 +18,25 @@ from gputui.text import plural, some
 
 def impact(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator[Finding]:
     for skipped in plan.nodes("skip"):
-        yield Finding("warning", "skipped", f"Skipped, and not verified: {skipped.note}.", node=skipped.node)
+        if not skipped.busy:  # or that finding says so
+            yield Finding("warning", "skipped", f"Skipped, and not verified: {skipped.note}.", node=skipped.node)
     yield from _leavers(plan, fleet)
     yield from _restarts(plan)
     yield from _moves(plan)
+    yield from _retries(plan, fleet)
     yield from _earlier_changes(plan)
     yield from _new_counts(plan, fleet)
     yield from _stranded(plan, fleet)
     if not plan.target.removing:
-        yield from _added_privileges(plan)
+        yield from _added_privileges(plan, fleet)
         yield from _future_nodes(plan, everyone, fleet)
         yield from _settings(plan)
 
 
 def _leavers(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
     for leaver in plan.nodes("leave"):
-        if leaver.note:
-            message = f"Goes {leaver.note}, all at once: new pods get no GPUs until that plugin is up."
+        if leaver.heir:
+            message = f"Goes {leaver.note}, one node first. New pods get no GPUs there until that plugin is up."
             yield Finding("warning", "restored", message, node=leaver.node)
             continue
         pods = filter(accounting.holds_devices, fleet.snapshot.pods_on(leaver.node))
@@ -50,19 +52,23 @@ def _restarts(plan: PoolPlan) -> Iterator[Finding]:
         return
     cautions = list(vendors.ALL[plan.pool.vendor].restart_cautions(before.pool, plan.pool)) if before else []
     order = ", one first and then in growing batches" if count > 1 else ""
-    comfort = "" if cautions else " Running workloads are left alone."
+    can_harm = cautions or any(forecast.switch for forecast in plan.nodes("restart"))
+    comfort = "" if can_harm else " Running workloads are left alone."
     yield Finding("info", "restarts", f"The plugin restarts on {plural(count, 'node')}{order}.{comfort}")
     yield from cautions
 
 
 def _moves(plan: PoolPlan) -> Iterator[Finding]:
-    count = len(plan.nodes("move"))
-    message = f"On {plural(count, 'node')}, new pods get no GPUs from the old plugin's end to this one's start."
-    if plan.pool.selector and count > 1:
-        fix = "List the nodes by name to move one first."
-        yield Finding("warning", "moves", f"{message} With a selector, all move at once.", fix=fix)
-    elif count:
+    if count := len(plan.nodes("move")):
+        message = f"On {plural(count, 'node')}, new pods get no GPUs from the old plugin's end to this one's start."
         yield Finding("info", "moves", message)
+
+
+def _retries(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
+    for forecast in plan.nodes("keep"):
+        if any(pod.uid in plan.retried for pod in fleet.snapshot.pods_on(forecast.node)):
+            message = "The plugin is up to date and serves nothing; applying restarts it, to try again."
+            yield Finding("info", "retry", message, node=forecast.node)
 
 
 def _earlier_changes(plan: PoolPlan) -> Iterator[Finding]:
@@ -75,7 +81,8 @@ def _earlier_changes(plan: PoolPlan) -> Iterator[Finding]:
         message = f"The change to {plan.pool.name} by {last.by} at {last.at} did not finish."
         yield Finding("warning", "unfinished", message)
         return
-    asks_for_the_same = wanted.pool == last.pool and wanted.derived == last.derived and not plan.target.removing
+    is_same = wanted is last or (plan.target.config_drifted and wanted.pool == last.pool)
+    asks_for_the_same = is_same and not plan.target.removing
     edited = [str(change.ref) for change in plan.observed.changes if change.diff]
     if asks_for_the_same and edited:
         yield Finding(
@@ -115,10 +122,11 @@ def _stranded(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
             yield Finding("warning", "stranded", message, evidence=some(workloads, 20), fix=fix)
 
 
-def _added_privileges(plan: PoolPlan) -> Iterator[Finding]:
+def _added_privileges(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
     live = {change.ref: change.live for change in plan.observed.changes}
     before = plan.target.before
     mode_changes = before and before.pool.sharing.mode != plan.pool.sharing.mode
+    need = fleet.privilege_need(plan.pool, plan.target.members) if plan.record.current.privileged else ""
     for daemon_set in plan.needed:
         ref, spec = Ref.of(daemon_set), pod_spec(daemon_set)
         running = live[ref]
@@ -127,7 +135,8 @@ def _added_privileges(plan: PoolPlan) -> Iterator[Finding]:
             running = None
         had = privileges(pod_spec(running)) if running else set()
         if added := privileges(spec) - had:
-            yield Finding("warning", "privileges", f"{ref.name} gains privileges: {', '.join(sorted(added))}.")
+            why = f" Unprivileged, {need}." if need and "privileged" in added else ""
+            yield Finding("warning", "privileges", f"{ref.name} gains privileges: {', '.join(sorted(added))}.{why}")
 
 
 def _future_nodes(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator[Finding]:

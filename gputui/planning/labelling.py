@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gputui import vendors
 from gputui.model.plan import Forecast, LabelWrite, Phase, Target
+from gputui.model.pool import WAITING_LABEL, named_in
 from gputui.model.record import LabelChange
 from gputui.model.snapshot import Snapshot
 
@@ -16,7 +17,8 @@ def chart_labels(target: Target) -> dict[str, str]:
 
 def borrowed(target: Target, snapshot: Snapshot) -> tuple[LabelChange, ...]:
     """Others' labels that the pool has set or will set. The value from before any pool is the one to keep."""
-    on_record = {(loan.node, loan.key): loan for record in snapshot.records.values() for loan in record.borrowed}
+    records = filter(snapshot.vouches_for, snapshot.records.values())
+    on_record = {(loan.node, loan.key): loan for record in records for loan in record.borrowed}
     loans = {(loan.node, loan.key): loan for loan in target.record.borrowed}
     for key, value in chart_labels(target).items():
         for name, node in target.members.items():
@@ -28,64 +30,91 @@ def borrowed(target: Target, snapshot: Snapshot) -> tuple[LabelChange, ...]:
 
 
 def label_changes(target: Target, rivals: Sequence[Target], snapshot: Snapshot) -> list[LabelChange]:
-    """`rivals` are the vendor's other pools in this plan. A node that moves is relabelled by its new pool."""
+    """From now to the end. `rivals` are the vendor's other pools in this plan; a node's new pool relabels it."""
     return [
-        *_on_members(target, rivals),
+        *_on_members(target),
         *_on_leavers(target, rivals, snapshot),
         *_loans_to_return(target, rivals, snapshot),
     ]
 
 
-def label_writes(target: Target, changes: Sequence[LabelChange], forecasts: Sequence[Forecast]) -> Iterator[LabelWrite]:
-    """The changes that can be made now, each with its phase."""
+def label_writes(
+    target: Target, changes: Sequence[LabelChange], forecasts: Sequence[Forecast], snapshot: Snapshot
+) -> Iterator[LabelWrite]:
+    """The changes that can be made now, each with its phase, and the labels that hold a node until its turn."""
     by_node: Mapping[str, Forecast] = {forecast.node: forecast for forecast in forecasts}
-    needed = chart_labels(target)
+    label, needed = target.pool.label, chart_labels(target)
+    pinned = {forecast.node: forecast for forecast in forecasts if forecast.pin}
+    for name, forecast in pinned.items():
+        yield LabelWrite(LabelChange(name, label, None, forecast.pin), Phase.FIRST)
+        if forecast.step != "skip":
+            ends_as = target.pool.name if name in target.members and not target.pool.selector else None
+            yield LabelWrite(LabelChange(name, label, forecast.pin, ends_as), Phase.AT_TURN)
     for change in changes:
-        forecast = by_node.get(change.node)
-        if forecast and forecast.step == "skip":
-            # Its old plugin stays, and with it the MPS daemon that a borrowed label places.
-            returns_loan = change.key != target.pool.label and change.key not in needed
-            if forecast.can_wait or returns_loan:
-                continue
-        yield LabelWrite(change, _phase(target, change, forecast, needed))
+        planned = by_node.get(change.node)
+        is_pinned = change.key == label and change.node in pinned
+        if not (is_pinned or (planned and _must_wait(target, change, planned))):
+            yield LabelWrite(change, _phase(target, change, planned, needed))
+    yield from _helper_holds(target, by_node, snapshot)
+
+
+def _must_wait(target: Target, change: LabelChange, forecast: Forecast) -> bool:
+    """A skipped node keeps its plugin, and with it the MPS daemon that a borrowed label places, or the lack of one."""
+    if forecast.step != "skip":
+        return False
+    if forecast.can_wait:
+        return True
+    return change.key != target.pool.label and (bool(forecast.before) or change.key not in chart_labels(target))
 
 
 def _phase(target: Target, change: LabelChange, forecast: Forecast | None, needed: Mapping[str, str]) -> Phase:
     """A DaemonSet deletes a pod the moment its node stops matching, so labels come early and go late."""
     is_pool_label = change.key == target.pool.label
-    if target.removing:
-        return Phase.BEFORE_RELEASE
+    if forecast and forecast.heir:
+        return Phase.AT_TURN if is_pool_label else Phase.LAST
     if change.node not in target.members:
+        if forecast and forecast.step == "hand over":  # its MPS daemon serves until the new pool's turn
+            return Phase.LAST
         return Phase.AFTER_RELEASE
-    if is_pool_label and forecast and forecast.step == "move":
-        return Phase.AT_TURN
     if not is_pool_label and change.key not in needed:
         return Phase.ONCE_VERIFIED
+    if forecast and (forecast.step == "move" or (forecast.step == "restart" and not is_pool_label)):
+        return Phase.AT_TURN
     if change.new is None or not target.before:
         return Phase.AFTER_RELEASE
     return Phase.BEFORE_RELEASE
 
 
-def _on_members(target: Target, rivals: Sequence[Target]) -> Iterator[LabelChange]:
+def _helper_holds(target: Target, forecasts: Mapping[str, Forecast], snapshot: Snapshot) -> Iterator[LabelWrite]:
+    """The bundled chart's MPS daemon stays off a node with this label."""
+    pool = target.pool.name
+    for name, node in snapshot.nodes.items():
+        forecast, old = forecasts.get(name), node.labels.get(WAITING_LABEL)
+        held = old == pool
+        if forecast and forecast.holds_helper and not held:
+            yield LabelWrite(LabelChange(name, WAITING_LABEL, old, pool), Phase.BEFORE_RELEASE)
+            held = True
+        if held and name not in target.members:
+            yield LabelWrite(LabelChange(name, WAITING_LABEL, pool, None), Phase.LAST)
+        elif held and forecast and forecast.step != "skip":
+            yield LabelWrite(LabelChange(name, WAITING_LABEL, pool, None), Phase.AT_TURN)
+
+
+def _on_members(target: Target) -> Iterator[LabelChange]:
     pool, needed = target.pool, chart_labels(target)
-    planned = {pool.name, *(rival.pool.name for rival in rivals)}
+    wanted = {pool.label: None if pool.selector else pool.name, **needed}
     for name, node in target.members.items():
-        old = node.labels.get(pool.label)
-        if not pool.selector and old != pool.name:
-            yield LabelChange(name, pool.label, old, pool.name)
-        elif pool.selector and old in planned:
-            yield LabelChange(name, pool.label, old, None)
-        for key, value in needed.items():
+        for key, value in wanted.items():
             if node.labels.get(key) != value:
                 yield LabelChange(name, key, node.labels.get(key), value)
 
 
 def _on_leavers(target: Target, rivals: Sequence[Target], snapshot: Snapshot) -> Iterator[LabelChange]:
-    label, pool_name = target.pool.label, target.pool.name
+    label = target.pool.label
     claimed = {name for claimant in (target, *rivals) for name in claimant.members}
     for name, node in sorted(snapshot.nodes.items()):
-        if node.labels.get(label) == pool_name and name not in claimed:
-            yield LabelChange(name, label, pool_name, None)
+        if named_in(node.labels.get(label)) == target.pool.name and name not in claimed:
+            yield LabelChange(name, label, node.labels[label], None)
 
 
 def _loans_to_return(target: Target, rivals: Sequence[Target], snapshot: Snapshot) -> Iterator[LabelChange]:

@@ -5,40 +5,72 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gputui.fleet.fleet import Fleet
+from gputui.model import recordfile
+from gputui.model.busy import WhenBusy
 from gputui.model.findings import Finding
 from gputui.model.plan import Intent, Observed, Plan, PoolPlan, Target
+from gputui.planning import undo, versions
 from gputui.planning.forecast import Forecaster
 from gputui.planning.impact import impact
+from gputui.planning.units import mixed_units
+from gputui.text import plural, some
+
+_LONGEST_LIST = 600_000  # characters of node names, which Helm stores in a Secret of at most 1 MiB
 
 
 def plan_pools(
-    intents: Sequence[Intent], observed: Sequence[tuple[Target, Observed]], fleet: Fleet, writing: bool = True
+    intents: Sequence[Intent],
+    observed: Sequence[tuple[Target, Observed]],
+    fleet: Fleet,
+    writing: bool = True,
+    when_busy: WhenBusy | None = None,
 ) -> Plan:
     """`writing`: the plan is meant to be applied now."""
     everyone = [target for target, _ in observed]
     pools = []
     for target, seen in observed:
-        plan = Forecaster(target, everyone, seen, fleet).plan()
-        findings = (*_lock(plan, writing), *plan.to_recover, *plan.findings, *impact(plan, everyone, fleet))
+        plan = Forecaster(target, everyone, seen, fleet, when_busy).plan()
+        findings = (
+            *_earlier_runs(plan, writing),
+            *plan.findings,
+            *_size(plan),
+            *versions.from_newer_gputui(target),
+            *impact(plan, everyone, fleet),
+        )
         pools.append(replace(plan, findings=findings))
-    general = [*_deadlocks(pools), *_shared_objects(pools)]
+    general = [*_shared_objects(pools), *_whole_change(intents, everyone, fleet), *mixed_units(pools, fleet)]
     if not fleet.snapshot.knows("resourceslices"):
-        general.append(Finding("info", "not-checked", "DRA drivers were not checked: you may not list ResourceSlices."))
-    return Plan(tuple(intents), tuple(sorted(pools, key=_turn)), tuple(general))
+        general.append(Finding("info", "not-checked", "DRA drivers were not checked: ResourceSlices cannot be listed."))
+    return Plan(tuple(intents), tuple(sorted(pools, key=_turn)), tuple(general), when_busy)
 
 
-def _lock(plan: PoolPlan, writing: bool) -> Iterator[Finding]:
+def _turn(plan: PoolPlan) -> int:
+    """A pool takes its nodes one by one while the old one still stands. So a removal comes last."""
+    if plan.target.removing:
+        return 2
+    return 0 if plan.nodes("move") else 1
+
+
+def _earlier_runs(plan: PoolPlan, writing: bool) -> Iterator[Finding]:
     holder = plan.observed.lease
     if holder and holder.alive:
         refusal = holder.refusal(plan.pool.release)
         yield Finding("error" if writing else "warning", "locked", refusal.message, fix=refusal.fix)
+        return
+    yield from plan.to_recover
+    for node in plan.left_cordoned:
+        yield Finding("warning", "left-cordoned", "An earlier run cordoned the node; this lifts that.", node=node)
 
 
-def _turn(plan: PoolPlan) -> int:
-    """A selector lets go of a node only by its own upgrade. A label is taken by the new pool, node by node."""
-    if plan.gives_by_selector:
-        return 0
-    return 1 if plan.nodes("move") else 2
+def _size(plan: PoolPlan) -> Iterator[Finding]:
+    if plan.target.intent.kind != "apply" or not plan.target.is_new_revision:
+        return
+    if sum(map(len, plan.pool.nodes)) > _LONGEST_LIST or not recordfile.fits(plan.record):
+        message = f"The pool {plan.pool.name}, with {plural(len(plan.target.members), 'node')}, is too large to store."
+        evidence = (
+            f"Its names may have {_LONGEST_LIST:,} characters, and ten revisions {recordfile.LARGEST:,} packed bytes"
+        )
+        yield Finding("error", "too-large", message, evidence=evidence, fix="Use a selector, or several pools.")
 
 
 def _shared_objects(pools: list[PoolPlan]) -> Iterator[Finding]:
@@ -48,12 +80,11 @@ def _shared_objects(pools: list[PoolPlan]) -> Iterator[Finding]:
             yield Finding("error", "name-taken", f"Two pools would make {ref}.", fix="Give one of them another name.")
 
 
-def _deadlocks(pools: list[PoolPlan]) -> Iterator[Finding]:
-    """Two pools swap their selectors: whichever upgrades first lands on a node that the other still serves."""
-    givers = [plan for plan in pools if plan.gives_by_selector]
-    given = {forecast.node for plan in givers for forecast in plan.nodes("hand over")}
-    for plan in givers:
-        if any(forecast.node in given for forecast in plan.nodes("move")):
-            message = f"The pool {plan.pool.name} both gives and takes nodes by selector, so no order is safe."
-            fix = "Apply in two steps: first narrow the selectors, then widen them."
-            yield Finding("error", "two-steps", message, fix=fix)
+def _whole_change(asked: Sequence[Intent], everyone: Sequence[Target], fleet: Fleet) -> Iterator[Finding]:
+    planned = [target.pool.name for target in everyone]
+    if others := sorted(set(planned) - {intent.name for intent in asked}):
+        yield Finding("warning", "whole-change", f"That change was to {some(others)} too, and is undone there as well.")
+    takes_back = [change for target in everyone for change in target.intent.takes_back]
+    if keeping := sorted(undo.changed_since(takes_back, planned, fleet.snapshot)):
+        message = f"That change was to {some(keeping)} too, where it stays, since a later one lies on top."
+        yield Finding("warning", "whole-change", message, fix="To take it back whole, undo the later change first.")

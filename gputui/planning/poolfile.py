@@ -50,7 +50,7 @@ def read(stream: IO[bytes], name: str, folder: Path) -> list[Intent]:
 
 def anchored(pool: Pool, folder: Path) -> Pool:
     """With a chart's path made absolute, so that an undo finds it from any folder."""
-    if pool.chart in ("bundled", "official") or "://" in pool.chart:
+    if not pool.has_local_chart:
         return pool
     return pool.model_copy(update={"chart": str((folder / Path(pool.chart).expanduser()).resolve())})
 

@@ -7,7 +7,7 @@ from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model import labels
 from gputui.model.findings import Finding
-from gputui.model.objects import Json, Pod
+from gputui.model.objects import HELD_ANNOTATION, Json, Pod, dig
 from gputui.model.plan import Target
 from gputui.model.podspec import pod_spec
 from gputui.model.record import Original
@@ -23,10 +23,12 @@ def original(target: Target, fleet: Fleet) -> Original | None:
     if not plugin or plugin.daemon_set.vendor != target.pool.vendor or target.intent.kind != "apply":
         return None
     manifest = plugin.daemon_set.manifest
+    if dig(manifest, "metadata", "annotations", HELD_ANNOTATION):  # a run that was cut off has edited it
+        return next((kept for kept in target.record.originals if kept.key == plugin.daemon_set.key), None)
     metadata = {key: value for key, value in manifest["metadata"].items() if key in ("name", "namespace", "labels")}
     annotations = manifest["metadata"].get("annotations", {})
     metadata["annotations"] = {key: value for key, value in annotations.items() if key not in _SERVER_ANNOTATIONS}
-    return Original(target.record.current.number, {**manifest, "metadata": metadata})
+    return Original(target.record.current.number, {**manifest, "metadata": metadata}, plugin.setting)
 
 
 def with_original(recorded: tuple[Original, ...], new: Original | None) -> tuple[Original, ...]:
@@ -44,6 +46,21 @@ def _was_made_by(pod: Pod, daemon_set: Json) -> bool:
     if pod.owner_kind or pod.namespace != daemon_set["metadata"]["namespace"]:
         return False
     return labels.matches(daemon_set["spec"]["template"]["metadata"]["labels"], pod.labels)
+
+
+def selects(selector: Json, pod_labels: dict[str, str]) -> bool:
+    terms = selector.get("matchExpressions", ())
+    expressions = (labels.Requirement(term["key"], term["operator"], tuple(term.get("values", ()))) for term in terms)
+    return labels.matches(selector.get("matchLabels", {}), pod_labels) and all(
+        one.matches(pod_labels) for one in expressions
+    )
+
+
+def siblings_stay(siblings: Iterable[Json]) -> Iterator[Finding]:
+    if names := [sibling["metadata"]["name"] for sibling in siblings]:
+        message = f"{some(names)} came with that DaemonSet, and stays."
+        fix = "Delete it afterwards if it is an MPS daemon: the pool brings its own."
+        yield Finding("warning", "not-carried-over", message, fix=fix)
 
 
 def has_orphan(view: NodeView, originals: Iterable[Original]) -> bool:

@@ -1,25 +1,28 @@
-"""From what was asked to the pool that should exist: its nodes, and the revision that records it."""
+"""From what was asked to the pools that should exist: their nodes, and the revisions that record them."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
-from gputui.model import labels
 from gputui.model.findings import Finding
-from gputui.model.objects import Node
+from gputui.model.objects import Json
 from gputui.model.placement import lasting_taints, toleration_for
 from gputui.model.plan import Intent, Target
-from gputui.model.pool import FORMAT_VERSION, Pool
-from gputui.model.record import Record, Revision
+from gputui.model.podspec import main_container, pod_spec
+from gputui.model.pool import Pool
+from gputui.model.poolpods import checksum_of
+from gputui.model.record import FORMAT, HISTORY_UNKNOWN, Record, Revision
+from gputui.model.setting import CHECKSUM_ANNOTATION
 from gputui.model.snapshot import Snapshot
-from gputui.planning.values import declared_tolerations
-from gputui.text import did_you_mean, plural, some
-
-_MOST_SUGGESTIONS = 10  # each compares a name with every node's
+from gputui.planning import members, trust, undo, versions
+from gputui.planning.drift import config_drifted
+from gputui.planning.format1 import ran_of
+from gputui.planning.values import build, checksum, declared_tolerations, rendered_checksum
+from gputui.text import did_you_mean, some
 
 
 def recorded(snapshot: Snapshot, names: Sequence[str] = ()) -> list[Record]:
@@ -34,86 +37,205 @@ def recorded(snapshot: Snapshot, names: Sequence[str] = ()) -> list[Record]:
     return [pools[name] for name in names or sorted(pools)]
 
 
-def resolve(intent: Intent, fleet: Fleet, before: Record | None) -> Target:
-    if intent.pool:
-        return _applying(intent, intent.pool, fleet, before)
-    before = before or recorded(fleet.snapshot, [intent.name])[0]
-    current = before.current
-    if intent.kind == "undo" and before.removing != "undo":
-        if before.removing:
-            return _undoing(intent, fleet, before, current.number)
-        if before.undoing:  # asking again means finishing that undo, not going back further
-            return _target(intent, fleet.snapshot, before, before)
-        if current.undo_to is not None:
-            return _undoing(intent, fleet, before, current.undo_to)
-    kind = before.removing or ("undo" if intent.kind == "undo" else "remove")
-    return Target(intent, before.pool, before, replace(before, removing=kind), {})
-
-
-def still_to_do(intents: Sequence[Intent], records: Mapping[str, Record]) -> list[Intent]:
-    """When an undo of several pools is taken up again, those that it has finished stay as they are."""
-    if not any(intent.kind == "undo" and intent.name in records and records[intent.name].undoing for intent in intents):
-        return list(intents)
-
-    def finished(record: Record | None) -> bool:
-        return not record or (record.current.action == "undo" and record.is_verified)
-
-    return [intent for intent in intents if intent.kind != "undo" or not finished(records.get(intent.name))]
+def resolve_all(
+    intents: Sequence[Intent], fleet: Fleet, record_of: Callable[[Intent], Record | None] | None = None
+) -> list[Target]:
+    """`record_of` can find a record that the snapshot lacks."""
+    snapshot = fleet.snapshot
+    whole = undo.whole_change(intents, snapshot)
+    records = [record_of(intent) if record_of else snapshot.records.get(intent.name) for intent in whole]
+    # An id that the preview and the last look before writing agree on, and that no earlier change had.
+    state = [(name, record.current.number, record.current.at) for name, record in snapshot.records.items()]
+    change = checksum([state, [intent.name for intent in whole]])
+    targets = [_resolve(intent, fleet, before, change) for intent, before in zip(whole, records, strict=True)]
+    targets = [members.with_names_winning(target, targets, snapshot) for target in targets]
+    return [_remembering_removed(target, targets) for target in targets]
 
 
 def rebuilt(pool: Pool, fleet: Fleet) -> Record:
     """A record for a pool that has lost its own. What came before is unknown, so there is no undo."""
-    record = _applying(Intent.apply(pool), pool, fleet, None).record
-    return replace(record, revisions=(replace(record.current, state="released", undo_to=0),))
+    record = _applying(Intent.apply(pool), pool, fleet, None, "").record
+    revision = replace(record.current, state="released", undo_to=HISTORY_UNKNOWN, changes=())
+    running = {checksum_of(found.manifest) for found in fleet.snapshot.daemon_sets.values()}
+    legacy = replace(revision, ran=None, privileged=False)
+    return record.with_current(legacy if ran_of(legacy).checksum in running else revision)
 
 
-def _tolerating(revision: Revision, snapshot: Snapshot) -> Revision:
-    pool = Pool.model_validate(revision.pool)
-    tolerated = declared_tolerations(pool) + [toleration_for(taint) for taint in revision.derived]
-    members = _members(pool, revision, snapshot).values()
-    return replace(revision, derived=(*revision.derived, *lasting_taints(members, tolerated)))
+def with_rendering(target: Target, rendered: Sequence[Json]) -> Target:
+    """Once Helm has rendered it: a chart that gives other pods than before is a change too."""
+    record, current, digest = target.record, target.record.current, rendered_checksum(rendered)
+    ran = ran_of(current)
+    differs = ran.rendered not in ("", digest)
+    if differs and target.intent.kind == "undo" and not target.pool.bundled:
+        message = f"The chart {target.pool.chart} no longer renders what revision {current.restored} ran."
+        finding = Finding("error", "chart-changed", message, fix="Put the chart back as it was, or apply a pool file.")
+        return dataclasses.replace(target, findings=(*target.findings, finding))
+    if differs and not target.is_new_revision and target.intent.kind == "apply":
+        changed = Revision(0, "apply", target.pool.to_json(), "started")
+        changed = replace(changed, aliases=current.aliases, derived=current.derived, privileged=current.privileged)
+        record = _followed_by(
+            record, replace(changed, restarts=current.restarts, ran=ran), checksum([digest, current.at])
+        )
+    elif not (target.is_new_revision and current.ran):
+        return target
+    plugins = (pod_spec(manifest) for manifest in rendered if manifest["kind"] == "DaemonSet")
+    image = next((main_container(spec)["image"] for spec in plugins if vendors.plugin_vendor(spec)), ran.image)
+    record = record.with_current(replace(record.current, ran=replace(ran, rendered=digest, image=image)))
+    return dataclasses.replace(target, record=record)
 
 
-def _undoing(intent: Intent, fleet: Fleet, before: Record, number: int) -> Target:
-    earlier = before.revision(number)
+def _resolve(intent: Intent, fleet: Fleet, before: Record | None, change: str) -> Target:
+    snapshot = fleet.snapshot
+    if intent.revives:
+        revision = replace(intent.revives, number=1, undo_to=HISTORY_UNKNOWN, changes=(), removed=())
+        record = Record(FORMAT, (_brought_back(revision, 1, fleet, None),), undone=intent.takes_back)
+        return _target(intent, snapshot, None, record)
+    before = before and trust.confined(before, intent, snapshot)
+    if intent.pool:
+        return _applying(intent, intent.pool, fleet, before, change)
+    before = before or recorded(snapshot, [intent.name])[0]
+    if intent.kind == "remove":
+        kind = before.removing or "remove"
+        return _removal(
+            intent, snapshot, before, replace(before, removing=kind, removed_by=before.removed_by or change)
+        )
+    if before.removing == "undo":
+        return _removal(intent, snapshot, before, before)
+    if before.undoing or intent.is_done:
+        return _target(intent, snapshot, before, before)
+    earlier = before.last_working if before.removing else undo.destination(before, intent.takes_back)
     if not earlier:
-        raise GputuiError(f"The history of {intent.name} goes back no further.", "Apply a pool file, or remove it.")
-    drifted = _config_drifted(fleet, before)
+        return _removal(intent, snapshot, before, replace(before, removing="undo", undone=intent.takes_back))
+    trust.require_vouched(before, snapshot)
+    revision = _brought_back(earlier, before.current.number + 1, fleet, before)
+    record = replace(before.followed_by(revision), undone=intent.takes_back)
+    return _target(intent, snapshot, before, record, config_drifted(fleet, before))
+
+
+def _removal(intent: Intent, snapshot: Snapshot, before: Record, record: Record) -> Target:
+    return Target(intent, before.pool, before, record, {}, is_vouched=snapshot.vouches_for(before))
+
+
+def _remembering_removed(target: Target, everyone: Sequence[Target]) -> Target:
+    """A removed pool's record is deleted, so the pools that stay keep what undo needs to bring it back."""
+    gone = [other.record.last_working for other in everyone if other.intent.kind == "remove"]
+    removed = tuple(replace(revision, removed=()) for revision in gone if revision)
+    if not (removed and target.intent.kind == "apply" and target.is_new_revision):
+        return target
+    current = target.record.current
+    record = target.record.with_current(replace(current, removed=(*current.removed, *removed)))
+    return dataclasses.replace(target, record=record)
+
+
+def _brought_back(earlier: Revision, number: int, fleet: Fleet, before: Record | None) -> Revision:
+    """As it ran. It is built anew, with the same image, only where that would not do today."""
+    revision = _fitted(earlier, fleet.snapshot)
     revision = replace(
-        _tolerating(earlier, fleet.snapshot),
-        number=before.current.number + 1,
-        action="undo",
-        state="started",
-        restored=earlier.restored or earlier.number,
-        restarts=_more_restarts(before) if drifted else earlier.restarts,
+        revision, number=number, action="undo", state="started", restored=earlier.restored or earlier.number
     )
-    record = replace(before, revisions=(*before.revisions, revision), removing="")
-    return _target(intent, fleet.snapshot, before, record, drifted)
+    pool = revision.as_pool
+    if before and config_drifted(fleet, before):
+        revision = replace(revision, restarts=_more_restarts(before))
+    elif _has_same_needs(revision, earlier) and (not earlier.is_legacy or _can_run_as_format_1(earlier, before)):
+        return revision
+    return replace(revision, ran=build(versions.pinned(pool, ran_of(earlier)), revision))
 
 
-def _applying(intent: Intent, pool: Pool, fleet: Fleet, before: Record | None) -> Target:
-    aliases, findings = _aliases(intent, pool, fleet.snapshot, before)
-    kept = before.current.derived if before else ()
-    revision = _tolerating(
-        Revision(1, "apply", pool.to_json(), "started", aliases=aliases, derived=kept), fleet.snapshot
-    )
+def _can_run_as_format_1(revision: Revision, record: Record | None) -> bool:
+    """Its one ConfigMap must not be edited under running pods, and no label holds back its selector or its helper."""
+    pool = revision.as_pool
+    if not record or pool.selector or pool.sharing.mode not in ("none", "time-slicing", record.pool.sharing.mode):
+        return False
+    last_written = next(older for older in reversed(record.revisions) if older.is_legacy)
+    return ran_of(last_written).config == ran_of(revision).config
+
+
+def _applying(intent: Intent, pool: Pool, fleet: Fleet, before: Record | None, change: str) -> Target:
+    snapshot = fleet.snapshot
+    aliases, findings = members.aliases(intent, pool, snapshot, before)
+    revision = Revision(1, "apply", pool.to_json(), "started", aliases=aliases, changes=(change,))
     if not before:
-        return _target(intent, fleet.snapshot, None, Record(FORMAT_VERSION, (revision,)), findings=findings)
-    current, drifted = before.current, _config_drifted(fleet, before)
+        revision = _with_privilege(_fitted(revision, snapshot), fleet)
+        record = Record(FORMAT, (replace(revision, ran=build(pool, revision)),))
+        return _target(intent, snapshot, None, record, findings=findings)
+    current, drifted = before.current, config_drifted(fleet, before)
     findings += _fixed_fields(before.pool, pool)
-    same_pool = current.pool == revision.pool
-    if same_pool and not (drifted or before.removing) and (current.aliases, kept) == (aliases, revision.derived):
-        return _target(intent, fleet.snapshot, before, before, findings=findings)
-    # Undo skips repairs, which changed no setting, and changes that never worked.
-    skipped = same_pool or (not before.proven and before.revision(current.undo_to) is not None)
-    revision = replace(
-        revision,
-        number=current.number + 1,
-        undo_to=current.undo_to if skipped else current.number,
-        restarts=_more_restarts(before) if drifted else current.restarts,
+    restarts = _more_restarts(before) if drifted else current.restarts
+    stays_privileged = current.privileged and versions.has_same_pods(pool, current)
+    revision = replace(revision, derived=current.derived, privileged=stays_privileged, restarts=restarts)
+    revision = _with_ran(_with_privilege(_fitted(revision, snapshot), fleet), before, snapshot)
+    same_pool = versions.is_same_pool(pool, current)
+    same_pods = ran_of(revision).values == ran_of(current).values
+    if same_pool and same_pods and aliases == current.aliases and not before.removing:
+        return _target(intent, snapshot, before, before, findings=findings, pool=pool)
+    judged = _judged(before, fleet)
+    record = _repaired(judged, revision) if same_pool else _followed_by(judged, revision, change)
+    return _target(intent, snapshot, before, record, drifted, findings)
+
+
+def _with_ran(revision: Revision, before: Record, snapshot: Snapshot) -> Revision:
+    """A newer gputui changes nothing by itself: its defaults come with the next change of the pods' settings."""
+    pool, current = revision.as_pool, before.current
+    never_worked = current.state == "failed" and not current.worked
+    if never_worked or not versions.has_same_pods(pool, current) or not snapshot.vouches_for(before):
+        return replace(revision, ran=build(pool, revision))
+    if current.is_legacy and versions.is_same_pool(pool, current):
+        revision = replace(revision, privileged=False)  # format 1 never derived it
+    if _has_same_needs(revision, current) and revision.restarts == current.restarts:
+        return replace(revision, ran=ran_of(current))
+    return replace(revision, ran=build(versions.pinned(pool, ran_of(current)), revision))
+
+
+def _judged(record: Record, fleet: Fleet) -> Record:
+    """The pods that run it now can tell more than its last rollout could, as in a pool that had no nodes then."""
+    current = record.current
+    mark = ran_of(current).checksum
+    pods = [pod for pod in fleet.snapshot.pods.values() if pod.annotations.get(CHECKSUM_ANNOTATION) == mark]
+    plugins = [
+        pod for pod in pods if pod.plugin_vendor and pod.namespace == record.namespace and pod.node in fleet.views
+    ]
+    serves = any(
+        pod.ready and vendors.only(pod.plugin_vendor, fleet.views[pod.node].node.advertised) for pod in plugins
     )
-    record = replace(before, revisions=(*before.revisions, revision), removing="")
-    return _target(intent, fleet.snapshot, before, record, drifted, findings)
+    if serves and not current.worked:
+        return record.with_current(replace(current, worked="partly"))
+    if plugins and not serves and not record.devices:
+        return record.with_current(replace(current, worked=""))
+    return record
+
+
+def _repaired(before: Record, revision: Revision) -> Record:
+    """A repair changes no setting, so for undo it stands in the place of the revision that it repairs."""
+    current = before.current
+    place = {"undo_to": current.undo_to, "changes": current.changes, "removed": current.removed}
+    return before.followed_by(replace(revision, number=current.number + 1, worked=current.worked, **place))
+
+
+def _followed_by(before: Record, revision: Revision, change: str) -> Record:
+    """Undo passes over a revision that never worked, and over one that worked only partly if there is a better one."""
+    current = before.current
+    revision = replace(revision, number=current.number + 1)
+    if before.last_working is current:
+        return before.followed_by(replace(revision, undo_to=current.number, changes=(change,)))
+    changes = (*current.changes, change)
+    return before.followed_by(replace(revision, undo_to=current.undo_to, changes=changes, removed=current.removed))
+
+
+def _fitted(revision: Revision, snapshot: Snapshot) -> Revision:
+    """With what its nodes need today. What was derived once stays, so that it does not flap."""
+    pool, nodes = revision.as_pool, list(members.chosen(revision, snapshot).values())
+    tolerated = declared_tolerations(pool) + [toleration_for(taint) for taint in revision.derived]
+    return replace(revision, derived=(*revision.derived, *lasting_taints(nodes, tolerated)))
+
+
+def _with_privilege(revision: Revision, fleet: Fleet) -> Revision:
+    pool = revision.as_pool
+    needed = not pool.privileged and bool(fleet.privilege_need(pool, members.chosen(revision, fleet.snapshot)))
+    return replace(revision, privileged=revision.privileged or needed)
+
+
+def _has_same_needs(revision: Revision, other: Revision) -> bool:
+    return revision.derived == other.derived and revision.privileged == other.privileged
 
 
 def _target(
@@ -122,57 +244,15 @@ def _target(
     before: Record | None,
     record: Record,
     drifted: bool = False,
-    findings: list[Finding] | None = None,
+    findings: Sequence[Finding] = (),
+    pool: Pool | None = None,
 ) -> Target:
-    pool = record.pool
-    members = _members(pool, record.current, snapshot)
-    gone = tuple(sorted(_ever_members(before).intersection(record.current.nodes) - members.keys()))
-    found = [*(findings or ()), *(_empty_selector(pool, snapshot, intent) if pool.selector and not members else ())]
-    return Target(intent, pool, before, record, members, gone, drifted, tuple(found))
-
-
-def _members(pool: Pool, revision: Revision, snapshot: Snapshot) -> dict[str, Node]:
-    nodes = snapshot.nodes
-    if pool.selector:
-        return {name: nodes[name] for name in sorted(nodes) if labels.matches(pool.selector, nodes[name].labels)}
-    return {name: nodes[name] for name in sorted(revision.nodes) if name in nodes}
-
-
-def _ever_members(record: Record | None) -> set[str]:
-    return {*record.devices, *(name for revision in record.revisions for name in revision.nodes)} if record else set()
-
-
-def _aliases(
-    intent: Intent, pool: Pool, snapshot: Snapshot, before: Record | None
-) -> tuple[dict[str, str], list[Finding]]:
-    """Hostnames and addresses as node names. A node that has left keeps the name that it had."""
-    unknown = [typed for typed in pool.nodes if typed not in snapshot.nodes]
-    if not unknown:
-        return {}, []
-    answers_to = defaultdict(set)
-    for node in snapshot.nodes.values():
-        for alias in (node.name, node.labels.get("kubernetes.io/hostname", ""), *node.addresses):
-            answers_to[alias.lower()].add(node.name)
-    history = before.revisions if before else ()
-    remembered = {typed: name for revision in history for typed, name in revision.aliases.items()}
-    former = _ever_members(before)
-    aliases: dict[str, str] = {}
-    findings: list[Finding] = []
-    for typed in unknown:
-        names = sorted(answers_to.get(typed.lower(), ()))
-        place = f"{intent.places[typed]}: " if typed in intent.places else ""
-        if len(names) > 1:
-            message = f"{place}{typed} belongs to several nodes: {some(names)}."
-            findings.append(Finding("error", "ambiguous-node", message, fix="Use the node's name."))
-        elif names or typed in remembered:
-            aliases[typed] = names[0] if names else remembered[typed]
-        elif typed not in former:
-            nearest = did_you_mean(typed, answers_to) if len(findings) < _MOST_SUGGESTIONS else ""
-            message = f"{place}No node has the name, hostname or address {typed}."
-            findings.append(
-                Finding("error", "unknown-node", message, fix=f"{nearest}`gputui status --all` lists them.")
-            )
-    return aliases, findings
+    pool = pool or record.pool
+    nodes = members.chosen(record.current, snapshot)
+    gone = tuple(sorted(members.ever_members(before).intersection(record.current.nodes) - nodes.keys()))
+    if pool.selector and not nodes:
+        findings = [*findings, *members.empty_selector(pool, snapshot, intent)]
+    return Target(intent, pool, before, record, nodes, gone, drifted, tuple(findings))
 
 
 def _fixed_fields(old: Pool, new: Pool) -> Iterator[Finding]:
@@ -187,35 +267,5 @@ def _fixed_fields(old: Pool, new: Pool) -> Iterator[Finding]:
             yield Finding("error", "fixed-field", message, fix=f"Run `gputui remove {old.name}` first.")
 
 
-def _empty_selector(pool: Pool, snapshot: Snapshot, intent: Intent) -> Iterator[Finding]:
-    left, steps = list(snapshot.nodes.values()), []
-    for key, value in pool.selector.items():
-        count = len(left)
-        left = [node for node in left if node.labels.get(key) == value]
-        steps.append(f"{key}={value}: {plural(count, 'node')} → {len(left)}")
-        if not left:
-            break
-    message = f"The selector of {pool.name} matches no node ({'; '.join(steps)})."
-    if pool.allow_empty or intent.kind == "undo":
-        yield Finding("info", "no-nodes", message, fix="Nodes that join later get the plugin, unverified.")
-    else:
-        fix = "Correct the label. For a node pool that is scaled to zero, set allowEmpty: true."
-        yield Finding("error", "no-nodes", message, fix=fix)
-
-
 def _more_restarts(record: Record) -> int:
     return max(revision.restarts for revision in record.revisions) + 1
-
-
-def _config_drifted(fleet: Fleet, record: Record) -> bool:
-    """Someone edited the plugin's ConfigMap. Pods may have read that edit, so the repair must restart them."""
-    if record.current.state == "started":
-        return False
-    written = {text.strip() for text in vendors.ALL[record.pool.vendor].workloads(record.pool).config.values()}
-    if not written:
-        return False
-    for plugin in fleet.ownership.plugins.values():
-        if plugin.owner.pool == record.name:
-            mounted = filter(None, fleet.snapshot.configs_of(plugin.daemon_set).values())
-            return all({text.strip() for text in config.data.values()} != written for config in mounted)
-    return False

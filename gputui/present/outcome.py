@@ -21,6 +21,7 @@ def outcome_lines(outcome: Outcome, context: str) -> list[Line]:
     lines = [line for failure in outcome.failures[:MOST_EXPLAINED] for line in _failure_lines(failure)]
     if more := [failure.node for failure in outcome.failures[MOST_EXPLAINED:]]:
         lines.append(Line(f"✗ Also failed: {nodes_text(more)}", "bad"))
+    lines += findings_lines(outcome.remarks)
     if outcome.error:
         lines.append(Line(f"✗ {outcome.error.message}", "bad"))
         if outcome.error.fix:

@@ -37,12 +37,14 @@ def _headline(plan: PoolPlan) -> str:
 def _outcome(forecast: Forecast) -> Line:
     before = describe(forecast.before)
     after = str(forecast.expected) if forecast.expected else forecast.note or "nothing"
-    step = _STEPS[forecast.step]
+    step = "swaps plugins" if forecast.heir and forecast.step == "leave" else _STEPS[forecast.step]
     if forecast.step in ("skip", "blocked"):
         return Line(f"{step} ({forecast.note})", "warn" if forecast.step == "skip" else "bad")
     if not (forecast.before or forecast.expected or forecast.note):
         return Line(step, "warn")
     counts = after if before == after else f"{before} → {after}"
+    if forecast.busy:
+        return Line(f"{step}, {counts} (busy)", "warn")
     if forecast.step == "leave":
         return Line(f"{step}, {counts}", "warn")
     return Line(f"{step}, {counts}", "" if before == after else "good")

@@ -1,7 +1,7 @@
 """AMD's device plugin: whole cards or hardware partitions, configured by flags."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -40,6 +40,7 @@ _MODELS = {
     "75a0": "MI350X",
     "75a3": "MI355X",
 }
+_UNSPLITTABLE = re.compile(r"\b(MI(50|60|100|210|250X?)|Radeon)\b")
 _PARTITIONS_PER_MI300X = {"spx": 1, "dpx": 2, "qpx": 4, "cpx": 8}
 
 
@@ -53,6 +54,14 @@ class Options(Strict):
 def _partition_mode(labels: Mapping[str, str]) -> str:
     mode = labels.get(_PARTITION_LABEL, "").lower()
     return mode if re.fullmatch(_PARTITION, mode) else ""
+
+
+def _may_be_split(hardware: Hardware) -> bool:
+    """The label that tells is off by default, so only the model can rule it out."""
+    labels = hardware.node.labels
+    if mode := _partition_mode(labels):
+        return not mode.startswith("spx")
+    return labels.get(f"{GPU}.compute-partitioning-supported") != "false" and not _UNSPLITTABLE.search(hardware.model)
 
 
 class Amd(Vendor):
@@ -170,11 +179,19 @@ class Amd(Vendor):
         if options.naming_strategy != "single":
             args.append(f"-resource_naming_strategy={options.naming_strategy}")
         if options.health_check_seconds:
-            # The check reads /sys and asks the exporter's socket; it opens no device.
             args.append(f"-pulse={options.health_check_seconds}")
             mounts.append(Mount("exporter", "/var/lib/amd-metrics-exporter", create=True))
         container = {"command": ["/root/k8s-device-plugin"], "args": args, "securityContext": unprivileged()}
         return Workloads({PLUGIN: self.plugin_pod(pool, container, mounts)}, {})
+
+    def privilege_need(self, pool: Pool, nodes: Sequence[Hardware]) -> str:
+        """The kernel lets only a container that may open a GPU read that GPU's files in KFD's topology."""
+        options = Options.model_validate(pool.options)
+        if options.health_check_seconds:
+            return "its health checks would mark every card unhealthy"
+        if options.naming_strategy == "mixed" or not nodes or any(map(_may_be_split, nodes)):
+            return "it would miss the partitions of cards that are split"
+        return ""
 
     def expect(self, setting: Setting, hardware: Hardware) -> Expected:
         seen, mode = hardware.devices, _partition_mode(hardware.node.labels)

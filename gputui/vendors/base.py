@@ -2,8 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, NamedTuple
 
 from gputui.model.evidence import Clue, Evidence
@@ -118,7 +118,12 @@ class OfficialChart(ABC):
     repo_variable: str  # names a mirror of its repository
 
     @abstractmethod
-    def values(self, pool: Pool, pod: Json, annotations: dict[str, str], strategy: str) -> Json: ...
+    def values(self, pool: Pool, pod: Json, annotations: dict[str, str], config_name: str | None) -> Json:
+        """Without a `config_name`, the chart makes the ConfigMap, as it did under record format 1."""
+
+    @abstractmethod
+    def config_data(self, files: dict[str, str]) -> dict[str, str]:
+        """The plugin's config files under the keys that the chart reads."""
 
     @abstractmethod
     def node_labels(self, pool: Pool) -> dict[str, str]:
@@ -154,6 +159,7 @@ class Vendor(ABC):
     test_command: ClassVar[tuple[str, ...]]
     main_options: ClassVar[tuple[str, ...]]  # the wizard keeps the others under "Advanced"
     renames: ClassVar[bool] = False
+    mixed_units_fix: ClassVar[str] = "Keep such pods off the shared nodes, with a node selector or a taint."
     runtime_class: ClassVar[str | None] = None
     config_label: ClassVar[str] = ""  # the node label that picks one of several configs
     helper_paths: ClassVar[tuple[str, ...]] = ()  # host paths that mark the plugin's helper pods
@@ -183,6 +189,21 @@ class Vendor(ABC):
     @abstractmethod
     def adopt(self, pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
         """Reads the settings of a plugin that someone else installed."""
+
+    def forecast(self, setting: Setting, hardware: Hardware) -> Expected:
+        """What to hold a node to in a change. Labels may say 8 where the plugin rightly finds 64 partitions."""
+        expected = self.expect(setting, hardware)
+        if hardware.devices or expected.guess or not any(expected.devices.values()):
+            return expected
+        return replace(expected, guess=True, by_labels=True)
+
+    def privilege_need(self, pool: Pool, nodes: Sequence[Hardware]) -> str:
+        """Why the plugin must run privileged on these nodes, though the pool does not ask for that; or empty."""
+        return ""
+
+    def refuses_several_slots(self, pool: Pool) -> bool:
+        """Whether the plugin turns away a pod that asks for more than one slot."""
+        return False
 
     def obstacles(self, pool: Pool, hardware: Hardware) -> Iterable[Finding]:
         """What stands between this pool and this node's hardware."""

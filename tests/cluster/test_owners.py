@@ -70,7 +70,9 @@ def test_another_owner_is_named_with_its_off_switch_and_blocks(cluster, metadata
 
 
 def test_the_host_the_cloud_and_dra_are_owners_too(cluster):
-    bottlerocket = scenarios.nvidia("rocket", os_image="Bottlerocket OS 1.30 (aws-k8s-1.34-nvidia)")
+    bottlerocket = scenarios.nvidia(
+        "rocket", os_image="Bottlerocket OS 1.30 (aws-k8s-1.34-nvidia)", host_plugin={GPU: 2}
+    )
     cluster.add(
         bottlerocket,
         scenarios.nvidia("unseen", host_plugin={GPU: 2}),

@@ -11,13 +11,14 @@ from gputui.model.diff import ObjectChange
 from gputui.model.objects import Ref, Taint
 from gputui.model.podspec import pod_spec
 from gputui.model.record import Revision
-from gputui.planning.values import release_of
+from gputui.planning.values import build, release_of
 from gputui.sandbox import manifests
 from gputui.sandbox.machine import Machine
 from gputui.vendors import refusal
 from gputui.vendors.validate import InvalidPool, validate
 from tests.support import chart
 from tests.support.cluster import DAEMON_SETS, GPU, eventually
+from tests.support.scene import node
 
 of = st.sampled_from
 KEYS, VALUES, EFFECTS = (of(["a", "b", "c"]), of(["1", "2", "x"]), of(["NoSchedule", "NoExecute", "PreferNoSchedule"]))
@@ -223,8 +224,10 @@ def test_every_valid_pool_renders_objects_that_the_server_takes_as_they_are(clus
     def check(pool):
         revision = Revision(1, "apply", pool.to_json(), "started", derived=(Taint("t", "NoSchedule", "true"),))
         assert validate(revision.pool) == pool, "a recorded pool reads back the same"
-        rendered = session.helm.render(release_of(pool, revision))
-        assert rendered == chart.render(release_of(pool, revision)), "the unit tests' chart is the real one"
+        rendered = session.helm.render(release_of(pool, build(pool, revision)))
+        assert rendered == chart.render(release_of(pool, build(pool, revision))), (
+            "the unit tests' chart is the real one"
+        )
         for manifest in rendered:
             stored = session.objects.create(manifest, dry_run=True)
             assert ObjectChange(Ref.of(manifest), stored, manifest).diff == "", "server defaults make no diff"
@@ -235,7 +238,9 @@ def test_every_valid_pool_renders_objects_that_the_server_takes_as_they_are(clus
                     {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}, dry_run=True
                 )
         plugin = next(pod_spec(each) for each in rendered if each["metadata"]["name"].endswith("-plugin"))
-        assert vendors.plugin_vendor(plugin) == pool.vendor and plugin["nodeSelector"] == pool.node_selector
+        assert vendors.plugin_vendor(plugin) == pool.vendor
+        member = node("any", labels=pool.selector or {pool.label: pool.name})
+        assert not vendors.refusal(plugin, member) and vendors.refusal(plugin, member.with_label(pool.label, "x_y"))
         env = {each["name"]: each.get("value") for each in plugin["containers"][0].get("env", ())}
         assert env.items() >= pool.options.get("env", {}).items(), "text stays text"
 

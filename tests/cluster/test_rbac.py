@@ -5,7 +5,7 @@ import yaml
 
 from gputui.cluster.api import ReadOnly
 from gputui.model.record import Revision
-from gputui.planning.values import release_of
+from gputui.planning.values import build, release_of
 from gputui.sandbox import manifests
 from gputui.vendors.validate import validate
 from tests.support.cluster import EXAMPLES, GPU, codes, eventually, finding, pool
@@ -96,7 +96,7 @@ def test_read_only_is_enforced_where_requests_are_sent(cluster, writes):
     for write in (
         lambda: session.objects.set_label("a", "x", None, "y"),
         lambda: session.api.send("DELETE", "/api/v1/nodes/a"),
-        lambda: session.helm.upgrade(release_of(wanted, Revision(1, "apply", wanted.to_json(), "started"))),
+        lambda: session.helm.upgrade(release_of(wanted, build(wanted, Revision(1, "apply", {}, "started")))),
         lambda: session.helm.uninstall("gputui-dev", "kube-system"),
     ):
         with pytest.raises(ReadOnly):

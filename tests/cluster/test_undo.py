@@ -55,7 +55,7 @@ def test_undo_skips_a_change_that_never_worked(cluster):
 def test_a_record_from_a_newer_release_is_left_alone(cluster):
     cluster.add_gpu_nodes("a")
     cluster.apply(pool("a"))
-    cluster.api.patch(f"{SYSTEM}/configmaps/gputui-dev.record", {"data": {"record.json": '{"format": 2}'}})
+    cluster.api.patch(f"{SYSTEM}/configmaps/gputui-dev.record", {"data": {"record.json": '{"format": 3}'}})
     assert "Upgrade gputui" in cluster.apply(pool("a"), code=2)
     assert cluster.status()["nodes"]["a"]["owner"] == "pool dev"
 

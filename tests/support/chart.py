@@ -15,8 +15,13 @@ def render(release):
     annotations, manifests = dict(values["podAnnotations"]), []
     if config := values["config"]:
         annotations["checksum/config"] = hashlib.sha256(_go_json(config).encode()).hexdigest()[:16]
-        metadata = {"name": f"{release.name}.config", "namespace": release.namespace, "labels": labels}
-        manifests.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": config})
+        metadata = {
+            "name": values.get("configName", f"{release.name}.config"),
+            "namespace": release.namespace,
+            "labels": labels,
+        }
+        frozen = {"immutable": True} if "configName" in values else {}
+        manifests.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, **frozen, "data": config})
     for role, own in sorted(values["daemonSets"].items()):
         marks = labels | {"app.kubernetes.io/component": role}
         spec = {

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-from functools import partial
 from pathlib import Path
 
 import yaml
@@ -148,10 +147,7 @@ class Cluster:
 
     def reboot(self, name):
         """The node's pods stay, and their containers start again."""
-        kubelets = self.sandbox.kubelets
-        for run in [each for each in list(kubelets.runs.values()) if each.machine.name == name]:
-            run.restarts += 1
-            kubelets._after(0, partial(kubelets._start, run))
+        self.sandbox.kubelets.reboot(name)
 
     def daemon_set(self, name="gputui-dev-plugin"):
         return self.api.find(f"{DAEMON_SETS}/{name}")
@@ -215,6 +211,10 @@ class Cluster:
             self._await_daemon_set_controller()
         self._delete_all("apps/v1", "ControllerRevision")
         self._delete_all("coordination.k8s.io/v1", "Lease")
+        self._delete_all("policy/v1", "PodDisruptionBudget")
+        for roles in ("clusterroles", "clusterrolebindings"):
+            of_charts = {"labelSelector": "app.kubernetes.io/managed-by=Helm"}
+            self.api.send("DELETE", f"/apis/rbac.authorization.k8s.io/v1/{roles}", query=of_charts)
         for kind in ("ResourceQuota", "Secret", "Event", "ConfigMap", "ServiceAccount", "Pod"):
             self._delete_all("v1", kind)
         # A kubelet that is still at work on this test's nodes would report their counts for the next test's.

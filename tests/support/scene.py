@@ -14,12 +14,16 @@ from gputui.fleet.fleet import Fleet
 from gputui.model.diff import ObjectChange
 from gputui.model.objects import ContainerState, Event, Node, PluginConfig, Pod, Ref, Taint
 from gputui.model.plan import Intent, Observed
+from gputui.model.podspec import config_map_names
 from gputui.model.record import Record
+from gputui.model.recordfile import record_ref
 from gputui.model.release import HELM_RELEASE, ReleaseState
 from gputui.model.snapshot import Snapshot
 from gputui.planning import targets
 from gputui.planning.closing import verified_record
+from gputui.planning.format1 import ran_of
 from gputui.planning.planner import plan_pools
+from gputui.planning.rendered import with_retired_configs
 from gputui.planning.values import release_of
 from gputui.sandbox.machine import taint
 from gputui.vendors.validate import validate
@@ -104,16 +108,14 @@ class Scene:
                 self.add(*(_pod_of(manifest, name) for name in (landing if on is None else on)))
         return self
 
-    def plan(self, *wanted, render=chart.render, writing=True, **observed):
+    def plan(self, *wanted, render=chart.render, writing=True, when_busy=None, **observed):
         fleet, intents = Fleet(self.snapshot), list(map(intent, wanted))
-        records = fleet.snapshot.records
-        resolved = [targets.resolve(one, fleet, records.get(one.name)) for one in targets.still_to_do(intents, records)]
-        seen = [(target, replace(self._observed(target, render), **observed)) for target in resolved]
-        return plan_pools(intents, seen, fleet, writing)
+        seen = [self._observed(target, render) for target in targets.resolve_all(intents, fleet)]
+        return plan_pools(intents, [(one, replace(saw, **observed)) for one, saw in seen], fleet, writing, when_busy)
 
-    def after(self, *wanted, state="verified"):
+    def after(self, *wanted, state="verified", **how):
         """The cluster once this change has ended in that state. Only a verified one reaches the nodes."""
-        plan = self.plan(*wanted)
+        plan = self.plan(*wanted, **how)
         assert not plan.blocked, plan.findings
         for change in plan.labels:
             self.nodes[change.node] = self.nodes[change.node].with_label(change.key, change.new)
@@ -123,7 +125,7 @@ class Scene:
             record = pool.record.in_state(state)
             if state == "verified":
                 record = verified_record(pool, pool.record, pool.target.members, self.snapshot)
-            self.stored[Ref.of(record.config_map()).key] = record
+            self.stored[record_ref(record.pool).key] = record
         return self
 
     def diagnose(self, name="a", log=(), warnings=(), failed=(), vendor="nvidia"):
@@ -135,12 +137,15 @@ class Scene:
         return list(cluster_wide(Fleet(self.snapshot)))
 
     def _observed(self, target, render):
-        release = None if target.removing else release_of(target.pool, target.record.current)
+        release = None if target.removing else release_of(target.pool, ran_of(target.record.current))
         wanted = {Ref.of(manifest): manifest for manifest in render(release)} if release else {}
-        refs = dict.fromkeys([*wanted, *target.record.objects])
+        refs = dict.fromkeys([*wanted, *(ref for ref in target.record.objects if ref in self.objects)])
         changes = tuple(ObjectChange(ref, self.objects.get(ref), wanted.get(ref)) for ref in refs)
         state = ReleaseState(1, "deployed") if target.before else ReleaseState()
-        return Observed(release, changes, release_state=state)
+        observed = Observed(release, changes, release_state=state)
+        if not release:
+            return target, observed
+        return targets.with_rendering(target, list(wanted.values())), with_retired_configs(observed)
 
     def _release(self, pool, restart):
         if pool.takes_over:
@@ -179,6 +184,7 @@ def _pod_of(daemon_set, on):
         labels=template["metadata"]["labels"],
         annotations=template["metadata"].get("annotations", {}),
         containers=(RUNNING,),
+        config_maps=tuple(config_map_names(template["spec"])),
     )
 
 

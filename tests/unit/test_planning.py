@@ -2,6 +2,7 @@
 
 import pytest
 
+from gputui.fleet.fleet import Fleet
 from gputui.model.lease import Holder
 from gputui.model.plan import Intent, Phase
 from gputui.model.release import ReleaseState
@@ -197,3 +198,56 @@ def test_only_a_name_that_goes_away_strands_workloads():
     renamed = pool("a", "b", sharing={"mode": "time-slicing", "replicas": 2, "rename": True})
     stranded = next(finding for finding in scene.plan(renamed).findings if finding.code == "stranded")
     assert stranded.evidence == "Pod ml/train, Pod ml/waits"
+
+
+def test_a_name_beats_a_selector_that_comes_to_match():
+    by_selector = pool(name="two", selector={"rack": "2"})
+    scene = bare().after(pool("a"), by_selector).change("a", labels={"rack": "2"})
+    assert [owner.name for owner in Fleet(scene.snapshot).views["a"].owners] == ["dev"]
+    plan = scene.plan(by_selector)
+    assert (steps(plan), found(plan.findings, "warning"), plan.changed) == ({"two/b": "keep"}, {"overlap"}, False)
+
+
+def test_a_failing_plugin_gets_another_start_and_that_needs_consent():
+    crashing = {"state": "waiting", "reason": "CrashLoopBackOff"}
+    plan = serving().change("a", has={GPU: 0}).change_pod("a", ready=False, container=crashing).plan(pool("a", "b"))
+    assert [finding.node for finding in plan.findings if finding.code == "retry"] == ["a"]
+    assert plan.writes and not plan.changed
+
+
+SLICED = {"mode": "time-slicing", "replicas": 4}
+
+
+@pytest.mark.parametrize(
+    ("fields", "warns"),
+    [
+        ({"sharing": SLICED}, True),
+        ({"sharing": SLICED | {"rename": True}}, False),
+        ({"sharing": SLICED, "options": {"failRequestsGreaterThanOne": True}}, False),
+        ({"sharing": MPS}, False),
+        ({"sharing": MPS, "options": {"failRequestsGreaterThanOne": False}}, True),
+        ({}, False),
+    ],
+)
+def test_slots_and_whole_cards_under_one_name_are_pointed_out_in_any_order(fields, warns):
+    whole, other = pool("a"), pool("b", name="two", **fields)
+    for plan in (bare().after(whole).plan(other), bare().after(other).plan(whole), bare().plan(whole, other)):
+        assert ("mixed-units" in found(plan.findings, "warning")) == warns
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "privileged"),
+    [
+        ({"amd.com/gpu.device-id": "74a1"}, {}, True),  # an MI300X, which may be split
+        ({"amd.com/gpu.compute-memory-partition": "cpx_nps4"}, {}, True),
+        ({}, {}, True),
+        ({"amd.com/gpu.compute-memory-partition": "spx_nps1"}, {}, False),
+        ({"amd.com/gpu.device-id": "740f"}, {}, False),  # an MI210
+        ({"amd.com/gpu.device-id": "740f"}, {"healthCheckSeconds": 10}, True),
+    ],
+)
+def test_amds_plugin_is_privileged_only_where_it_must_be_and_the_plan_says_why(labels, options, privileged):
+    plan = Scene(node("a", cards=None, labels=labels)).plan(pool("a", vendor="amd", options=options))
+    called_out = [finding for finding in plan.findings if finding.code == "privileges"]
+    assert ("privileged: true" in plan.diff) == privileged
+    assert ["Unprivileged, it" in finding.message for finding in called_out] == [True] * privileged

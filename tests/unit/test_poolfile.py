@@ -11,7 +11,8 @@ import pytest
 from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.model.pool import Pool
-from gputui.model.record import Record, Revision, read_record
+from gputui.model.record import Record, Revision
+from gputui.model.recordfile import config_map, read_record
 from gputui.planning import poolfile
 from tests.support.cluster import EXAMPLES, ROOT, gputui
 
@@ -221,7 +222,7 @@ def test_what_an_old_nvidia_plugin_cannot_do_is_refused(version, options, rule):
 
 def test_a_stored_pool_that_breaks_a_rule_still_opens():
     stored = {"name": "dev", "vendor": "nvidia", "nodes": ["a"], "image": "v0.14.0"}
-    pool = read_record(Record(1, (Revision(1, "apply", stored, "failed"),)).config_map()).pool
+    pool = read_record(config_map(Record(1, (Revision(1, "apply", stored, "failed"),)))).pool
     assert vendors.ALL["nvidia"].workloads(pool).pods["plugin"]["containers"][0]["image"].endswith(":v0.14.0")
 
 

@@ -9,8 +9,10 @@ import pytest
 from gputui.cli.main import cli
 from gputui.cli.plan import read_file
 from gputui.model.codes import CODES
-from gputui.model.record import read_record
+from gputui.model.recordfile import config_map, read_record
 from gputui.paths import config_dir
+from gputui.planning.format1 import ran_of
+from gputui.planning.values import release_of
 from gputui.ui.themes import Themes
 from tests.support.released import INTERFACE, RELEASED, stored
 
@@ -28,9 +30,9 @@ def test_no_finding_code_is_dropped():
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (RELEASED / "clusters").iterdir()))
 def test_a_record_opens_whole(name):
-    for config_map in stored(name)["records"]:
-        written = json.loads(config_map["data"]["record.json"])
-        record = read_record(read_record(config_map).config_map())
+    for manifest in stored(name)["records"]:
+        written = json.loads(manifest["data"]["record.json"])
+        record = read_record(config_map(read_record(manifest)))
         assert [(old.number, old.state, old.by, old.at, old.pool) for old in record.revisions] == [
             (old["number"], old["state"], old["by"], old["at"], old["pool"]) for old in written["revisions"]
         ]
@@ -44,6 +46,13 @@ def test_a_record_opens_whole(name):
             len(written.get("borrowed", ())),
             written.get("removing", ""),
         )
+
+
+@pytest.mark.parametrize("name", ["verified", "selector", "mps", "official", "amd", "intel", "take-over", "moved"])
+def test_a_revision_of_format_1_runs_the_values_that_it_ran(name):
+    values = {release["name"]: release["values"] for release in stored(name)["releases"]}
+    for record in map(read_record, stored(name)["records"]):
+        assert release_of(record.pool, ran_of(record.current)).values == values[record.pool.release]
 
 
 def test_pool_files_open():

@@ -2,8 +2,9 @@
 
 import pytest
 
+from gputui.changing.pulls import is_hopeless
 from gputui.changing.verify import Check, Wanted
-from gputui.model.objects import REVISION_HASH, Taint
+from gputui.model.objects import REVISION_HASH, Event, Taint
 from gputui.model.podspec import pod_spec
 from gputui.model.setting import Expected, Setting
 from gputui.sandbox import manifests
@@ -80,3 +81,35 @@ def test_a_failure_says_what_was_missing(template, reason):
     check = follow({0: look(template=template)})
     check.fail()
     assert (check.stage, check.detail) == ("failed", reason)
+
+
+def test_a_node_with_two_plugins_never_verifies():
+    def doubled(count):
+        scene = Scene(node("a", labels={DEPLOY: "true"}, has={GPU: count})).running(PLUGIN)
+        scene.change_pod("a", labels={REVISION_HASH: "new"})
+        return scene.running(manifests.nvidia_plugin("second")).snapshot
+
+    check = follow({0: doubled(0), 1: doubled(8), 60: doubled(8)})
+    assert check.stage == "Ready" and "a second plugin" in check.detail
+
+
+PULLING = Event(False, "Pulling", 'Pulling image "a"', "1")
+
+
+def failed_pull(cause, count=1):
+    return Event(True, "Failed", f'Failed to pull image "mirror.invalid/denied:404": {cause}', "2", count)
+
+
+@pytest.mark.parametrize(
+    ("events", "hopeless"),
+    [
+        ([PULLING], False),
+        ([PULLING, failed_pull("503 Service Unavailable")], False),
+        ([PULLING, failed_pull("manifest unknown")], True),
+        ([PULLING, failed_pull("401 Unauthorized")], True),
+        ([PULLING] * 3 + [failed_pull("503 Service Unavailable", 3)], True),
+        ([PULLING] * 4 + [failed_pull("503 Service Unavailable", 3)], False),
+    ],
+)
+def test_a_failed_pull_is_waited_for_while_it_may_succeed(events, hopeless):
+    assert is_hopeless(events) == hopeless

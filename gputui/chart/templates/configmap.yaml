@@ -2,10 +2,13 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ $.Release.Name }}.config
+  name: {{ $.Values.configName | default (print $.Release.Name ".config") }}
   namespace: {{ $.Release.Namespace | quote }}
   labels:
     app.kubernetes.io/name: gputui-pool
     app.kubernetes.io/instance: {{ $.Release.Name }}
+{{- if $.Values.configName }}
+immutable: true
+{{- end }}
 data: {{ toJson . }}
 {{- end }}

@@ -8,7 +8,7 @@ from gputui.model.podspec import Traits, image_version
 from gputui.model.pool import Pool
 from gputui.vendors.base import Broken, Vendor, Workloads
 from gputui.vendors.nvidia import adopt, hardware, official, pod, signs
-from gputui.vendors.nvidia.options import GPU, Options, rules, setting
+from gputui.vendors.nvidia.options import GPU, Options, options_of, rules, setting
 
 _PLUGIN_ENV = {"FAIL_ON_INIT_ERROR", "MIG_STRATEGY", "PASS_DEVICE_SPECS", "DEVICE_LIST_STRATEGY"}
 
@@ -19,6 +19,7 @@ class Nvidia(Vendor):
     options = Options
     main_options = ("migStrategy",)
     renames = True
+    mixed_units_fix = "Set sharing.rename, so that pods opt in to slots; or options.failRequestsGreaterThanOne."
     image = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
     program = "nvidia-device-plugin"
     resource = re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)")
@@ -71,17 +72,17 @@ class Nvidia(Vendor):
     def workloads(self, pool: Pool) -> Workloads:
         return pod.workloads(self, pool)
 
+    def refuses_several_slots(self, pool: Pool) -> bool:
+        chosen = options_of(pool).fail_requests_greater_than_one
+        return pool.sharing.mode == "mps" if chosen is None else chosen
+
     def restart_cautions(self, before: Pool, after: Pool) -> Iterable[Finding]:
-        fix = "Drain the GPU workloads first."
         if before.sharing.mode == "mps":
             message = "Each node's MPS daemon ends with its plugin, and so does the GPU work of the pods that use it."
-            yield Finding("warning", "mps-restart", message, fix=fix)
+            yield Finding("warning", "mps-restart", message)
         elif after.sharing.mode == "mps":
-            message = (
-                "The MPS daemon starts on all nodes at once, before the canary is verified, and claims the cards: "
-                "until a node has had its turn, new GPU processes may fail there."
-            )
-            yield Finding("warning", "mps-start", message, fix=f"{fix} Or move the nodes to a new pool, one first.")
+            message = "At each node's turn an MPS daemon starts, and claims the cards for its clients."
+            yield Finding("warning", "mps-start", message)
 
     def is_pause(self, label_value: str) -> bool:
         return label_value.startswith("paused-for-")  # paused-for-mig-change, paused-for-driver-upgrade

@@ -6,7 +6,7 @@ from gputui.model.pool import Pool
 from gputui.model.release import ChartSource
 from gputui.vendors.base import OfficialChart
 from gputui.vendors.nvidia.options import options_of
-from gputui.vendors.nvidia.pod import MPS_DAEMON, config_text, uses_cdi
+from gputui.vendors.nvidia.pod import CONFIG_NAME, MPS_DAEMON, config_text, uses_cdi
 
 _PASSED_ON = ("nodeSelector", "tolerations", "runtimeClassName", "imagePullSecrets")
 
@@ -15,7 +15,7 @@ class NvidiaChart(OfficialChart):
     source = ChartSource("nvidia-device-plugin", "https://nvidia.github.io/k8s-device-plugin", "0.20.0")
     repo_variable = "GPUTUI_NVIDIA_CHART_REPO"
 
-    def values(self, pool: Pool, pod: Json, annotations: dict[str, str], strategy: str) -> Json:
+    def values(self, pool: Pool, pod: Json, annotations: dict[str, str], config_name: str | None) -> Json:
         options = options_of(pool)
         plugin = main_container(pod)
         values = {
@@ -25,9 +25,8 @@ class NvidiaChart(OfficialChart):
             "priorityClassName": pool.priority_class_name,
             "fullnameOverride": pool.release,
             "allowDefaultNamespace": True,
-            "updateStrategy": {"type": strategy},
             "podAnnotations": annotations,
-            "config": {"map": {"default": config_text(pool)}},
+            "config": {"name": config_name} if config_name else {"map": {"default": config_text(pool)}},
             # Without these two values the chart assumes the worst of a config file and adds SYS_ADMIN.
             "migStrategy": options.mig_strategy,
             "deviceListStrategy": ",".join(options.device_list_strategy),
@@ -42,11 +41,15 @@ class NvidiaChart(OfficialChart):
                 "repository": plugin["image"] if untagged else repository,
                 "tag": "latest" if untagged else tag,
             }
-        if not options.fail_on_init_error:
+        # The config file has it too. Charts 0.16.0 to 0.17.0 render this value unquoted, which the API server refuses.
+        if not options.fail_on_init_error and not config_name:
             values["failOnInitError"] = False
         if uses_cdi(options) or options.driver_root != "/":
             values["nvidiaDriverRoot"] = options.driver_root
         return values
+
+    def config_data(self, files: dict[str, str]) -> dict[str, str]:
+        return {"default": files[CONFIG_NAME]}  # the key that the chart's config-manager falls back to
 
     def node_labels(self, pool: Pool) -> dict[str, str]:
         return {"nvidia.com/mps.capable": "true"} if pool.sharing.mode == "mps" else {}

@@ -3,10 +3,14 @@
 {{- $image := printf "%s:%s" $v.image.repository $v.image.tag }}
 {{- /* Both DaemonSets have this one selector, so either adopts the other's orphans. */}}
 {{- $selector := dict "app.kubernetes.io/name" .Chart.Name "app.kubernetes.io/instance" .Release.Name }}
-{{- $annotations := merge (dict) $v.podAnnotations (dict "checksum/config" (toJson $v.config.map | sha256sum)) }}
+{{- $annotations := merge (dict) $v.podAnnotations }}
+{{- if $v.config.map }}
+{{- $_ := set $annotations "checksum/config" (toJson $v.config.map | sha256sum) }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 {{- include "metadata" (list $ (print $name "-service-account") true) }}
+{{- if $v.config.map }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -15,6 +19,7 @@ data:
   {{- range $key, $text := $v.config.map }}
   {{ $key }}: {{ trimSuffix "\n" $text | toJson }}
   {{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -108,7 +113,7 @@ spec:
             {{- end }}
             {{- end }}
       volumes:
-        - {name: available-configs, configMap: {name: {{ $name }}-configs}}
+        - {name: available-configs, configMap: {name: {{ $v.config.name | default (print $name "-configs") }}}}
         - {name: config, emptyDir: {}}
         - {name: mps-root, hostPath: {path: /run/nvidia/mps, type: DirectoryOrCreate}}
         - {name: mps-shm, hostPath: {path: /run/nvidia/mps/shm}}

@@ -1,0 +1,33 @@
+"""Whether a pool's pods may run a config that the pool never asked for."""
+
+from gputui import vendors
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.plugins import Plugin
+from gputui.model.objects import Pod
+from gputui.model.record import Record
+from gputui.model.setting import Expected, Setting
+from gputui.planning.format1 import ran_of
+
+
+def config_drifted(fleet: Fleet, record: Record) -> bool:
+    """Someone replaced or edited the plugin's ConfigMap. The repair must then restart the pods, on a new one."""
+    written = {text.strip() for text in ran_of(record.current).config.values()}
+    if record.current.state == "started" or not written:
+        return False
+    for plugin in fleet.ownership.plugins.values():
+        if plugin.owner.pool == record.name:
+            pods = (pod for pod in fleet.snapshot.pods.values() if pod.daemon_set == plugin.daemon_set.key)
+            configs = filter(None, fleet.snapshot.configs_of(plugin.daemon_set).values())
+            is_intact = any({text.strip() for text in config.data.values()} == written for config in configs)
+            return not is_intact or any(_read_an_edit(pod, plugin, record, fleet) for pod in pods)
+    return False
+
+
+def _read_an_edit(pod: Pod, plugin: Plugin, record: Record, fleet: Fleet) -> bool:
+    """The config was edited to ×8, the pod restarted, and the edit was taken back: only its count still tells."""
+    node, marked = fleet.snapshot.nodes.get(pod.node), Setting.decode(pod.annotations)
+    if not (node and marked and pod.ready and plugin.is_newer_than(pod) and plugin.has_made(pod)):
+        return False
+    devices = record.devices_of(node)
+    capacity = {name: node.capacity.get(name, 0) for name in vendors.only(plugin.owner.vendor, node.advertised)}
+    return bool(devices and capacity and not Expected(devices.counts, marked).met_by(capacity))

@@ -1,0 +1,111 @@
+"""Which nodes a pool has."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gputui.model import labels
+from gputui.model.findings import Finding
+from gputui.model.objects import Node
+from gputui.model.plan import Intent, Target
+from gputui.model.pool import Pool
+from gputui.model.record import Record, Revision
+from gputui.model.snapshot import Snapshot
+from gputui.text import did_you_mean, plural, some
+
+_MOST_SUGGESTIONS = 10  # each compares a name with every node's
+
+
+def chosen(revision: Revision, snapshot: Snapshot) -> dict[str, Node]:
+    """The nodes that it names, or that its selector matches."""
+    nodes = snapshot.nodes
+    if selector := revision.pool.get("selector"):
+        return {name: nodes[name] for name in sorted(nodes) if labels.matches(selector, nodes[name].labels)}
+    return {name: nodes[name] for name in sorted(revision.nodes) if name in nodes}
+
+
+def ever_members(record: Record | None) -> set[str]:
+    if not record:
+        return set()
+    return {*record.devices, *(name for revision in record.revisions for name in revision.nodes)}
+
+
+def with_names_winning(target: Target, everyone: Sequence[Target], snapshot: Snapshot) -> Target:
+    """A selector gives way to another pool's label or list, as its DaemonSet does.
+
+    The pool `dev` lists n0, and someone later gives n0 the label that `all` selects: n0 stays in `dev`, with a warning.
+    If it is this very change that puts n0 in both, n0 stays a member of both, and the plan blocks on that.
+    """
+    pool = target.pool
+    if not pool.selector or target.record.current.is_legacy:  # a DaemonSet of format 1 ignores the label
+        return target
+    rivals = {other.pool.name: other for other in everyone if other is not target and other.pool.vendor == pool.vendor}
+    members, findings = dict(target.members), list(target.findings)
+    for name, node in target.members.items():
+        listing = [rival for rival in rivals.values() if not rival.pool.selector and name in rival.members]
+        holder = listing[0].pool.name if listing else node.labels.get(pool.label, "")
+        if not listing and (holder == pool.name or holder in rivals or holder not in snapshot.records):
+            continue
+        if any(_newly_chooses(chooser, name) for chooser in (target, *listing)):
+            continue
+        del members[name]
+        message = f"The node matches the selector of {pool.name}, and stays in the pool {holder}, which has its name."
+        findings.append(Finding("warning", "overlap", message, node=name, fix="Keep the node in one pool."))
+    return replace(target, members=members, findings=tuple(findings))
+
+
+def _newly_chooses(target: Target, node: str) -> bool:
+    if target.intent.kind != "apply":
+        return False
+    if not target.before or target.before.pool.selector != target.pool.selector:
+        return True
+    return not target.pool.selector and node not in target.before.current.nodes
+
+
+def aliases(
+    intent: Intent, pool: Pool, snapshot: Snapshot, before: Record | None
+) -> tuple[dict[str, str], list[Finding]]:
+    """Hostnames and addresses as node names. A node that has left keeps the name that it had."""
+    unknown = [typed for typed in pool.nodes if typed not in snapshot.nodes]
+    if not unknown:
+        return {}, []
+    answers_to = defaultdict(set)
+    for node in snapshot.nodes.values():
+        for alias in (node.name, node.labels.get("kubernetes.io/hostname", ""), *node.addresses):
+            answers_to[alias.lower()].add(node.name)
+    history = before.revisions if before else ()
+    remembered = {typed: name for revision in history for typed, name in revision.aliases.items()}
+    former = ever_members(before)
+    found: dict[str, str] = {}
+    findings: list[Finding] = []
+    for typed in unknown:
+        names = sorted(answers_to.get(typed.lower(), ()))
+        place = f"{intent.places[typed]}: " if typed in intent.places else ""
+        if len(names) > 1:
+            message = f"{place}{typed} belongs to several nodes: {some(names)}."
+            findings.append(Finding("error", "ambiguous-node", message, fix="Use the node's name."))
+        elif names or typed in remembered:
+            found[typed] = names[0] if names else remembered[typed]
+        elif typed not in former:
+            nearest = did_you_mean(typed, answers_to) if len(findings) < _MOST_SUGGESTIONS else ""
+            message = f"{place}No node has the name, hostname or address {typed}."
+            findings.append(
+                Finding("error", "unknown-node", message, fix=f"{nearest}`gputui status --all` lists them.")
+            )
+    return found, findings
+
+
+def empty_selector(pool: Pool, snapshot: Snapshot, intent: Intent) -> Iterator[Finding]:
+    left, steps = list(snapshot.nodes.values()), []
+    for key, value in pool.selector.items():
+        count = len(left)
+        left = [node for node in left if node.labels.get(key) == value]
+        steps.append(f"{key}={value}: {plural(count, 'node')} → {len(left)}")
+        if not left:
+            break
+    message = f"The selector of {pool.name} matches no node ({'; '.join(steps)})."
+    if pool.allow_empty or intent.kind == "undo":
+        yield Finding("info", "no-nodes", message, fix="Nodes that join later get the plugin, unverified.")
+    else:
+        fix = "Correct the label. For a node pool that is scaled to zero, set allowEmpty: true."
+        yield Finding("error", "no-nodes", message, fix=fix)

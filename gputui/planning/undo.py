@@ -1,0 +1,149 @@
+"""What an undo takes back: a whole change, in every pool that it touched, and only to something that worked."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from gputui.errors import GputuiError
+from gputui.model.plan import Intent
+from gputui.model.record import Record, Revision
+from gputui.model.snapshot import Snapshot
+
+_SAME_RUN = 2  # seconds. A run writes all its records first, and no two runs are that quick
+
+
+def whole_change(intents: Sequence[Intent], snapshot: Snapshot) -> list[Intent]:
+    """The intents, with an undo for each other pool that took part in a change that is undone."""
+    records = snapshot.records
+    whole = {intent.name: intent for intent in _taken_up_again(intents, records)}
+    # A record that anyone could have written neither draws another pool in, nor is drawn in.
+    trusted = {name: record for name, record in records.items() if snapshot.vouches_for(record)}
+    named = [
+        trusted[name]
+        for name, intent in whole.items()
+        if intent.kind == "undo"
+        and name in trusted
+        and (not intent.is_done or _is_finished_part(trusted[name], trusted))
+    ]
+    changes = _closure({change for record in named for change in _to_take_back(record, trusted)}, trusted)
+    for name in (name for record in named for name in _written_with(record, trusted)):
+        whole.setdefault(name, Intent("undo", name))
+    for name, record in trusted.items():
+        if _is_finished_part(record, trusted) and changes.intersection(record.undone):
+            whole[name] = Intent("undo", name, is_done=True)
+        elif _takes_part(record, changes):
+            whole.setdefault(name, Intent("undo", name))
+            for removed in _removed_by(record, changes):
+                if (gone := removed.pool["name"]) not in records:
+                    whole[gone] = Intent("undo", gone, revives=removed)
+    takes_back = tuple(sorted(changes))
+    return [replace(intent, takes_back=takes_back) if intent.kind == "undo" else intent for intent in whole.values()]
+
+
+def destination(record: Record, takes_back: Sequence[str]) -> Revision | None:
+    """None takes the pool away."""
+    *_, oldest = undone = _undone(record, set(takes_back))
+    if oldest.undo_to is None:
+        if len(undone) > 1 and not (oldest.ran or oldest.worked):
+            # Format 1 does not tell a change that failed on one node from one that failed on all.
+            message = f"No earlier change of {record.name} is known to have worked."
+            raise GputuiError(message, "Apply a pool file, or remove it.")
+        return None
+    if earlier := record.revision(oldest.undo_to):
+        return earlier
+    raise GputuiError(f"The history of {record.name} goes back no further.", "Apply a pool file, or remove it.")
+
+
+def changed_since(takes_back: Sequence[str], planned: Sequence[str], snapshot: Snapshot) -> Iterator[str]:
+    """The pools that took part in the change, and keep it because a later one lies on top."""
+    for name, record in snapshot.records.items():
+        if name not in planned and any(set(revision.changes) & set(takes_back) for revision in _lineage(record)):
+            yield name
+
+
+def _lineage(record: Record) -> Iterator[Revision]:
+    """The current revision, and those to which one undo after another leads."""
+    revision: Revision | None = record.current
+    while revision:
+        yield revision
+        goes_back = (revision.undo_to or 0) < revision.number
+        revision = record.revision(revision.undo_to) if goes_back else None
+
+
+def _undone(record: Record, changes: set[str]) -> list[Revision]:
+    """The current revision, and before it those that belong to the same changes or never worked."""
+    current, *earlier = _lineage(record)
+    undone = [current]
+    for revision in earlier:
+        if revision.worked and not changes.intersection(revision.changes):
+            break
+        undone.append(revision)
+    return undone
+
+
+def _to_take_back(record: Record, records: Mapping[str, Record]) -> tuple[str, ...]:
+    if record.undoing or _is_finished_part(record, records):
+        return record.undone  # asking again means finishing that undo, not going back further
+    if record.removing:
+        return (record.removed_by,) if record.removed_by else ()
+    return record.current.changes
+
+
+def _is_finished_part(record: Record, records: Mapping[str, Record]) -> bool:
+    """Whether this pool is done with an undo that was cut off in another."""
+    others = (other for other in records.values() if other.undoing)
+    return not record.undoing and any(set(record.undone) & set(other.undone) for other in others)
+
+
+def _takes_part(record: Record, changes: set[str]) -> bool:
+    if record.undoing:
+        return bool(changes.intersection(record.undone))
+    if record.removing:
+        return record.removed_by in changes
+    return bool(changes.intersection(record.current.changes))
+
+
+def _closure(changes: set[str], records: Mapping[str, Record]) -> set[str]:
+    """A move failed, and a second apply with a third pool mended it. Neither can be taken back alone."""
+    while True:
+        more = set(changes)
+        for record in records.values():
+            if _takes_part(record, changes) and not (record.undoing or record.removing):
+                more.update(change for revision in _undone(record, changes) for change in revision.changes)
+        if more == changes:
+            return changes
+        changes = more
+
+
+def _removed_by(record: Record, changes: set[str]) -> list[Revision]:
+    if record.undoing or record.removing:
+        return []
+    return [removed for revision in _undone(record, changes) for removed in revision.removed]
+
+
+def _written_with(record: Record, records: Mapping[str, Record]) -> Iterator[str]:
+    """Format 1 has no ids, so there one change is known by its author and its time."""
+
+    def stamp(of: Record) -> tuple[str, float] | None:
+        current = of.current
+        if current.ran or of.removing or current.action != "apply" or not current.at:
+            return None
+        return current.by, datetime.fromisoformat(current.at).timestamp()
+
+    own = stamp(record)
+    for name, other in records.items():
+        theirs = stamp(other)
+        if own and theirs and own[0] == theirs[0] and abs(own[1] - theirs[1]) <= _SAME_RUN:
+            yield name
+
+
+def _taken_up_again(intents: Sequence[Intent], records: Mapping[str, Record]) -> Iterator[Intent]:
+    """When an undo of several pools is asked for again, those that it has finished go back no further."""
+    undone = [records.get(intent.name) for intent in intents if intent.kind == "undo"]
+    was_cut_off = any(record and record.undoing for record in undone)
+    for intent in intents:
+        record = records.get(intent.name)
+        if not was_cut_off or intent.kind != "undo":
+            yield intent
+        elif record:  # or the undo has removed it
+            yield replace(intent, is_done=record.current.action == "undo" and record.is_verified)
