@@ -67,6 +67,7 @@ CODES: dict[str, dict[str, str]] = {
         "runtime-class": "Workloads need the runtime class too, or the platform needs one",
         "image-version": "The image names no version, so the default's is assumed",
         "chart-label": "The chart needs a label that nodes which join later will lack",
+        "mps-label": "GPU Feature Discovery resets the label that the official chart's MPS daemon needs",
         "mps-start": "The MPS daemon starts, and claims the cards",
         "mps-restart": "The MPS daemon ends, and with it the work of its clients",
         "mig-ignored": "MIG is on, and the strategy `none` hands out cards that pods cannot use",

@@ -61,6 +61,9 @@ MIG_LABELS = {"nvidia.com/mig.strategy": "mixed", "nvidia.com/mig-1g.10gb.count"
 MIG = one(cards=1, model="A100", labels=MIG_LABELS)
 
 
+NOT_MPS_CAPABLE = {"nvidia.com/mps.capable": "false"}
+
+
 def twins():
     return Scene(node("a", addresses=("192.0.2.1",)), node("b", addresses=("192.0.2.1",)))
 
@@ -81,7 +84,8 @@ def by_rack():
         (one(ready=False), [pool("a")], "warning", "skipped"),
         (serving, [pool("a", "b", namespace="other")], "error", "fixed-field"),
         (bare, [pool("a"), pool("a", name="two")], "error", "overlap"),
-        (by_rack, [pool(selector={"rack": "2"}), pool(name="two", selector={"rack": "1"})], "error", "two-steps"),
+        (by_rack, [pool(selector={"rack": "2"}), pool(name="two", selector={"rack": "1"})], "info", "moves"),
+        (one(labels=NOT_MPS_CAPABLE), [pool("a", sharing=MPS)], "info", "sharing"),
         (hand_applied, [pool("a")], "error", "hand-applied"),
         (one(has={GPU: 2}), [pool("a")], "error", "other-owner"),
         (hand_applied, [pool("a", "b", takeOver="kube-system/old")], "info", "take-over"),
@@ -141,6 +145,8 @@ def test_a_chart_without_a_plugin_blocks():
 def test_what_only_the_official_chart_needs():
     labelled = Scene(node("a", labels={"nvidia.com/device-plugin.config": "own", "rack": "1"}))
     assert "per-node-config" in found(labelled.plan(pool("a", chart="official"), render=forked()).findings, "error")
+    denied = Scene(node("a", labels=NOT_MPS_CAPABLE)).plan(pool("a", chart="official", sharing=MPS), render=forked())
+    assert found(denied.findings, "error") == {"mps-label"}
     by_selector = pool(selector={"rack": "1"}, chart="official", sharing=MPS)
     assert "chart-label" in found(bare().plan(by_selector, render=forked()).findings, "warning")
 

@@ -15,6 +15,7 @@ from gputui.vendors.nvidia.options import setting as setting_of
 
 PRODUCT = f"{GPU}.product"
 CONFIG_LABEL = "nvidia.com/device-plugin.config"
+MPS_LABEL = "nvidia.com/mps.capable"
 _MIG_MODELS = re.compile(r"\b(A30|A[18]00|H[128]00|H20|G[BH][23]00|B[123]00|PRO [56]000)\b")
 _BEFORE_TURING = re.compile(r"\b(V100S?|P100|P40?|K80|M60|GTX 10\d0)\b")
 _OLD_MPS_CLIENTS = 16
@@ -155,6 +156,10 @@ def _silent_host_plugin(hardware: Hardware) -> Iterable[Finding]:
         yield Finding("warning", "host-plugin", message, fix=f"Make sure that it is off: {host.off_switch}.")
 
 
+def _labeller_denies_mps(labels: Mapping[str, str]) -> bool:
+    return labels.get(MPS_LABEL) == "false" and PRODUCT in labels
+
+
 def obstacles(pool: Pool, hardware: Hardware) -> Iterable[Finding]:
     yield from _silent_host_plugin(hardware)
     wanted, layout = setting_of(pool), layout_of(hardware)
@@ -179,6 +184,12 @@ def obstacles(pool: Pool, hardware: Hardware) -> Iterable[Finding]:
         message = f"Nothing is shared: the node has no {', '.join(wanted.shared)}."
         fix = "List the node's resources in options.sharedResources."
         yield Finding("warning", "nothing-shared", message, evidence=", ".join(expected.devices), fix=fix)
+    if not pool.bundled and wanted.mode == "mps" and _labeller_denies_mps(hardware.node.labels):
+        message = (
+            f"The official chart's MPS daemon needs the label {MPS_LABEL}=true. "
+            "GPU Feature Discovery publishes false here, and would put that back within an hour."
+        )
+        yield Finding("error", "mps-label", message, fix="Use the bundled chart, which needs no such label.")
     if not pool.bundled and hardware.node.labels.get(CONFIG_LABEL, "default") != "default":
         message = f"The label {CONFIG_LABEL} names a config that this pool lacks, which stops the official chart's pod."
         yield Finding("error", "per-node-config", message, fix="Remove that label, or use the bundled chart.")

@@ -5,6 +5,7 @@ from gputui.model.podspec import command_line, main_container
 from gputui.model.pool import Pool
 from gputui.model.release import ChartSource
 from gputui.vendors.base import OfficialChart
+from gputui.vendors.nvidia.hardware import MPS_LABEL
 from gputui.vendors.nvidia.options import options_of
 from gputui.vendors.nvidia.pod import CONFIG_NAME, MPS_DAEMON, config_text, uses_cdi
 
@@ -52,7 +53,7 @@ class NvidiaChart(OfficialChart):
         return {"default": files[CONFIG_NAME]}  # the key that the chart's config-manager falls back to
 
     def node_labels(self, pool: Pool) -> dict[str, str]:
-        return {"nvidia.com/mps.capable": "true"} if pool.sharing.mode == "mps" else {}
+        return {MPS_LABEL: "true"} if pool.sharing.mode == "mps" else {}
 
     def needs(self, pool: Pool, pod_spec: Json) -> bool:
         return pool.sharing.mode == "mps" or MPS_DAEMON not in command_line(main_container(pod_spec))
