@@ -17,6 +17,9 @@ def take_over(common: Common, daemon_set: str, name: str | None, only_print: boo
     def read(session: Session) -> adoption.Adopted:
         fleet = Fleet(session.store.loaded())
         plugin = fleet.ownership.plugins.get(daemon_set)
+        for pool in fleet.ownership.pools.values():
+            if pool.take_over == daemon_set and name in (None, pool.name):  # an earlier run began this
+                return adoption.Adopted(pool, [])
         if name in fleet.snapshot.records:
             raise GputuiError(f"The pool {name} exists already.", "Choose another --name.")
         return adoption.read_pool(
