@@ -6,18 +6,29 @@ from gputui.model.labels import format_pairs
 from gputui.model.pool import Pool
 from gputui.model.record import Record, Revision
 from gputui.model.setting import Setting
+from gputui.planning.format1 import ran_of
 from gputui.text import Line, columns, nodes_text
 
 
 def history_lines(record: Record) -> list[Line]:
-    rows = [("#", "WHEN (UTC)", "BY", "STATE", "CHANGE", "RESULT")]
+    rows = [("#", "WHEN (UTC)", "BY", "STATE", "VERSION", "CHANGE", "RESULT")]
     for older, revision in reversed(list(pairwise((None, *record.revisions)))):
         assert revision
         when = revision.at[:16].replace("T", " ")
         summary = pool_summary(Pool.model_validate(revision.pool))
-        rows.append((str(revision.number), when, revision.by, revision.state, _deed(older, revision), summary))
+        versions = " → ".join(dict.fromkeys(_version(known) for known in (older, revision) if known))
+        deed = _deed(older, revision)
+        rows.append((str(revision.number), when, revision.by, revision.state, versions, deed, summary))
     header, *body = columns(rows)
     return [Line(header, "heading"), *map(Line, body)]
+
+
+def _version(revision: Revision) -> str:
+    """The plugin's tag or the start of its digest, and the official chart's version."""
+    ran = ran_of(revision)
+    name, _, digest = ran.image.rpartition("/")[2].partition("@sha256:")
+    plugin = name.partition(":")[2] or digest[:12] or "latest"
+    return f"{plugin} (chart {ran.chart_version})" if ran.chart_version else plugin
 
 
 def _deed(older: Revision | None, revision: Revision) -> str:
