@@ -7,6 +7,7 @@ from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.findings import Finding
+from gputui.model.objects import Node
 from gputui.model.snapshot import Snapshot
 from gputui.text import some
 
@@ -17,6 +18,12 @@ def cluster_wide(fleet: Fleet) -> Iterator[Finding]:
         yield Finding("info", "not-checked", message, fix="See docs/rbac.md.")
     yield from _records(fleet.snapshot)
     yield from _unoffered(fleet)
+
+
+def left_cordoned(node: Node) -> Finding:
+    message = f"A change to the pool {node.cordoned_by} has cordoned the node."
+    fix = "If that run has ended, apply or undo the pool, which lifts the cordon."
+    return Finding("warning", "left-cordoned", message, node=node.name, fix=fix, where="gputui")
 
 
 def _records(snapshot: Snapshot) -> Iterator[Finding]:

@@ -169,6 +169,7 @@ class NodeCheck:
         if self._advertised or unhealthy:
             yield from self._checks.counts(pod, plugin)
             yield from unhealthy
+            yield from self._checks.shared_cards()
             yield from self._checks.workloads(pod, plugin)
         elif broken_helpers:
             yield replace(case, pod=broken_helpers[0]).not_ready()

@@ -1,21 +1,24 @@
 """The chain's last links, for a plugin that has registered: its counts, its devices' health, and its workloads."""
 
+import re
 from collections.abc import Iterator
 
 from gputui import vendors
 from gputui.doctor.podreader import PodReader
-from gputui.doctor.symptoms import matching
 from gputui.fleet import sharing
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.fleet.plugins import Plugin
 from gputui.model import accounting
+from gputui.model.busy import ids_differ
 from gputui.model.findings import Confidence, Finding, Remedy
 from gputui.model.objects import Counts, Pod
 from gputui.model.platforms import platform_of
 from gputui.model.setting import Expected, Setting, describe
 from gputui.text import some
 from gputui.vendors.base import Hardware, Vendor
+
+_CAUSE_AND_MARK = 2  # log lines
 
 
 class Registered:
@@ -33,17 +36,45 @@ class Registered:
         marked = Setting.decode(pod.annotations)
         asked = plugin.setting_on(self._node) if plugin else None
         hardware = self._hardware(marked, asked)
-        if (
-            plugin
-            and asked
-            and plugin.is_newer_than(pod)
-            and (sure := self._runs_old_config(marked, asked, hardware, capacity))
-        ):
+        awaits_turn = bool(marked and plugin and self._keeps_earlier_revision(pod, plugin))
+        if awaits_turn:
+            message = f"The plugin still runs an earlier revision of its pool: {marked}."
+            fix = "Apply the pool again, when the node is free or with --when-busy; or undo the change."
+            remedy = Remedy("change", self._vendor.name)
+            yield Finding("warning", "awaits-turn", message, fix=fix, where="gputui", remedy=remedy)
+        was_edited = plugin and plugin.is_newer_than(pod) and not awaits_turn
+        if plugin and asked and was_edited and (sure := self._runs_old_config(marked, asked, hardware, capacity)):
             yield self._not_restarted(pod, plugin, asked, sure)
         elif setting := marked or self._believable(asked):
             expected = self._vendor.expect(setting, hardware)
             if not expected.met_by(capacity):
                 yield self._wrong_count(capacity, expected, is_pools=bool(marked))
+
+    def _keeps_earlier_revision(self, pod: Pod, plugin: Plugin) -> bool:
+        is_earlier = plugin.owner.kind.is_pool and not plugin.has_made(pod)
+        return is_earlier and not self._fleet.ownership.config_changed_since(pod)
+
+    def shared_cards(self) -> Iterator[Finding]:
+        """Pods that held their GPUs through a change of device IDs."""
+        setting, booked = self._gpus and self._gpus.setting, self._fleet.snapshot.booked
+        if not (setting and booked):
+            return
+        now = self._vendor.expect(setting, self._fleet.hardware(self._view, self._vendor.name))
+        older = [
+            pod.key
+            for pod in filter(accounting.holds_devices, self._view.pods)
+            if pod.uid in booked
+            and any(ids_differ(booked[pod.uid], now, name) for name in vendors.only(self._vendor.name, pod.requests))
+        ]
+        if older:
+            yield Finding(
+                "warning",
+                "shared-card",
+                "Pods got their GPUs under an earlier setting, so the kubelet takes those cards for free.",
+                evidence=some(sorted(older), 8),
+                fix="Restart these pods. Until then, cordon the node, or a new pod may get the same card.",
+                where="workload",
+            )
 
     def _hardware(self, marked: Setting | None, asked: Setting | None) -> Hardware:
         """Someone else's plugin is held to a labeller's count, since its own would only agree with itself."""
@@ -88,12 +119,13 @@ class Registered:
     def health(self, pod: Pod | None) -> Iterator[Finding]:
         for name, capacity in self._served(pod).items():
             if (allocatable := self._node.allocatable.get(name, 0)) < capacity:
-                line = matching(self._vendor.unhealthy_pattern, self._reader.log(pod)) if pod else ""
+                log = self._reader.log(pod) if pod else ()
+                telling = [line.strip() for line in log if re.search(self._vendor.unhealthy_pattern, line)]
                 yield Finding(
                     "error",
                     "unhealthy",
                     f"{capacity - allocatable} of {capacity} {name} is marked unhealthy.",
-                    evidence=line or f"capacity {capacity}, allocatable {allocatable}",
+                    evidence="\n".join(telling[-_CAUSE_AND_MARK:]) or f"capacity {capacity}, allocatable {allocatable}",
                     fix="Check the card. A restart of the plugin clears the mark but does not test the card.",
                     where="host",
                     remedy=self._restart if pod else None,

@@ -123,6 +123,8 @@ CODES: dict[str, dict[str, str]] = {
     "The doctor: counts and workloads": {
         "wrong-count": "The node has another count than its cards and its setting give",
         "not-restarted": "The config was edited after the plugin started, and is not in effect",
+        "awaits-turn": "The node runs an earlier revision of its pool: it was skipped, or the rollout halted",
+        "shared-card": "Pods held GPUs through a change of device IDs, so their cards can be given out again",
         "unhealthy": "The plugin has marked devices unhealthy",
         "leftover-name": "A resource name at 0 is left from an earlier setting; harmless",
         "pod-runtime-class": "A pod holds a GPU, and lacks the runtime class that the plugin needed",
