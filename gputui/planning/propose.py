@@ -12,8 +12,8 @@ from gputui.model.objects import Json
 from gputui.model.platforms import platform_of
 from gputui.model.pool import Pool
 from gputui.model.setting import Expected
-from gputui.planning import adoption
-from gputui.text import plural
+from gputui.planning import adoption, units
+from gputui.text import plural, some
 from gputui.vendors.validate import changed, validate
 
 
@@ -79,6 +79,17 @@ def result(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> dict[Result, 
         found = Result(errors[0], blocked=True) if errors else Result(_arithmetic(expected, whole))
         groups.setdefault(found, []).append(view.name)
     return groups
+
+
+def against_mixed_units(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> str:
+    """Empty, unless the pool would offer slots under a name that is a whole card on other nodes."""
+    maker, members = vendors.ALL[pool.vendor], {view.name for view in views}
+    setting = maker.setting(pool)
+    resources = {name for view in views for name in maker.expect(setting, fleet.hardware(view, pool.vendor)).counts}
+    for resource in sorted(resources):
+        if whole := units.whole_elsewhere(pool, resource, members, fleet):
+            return f"{resource} is a whole card on {some(whole)}. {maker.mixed_units_fix}"
+    return ""
 
 
 def _arithmetic(expected: Expected, whole: bool) -> str:

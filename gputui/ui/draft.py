@@ -8,6 +8,8 @@ from gputui.model import labels
 from gputui.model.objects import Json
 from gputui.model.plan import Intent
 from gputui.model.pool import Pool
+from gputui.planning.format1 import ran_of
+from gputui.planning.versions import pinned
 from gputui.vendors.validate import changed
 
 
@@ -43,9 +45,11 @@ class Draft:
         return {"selector": self.selector}
 
     def intents(self, pool: Pool, fleet: Fleet) -> list[Intent]:
-        """The pool, and each pool that gives up nodes to it."""
+        """The pool with its version pinned, and each pool that gives up nodes to it."""
         taken = {view.name for view in self.views(fleet)}
-        intents = [Intent.apply(pool)]
+        record = fleet.snapshot.records.get(pool.name)
+        ran = ran_of(record.current) if record and record.pool.chart == pool.chart else None
+        intents = [Intent.apply(pinned(pool, ran))]
         for name, other in fleet.ownership.pools.items():
             aliases = fleet.snapshot.records[name].current.aliases
             kept = [typed for typed in other.nodes if aliases.get(typed, typed) not in taken]

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gputui.model.recordfile import read_record
 from gputui.sandbox import manifests
-from tests.support.cluster import GPU, LEASES, closed_port, eventually, pool
+from tests.support.cluster import GPU, LEASES, SYSTEM, closed_port, eventually, pool
 from tests.support.ui import operating
 
 ON_TO_SHARING = (("enter", "Whose GPUs"), ("enter", "How do pods share"))
@@ -225,3 +226,21 @@ async def test_read_only_previews_and_cannot_apply(cluster, writes):
         await user.sees("1 marked", "read-only")
         await walk(user, *ON_TO_SHARING, ("enter", "this cannot be applied"), ("y", "this cannot be applied"))
     assert writes == []
+
+
+async def test_the_preview_proposes_to_skip_a_busy_node_and_offers_the_other_ways(cluster):
+    cluster.add_gpu_nodes("a", "b", "c")
+    cluster.apply(pool("a", "b"), pool("c", name="whole"))
+    cluster.sandbox.save(manifests.gpu_pod("train", GPU, 2, nodeName="a"))
+    eventually(lambda: cluster.status()["nodes"]["a"]["resources"][GPU]["used"])
+    async with operating(cluster, "setup") as user:
+        await user.sees("What do you want to do?")
+        await walk(user, ("enter", "Which nodes are in the pool dev"), *ON_TO_SHARING)
+        await user.press("down", then="is a whole card on c. Set sharing.rename")
+        await user.press("enter", then="(•) skip")
+        await user.sees("default/train", "The node is skipped.")
+        await user.press("b", "b", then="(•) drain")
+        await user.sees("they are evicted", "Press y")
+        await user.press("y", then="✓ Done")
+    assert cluster.advertised("a") == {GPU: 8} and not cluster.api.find("/api/v1/namespaces/default/pods/train")
+    assert read_record(cluster.api.get(f"{SYSTEM}/configmaps/gputui-dev.record")).pool.image, "the wizard pins it"

@@ -83,7 +83,8 @@ class NodePage(Page):
 
         def confirm(chosen: str) -> None:
             pod = trials.plugin_pod(view, chosen)
-            detail = f"{pod.key} is deleted and starts again. Running workloads keep their GPUs."
+            cautions = " ".join(trials.restart_cautions(fleet, view, pod)) or "Running workloads keep their GPUs."
+            detail = f"{pod.key} is deleted and starts again. {cautions}"
             self._confirm(
                 f"Restart the plugin of {view.name}",
                 detail,

@@ -22,6 +22,7 @@ from gputui.ui.widgets.textview import TextView
 _BAR_WIDTH = 24
 _LOOKS: dict[str, tuple[str, Tone, int]] = {  # a node's way so far, its colour, and its place in the table
     "failed": ("✗", "bad", 0),
+    "cordoned": ("○○○○", "warn", 1),
     "labelled": ("●○○○", "accent", 1),
     "pod placed": ("●●○○", "accent", 1),
     "Ready": ("●●●○", "accent", 1),
@@ -132,7 +133,7 @@ class ApplyStep(Page):
         self._text.display = True
         way_back = return_lines(self._plan) if outcome.verified else []
         self._text.show(outcome_lines(outcome, self.session.target.context) + way_back)
-        if outcome.failed or way_back:
+        if outcome.failed or outcome.remarks or way_back:
             self._text.add_class("long")
             self._text.focus()
         self.refresh_bindings()

@@ -11,6 +11,7 @@ from gputui.changing import export
 from gputui.changing.preview import make_plan
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
+from gputui.model.busy import MEANINGS, WHEN_BUSY, WhenBusy
 from gputui.model.plan import Intent, Plan
 from gputui.present.plan import plan_lines
 from gputui.text import BLANK, Line, clean, plural
@@ -25,6 +26,7 @@ class PreviewStep(Page):
     STEP = "Preview"
     BINDINGS = [
         Binding("y", "apply", "Apply"),
+        Binding("b", "when_busy", "When busy", tooltip="What happens on nodes whose pods hold GPUs", id="when-busy"),
         Binding("e", "export", "Export", tooltip="Write the pool file, or a folder for GitOps", id="export"),
         Binding("r", "plan", "Plan again", id="replan"),
     ]
@@ -37,10 +39,14 @@ class PreviewStep(Page):
         self._planning = False
         self._notice: list[Line] = []
         self._text = TextView()
+        self._when_busy: WhenBusy = "skip"
+        self._busy_choice = Text(id="when-busy")
+        self._busy_choice.display = False
         self._verdict = Text(id="verdict")
 
     def body(self) -> ComposeResult:
         yield self._text
+        yield self._busy_choice
         yield self._verdict
 
     def on_mount(self) -> None:
@@ -49,6 +55,8 @@ class PreviewStep(Page):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "apply":
             return bool(self.plan and not self.plan.blocked)
+        if action == "when_busy":
+            return self._busy_choice.display
         if action == "export":
             return bool(self.plan and any(not pool.target.removing for pool in self.plan.pools))
         return action != "plan" or not self._planning
@@ -59,10 +67,27 @@ class PreviewStep(Page):
         self._text.show([Line("Rendering the chart and asking the cluster…", "dim")])
         self._verdict.show(Line("Planning. Nothing is written.", "dim"))
         self.refresh_bindings()
-        self.background(partial(make_plan, self.session, self._intents), self._show, self._show_failure)
+        work = partial(make_plan, self.session, self._intents, when_busy=self._when_busy)
+        self.background(work, self._show, self._show_failure)
+
+    def action_when_busy(self) -> None:
+        self._when_busy = WHEN_BUSY[(WHEN_BUSY.index(self._when_busy) + 1) % len(WHEN_BUSY)]
+        self._show_busy_choice()
+        if not self._planning:
+            self.action_plan()
+
+    def _show_busy_choice(self) -> None:
+        marks = "  ".join(f"{'(•)' if choice == self._when_busy else '( )'} {choice}" for choice in WHEN_BUSY)
+        self._busy_choice.display = True
+        self._busy_choice.show(Line(f"On busy nodes (b): {marks}", "warn"), Line(MEANINGS[self._when_busy], "dim"))
 
     def _show(self, plan: Plan) -> None:
+        if plan.when_busy != self._when_busy:  # the choice has moved on meanwhile
+            self.action_plan()
+            return
         self.plan, self._planning = plan, False
+        if plan.busy_nodes:
+            self._show_busy_choice()
         self._text.show([*self._notice, *plan_lines(plan)])
         errors, warnings = (
             len({finding.message for finding in plan.findings if finding.severity == level})

@@ -158,5 +158,7 @@ class SharingStep(Page):
             else:
                 lines.append(Line(f"{nodes_text(nodes)}: {result.text}", "good"))
         if len(lines) > _MOST_RESULTS:
-            return [*lines[:_MOST_RESULTS], Line("… and more in the preview", "dim")]
+            lines = [*lines[:_MOST_RESULTS], Line("… and more in the preview", "dim")]
+        if proposal := propose.against_mixed_units(self.fleet, pool, self._draft.views(self.fleet)):
+            lines.append(Line(f"! {proposal}", "warn"))
         return lines or [Line("The selector matches no node yet: see allowEmpty under Advanced.", "warn")]
