@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import subprocess
+from datetime import UTC, datetime
 
 import pytest
 
@@ -11,7 +12,10 @@ from gputui.changing.apply import PlanChanged, apply
 from gputui.changing.preview import make_plan
 from gputui.changing.progress import Progress
 from gputui.cluster import lease
+from gputui.cluster.api import Unreachable
+from gputui.cluster.objects import Objects
 from gputui.model.plan import Intent
+from gputui.model.recordfile import read_record
 from gputui.sandbox import manifests
 from gputui.vendors.validate import validate
 from tests.support.cluster import GPU, LABEL, LEASES, SYSTEM, codes, eventually, finding, pool
@@ -229,3 +233,62 @@ def test_a_remove_that_was_cut_off_can_be_undone(cluster):
     assert killed_at(cluster, 4, "remove", "dev") and cluster.labelled() == {}
     cluster.run("undo", "dev", "--yes", "--recover")
     assert cluster.advertised("a") == {GPU: 2}
+
+
+def test_a_take_over_that_was_killed_is_finished_by_the_same_command(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.add(objects=[manifests.nvidia_plugin("old")])
+    eventually(lambda: cluster.advertised("a") and cluster.advertised("b"))
+    assert killed_at(cluster, 5, "take-over", "kube-system/old", "--name", "dev") and not cluster.daemon_set("old")
+    cluster.run("take-over", "kube-system/old", "--name", "dev", "--yes", "--recover")
+    assert sorted(cluster.pods()) == ["a", "b"]
+
+
+def test_helm_does_not_outlive_a_gputui_that_is_killed(cluster, tmp_path, monkeypatch):
+    slow, noted = tmp_path / "helm", tmp_path / "pid"
+    slow.write_text(f'#!/bin/sh\n[ "$1" != upgrade ] || {{ echo $$ >{noted}; sleep 60; }}\nexec "$REAL_HELM" "$@"\n')
+    slow.chmod(0o755)
+    monkeypatch.setenv("REAL_HELM", os.environ["GPUTUI_HELM"])
+    monkeypatch.setenv("GPUTUI_HELM", str(slow))
+    cluster.add_gpu_nodes("a")
+    running = cluster.spawn("apply", "-f", cluster.file(pool("a")), "--yes")
+    pid = eventually(lambda: noted.exists() and noted.read_text().strip())
+    running.kill()
+    running.communicate()
+
+    def has_ended():
+        state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+        return not state or state.startswith("Z")
+
+    eventually(has_ended)
+    assert cluster.releases() == {}
+
+
+@pytest.mark.parametrize("answers_lost", [1, 2])
+def test_an_undo_whose_last_answer_is_lost_goes_back_one_change(cluster, monkeypatch, answers_lost):
+    cluster.add_gpu_nodes("a")
+    for replicas in (2, 3, 4):
+        cluster.apply(pool("a", replicas=replicas))
+    save, lost = Objects.save, []
+
+    def save_unanswered(self, manifest):
+        save(self, manifest)
+        if read_record(manifest).is_verified and len(lost) < answers_lost:
+            lost.append(manifest)
+            raise Unreachable("The answer was lost.")
+
+    monkeypatch.setattr(Objects, "save", save_unanswered)
+    if cluster.run("undo", "dev", "--yes", code=answers_lost - 1).exit_code:
+        cluster.api.patch(f"{LEASES}/gputui-dev", {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
+        cluster.run("undo", "dev", "--yes", "--recover")
+    assert cluster.advertised("a") == {GPU: 6}
+
+
+def test_a_live_lease_from_another_container_with_this_host_name_is_respected(cluster):
+    cluster.add_gpu_nodes("a")
+    no_such_process = 2**22 + 1
+    renewed = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    spec = {"holderIdentity": f"{lease.operator()} (pid {no_such_process})", "renewTime": renewed}
+    metadata = {"name": "gputui-dev", "annotations": {"gputui.io/pid-space": "another"}}
+    cluster.api.send("POST", LEASES, {"metadata": metadata, "spec": spec})
+    assert "has been changing" in cluster.apply(pool("a"), code=2, flags=["--recover"])
