@@ -27,5 +27,11 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, create, update, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create, update, patch, delete]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [create, update, patch, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gputui-drainer}
+rules:
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
