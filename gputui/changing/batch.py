@@ -23,6 +23,7 @@ class Batch:
         self._first_failure: float | None = None
         self._checks = [delivery.check(forecast, self._last_progress) for forecast in forecasts]
         self._open = self._checks
+        self._switching = {forecast.node for forecast in forecasts if forecast.before and forecast.step != "keep"}
         self._next_look_at_pulls = 0.0
 
     def verify(self) -> list[Check]:
@@ -41,6 +42,8 @@ class Batch:
         now = self._operation.now()
         for check in self._open:
             check.observe(snapshot, now)
+            if self._went_down_with_the_change(check, snapshot):
+                check.fail(", since its plugin was replaced")
         present = [check for check in self._open if check.stage != "skipped"]
         self._delivery.keep_switching([check.node for check in present], snapshot)
         longest_wait = max((check.patience for check in present), default=0)
@@ -54,6 +57,11 @@ class Batch:
         self._open = [check for check in self._open if check.stage not in FINAL]
         # After a failure the others get a little longer, so that the outcome tells how far the fault reaches.
         return not self._open or (self._first_failure is not None and now - self._first_failure > longest_wait)
+
+    def _went_down_with_the_change(self, check: Check, snapshot: Snapshot) -> bool:
+        """A plugin can hang its driver. If that only skipped the node, the next one would follow."""
+        is_down = check.node in snapshot.nodes and not snapshot.is_ready(check.node)
+        return is_down and check.node in self._switching and check.has_had_new_pod
 
     def _sit_out_the_silence(self) -> None:
         self._last_progress = self._operation.now()

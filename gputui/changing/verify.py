@@ -99,6 +99,10 @@ class Check:
             if now - self._broken_since > _BROKEN_PATIENCE * node.status_period:
                 self.stage = "failed"
 
+    @property
+    def has_had_new_pod(self) -> bool:
+        return self._best >= _ORDER.index("pod placed")
+
     def fail(self, remark: str = "") -> None:
         self.stage = "failed"
         self.detail = ("the DaemonSet made no pod" if self.lacks_pod else self.detail) + remark

@@ -4,7 +4,6 @@ import json
 from unittest import mock
 
 import yaml
-from hypothesis import note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -50,7 +49,7 @@ class Operator(RuleBasedStateMachine):
     def run(self, *arguments, pools=None, cut=None):
         self.session.writes, self.session.dies_at = 0, cut
         text = json.dumps({"version": 1, "pools": pools})
-        note(f"gputui {' '.join(arguments)} {json.dumps(pools) if pools else ''}")
+        print(f"gputui {' '.join(arguments)} {json.dumps(pools) if pools else ''}")
         with (
             mock.patch("gputui.cluster.session.Session", return_value=self.session),
             mock.patch("gputui.cluster.kubeconfig.Kubeconfig"),
@@ -61,7 +60,7 @@ class Operator(RuleBasedStateMachine):
                 self.output = ""
                 return CUT
         self.output = result.output
-        note(f"  exit {result.exit_code}: {self.output[-300:] if '+++' in self.output else self.output}")
+        print(f"  exit {result.exit_code}: {self.output[-300:] if '+++' in self.output else self.output}")
         assert "Unexpected" not in self.output, self.output
         assert result.exit_code != 2 or not self.session.writes, "exit 2 means no write"
         return result.exit_code
