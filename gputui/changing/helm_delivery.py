@@ -44,7 +44,7 @@ class HelmDelivery:
         self._operation.write_labels([change for change in late if change not in joining], "Taking labels off")
 
     def is_old(self, forecast: Forecast, snapshot: Snapshot) -> bool:
-        if forecast.step == "move":
+        if forecast.is_let_in_at_turn:
             return True
         pods = (pod for pod in snapshot.pods_on(forecast.node) if pod.uid not in self._plan.retried)
         return bool(forecast.before) and any(map(self._wanted.is_outdated, pods))
@@ -58,7 +58,7 @@ class HelmDelivery:
         def has_no_controller(pod: Pod) -> bool:
             return is_left_behind(pod) or takeover.is_orphan(pod, plan.record.originals)
 
-        moving = {forecast.node for forecast in batch if forecast.step == "move"}
+        moving = {forecast.node for forecast in batch if forecast.is_let_in_at_turn}
         hand_over(self._operation, plan, moving, lambda pod: pod.daemon_set in own, has_no_controller)
         nodes = {forecast.node for forecast in batch}
         of_helpers = (change for change in plan.labels_at(Phase.AT_TURN) if change.key != plan.pool.label)

@@ -119,6 +119,11 @@ class Forecast:
     switch: Switch | None = None  # where the change can harm pods that hold GPUs
     busy: bool = False  # there are such pods now
 
+    @property
+    def is_let_in_at_turn(self) -> bool:
+        """The plugin must stay away until then: another is there, or pods that it could harm."""
+        return self.step == "move" or (self.step == "new" and self.switch is not None)
+
     def to_json(self) -> Json:
         return {
             "pool": self.pool,

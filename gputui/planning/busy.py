@@ -54,7 +54,8 @@ def minding_pods(forecast: Forecast, view: NodeView, when_busy: WhenBusy | None)
     if forecast.must_switch:
         message = f"{harm} It cannot be skipped, since its present plugin is taken away."
         return forecast, [replace(finding, severity="error", message=message, fix="Choose wait, drain or proceed.")]
-    return replace(forecast, step="skip", note="busy", can_wait=True), [finding]
+    # The pool's own pod stays only if the node gets the label that the new DaemonSet selects.
+    return replace(forecast, step="skip", note="busy", can_wait=forecast.step != "restart"), [finding]
 
 
 def left_cordoned(pool: str, fleet: Fleet) -> Iterator[str]:

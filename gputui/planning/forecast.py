@@ -122,7 +122,7 @@ class Forecaster:
             forecast = replace(forecast, switch=busy.switch_of(view, vendor.name, expected, self._fleet))
             forecast, of_pods = busy.minding_pods(forecast, view, self._when_busy)
             findings += of_pods
-        if step == "move" and (forecast.step == "move" or forecast.can_wait):
+        if replace(forecast, step=step).is_let_in_at_turn and (forecast.step == step or forecast.can_wait):
             forecast = replace(forecast, pin=self._conflicts.pin(view))
         return forecast, findings
 

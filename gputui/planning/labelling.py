@@ -78,7 +78,7 @@ def _phase(target: Target, change: LabelChange, forecast: Forecast | None, neede
         return Phase.AFTER_RELEASE
     if not is_pool_label and change.key not in needed:
         return Phase.ONCE_VERIFIED
-    if forecast and (forecast.step == "move" or (forecast.step == "restart" and not is_pool_label)):
+    if forecast and (forecast.is_let_in_at_turn or (forecast.step == "restart" and not is_pool_label)):
         return Phase.AT_TURN
     if change.new is None or not target.before:
         return Phase.AFTER_RELEASE

@@ -41,3 +41,23 @@ def test_a_change_that_takes_its_canary_down_halts(operator, monkeypatch):
     monkeypatch.setattr("tests.model.world.PERIOD", 10**6)  # no report gets out before the hang
     assert operator.apply([named("a", *NODES, sharing=SLICED)]) == 1
     assert [known.ready for known in world.nodes.values()] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("choice", [RACK_1, {"nodes": ["n0", "n2"]}])
+@pytest.mark.parametrize("when_busy", ["skip", "wait"])
+def test_a_new_plugin_stays_off_a_node_whose_pods_outlived_the_last_one(operator, choice, when_busy):
+    operator.apply([named("a", "n0")])
+    hold(operator, "n0")
+    operator.change("remove", "a")
+    operator.when_busy = when_busy
+    operator.apply([new_pool("b", choice, SLICED)])
+    assert counts(operator) == [0, 0, 8, 0]
+
+    operator.world.workloads.clear()
+    assert operator.apply([new_pool("b", choice, SLICED)]) == 0 and counts(operator) == [8, 0, 8, 0]
+
+
+def test_a_skipped_node_keeps_its_plugin_when_the_pool_goes_from_a_selector_to_names(operator):
+    operator.apply([new_pool("a", RACK_1)])
+    hold(operator, "n0")
+    assert operator.apply([named("a", "n0", "n2", sharing=SLICED)]) == 0 and counts(operator) == [2, 0, 8, 0]
