@@ -9,11 +9,11 @@ from gputui import vendors
 from gputui.fleet.cardcount import Recorded, count_cards
 from gputui.fleet.nodeview import NodeView, Usage
 from gputui.fleet.owners import Ownership
-from gputui.fleet.plugins import Owner
+from gputui.fleet.plugins import Owner, Plugin
 from gputui.fleet.viewing import view_node
 from gputui.model import accounting
 from gputui.model.objects import Json, Node, Pod
-from gputui.model.pool import Pool
+from gputui.model.pool import Pool, pool_label
 from gputui.model.record import Record
 from gputui.model.snapshot import Snapshot
 from gputui.vendors.base import Hardware
@@ -121,6 +121,12 @@ class Fleet:
             return not owner.leaving and owner.pool != pool.name
 
         return [owner for owner in view.owners_of(pool.vendor) if stays(owner)]
+
+    def pools_selecting(self, node: Node, vendor: str) -> list[Plugin]:
+        """The pools' plugins that would land on the node if it had no pool label."""
+        unlabelled = node.with_label(pool_label(vendor), None)
+        plugins = (plugin for plugin in self.ownership.plugins.values() if plugin.owner.vendor == vendor)
+        return [one for one in plugins if one.owner.pool and not vendors.refusal(one.daemon_set.pod_spec, unlabelled)]
 
     def privilege_need(self, pool: Pool, nodes: Iterable[str]) -> str:
         hardware = [self.hardware(self.views[name], pool.vendor) for name in nodes]

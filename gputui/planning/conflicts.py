@@ -36,6 +36,11 @@ class Conflicts:
             if view.name in rival.members:
                 message = f"The node is in both pools {' and '.join(sorted([pool.name, rival.pool.name]))}."
                 yield Finding("error", "overlap", message, fix="A node has one plugin per vendor: keep it in one pool.")
+        present = {owner.pool for owner in view.owners}
+        for plugin in self.fleet.pools_selecting(view.node, pool.vendor) if pool.selector else ():
+            if plugin.owner.pool not in {pool.name, *self.rivals, *present}:
+                message = f"The node also matches the selector of the {plugin.owner}."
+                yield Finding("error", "overlap", message, fix="A node has one plugin per vendor: keep it in one pool.")
         for owner in self.fleet.occupants(view, pool):
             if not self._makes_way(owner):
                 title = vendors.ALL[pool.vendor].title

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gputui import vendors
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
+from gputui.fleet.plugins import Plugin
 from gputui.model.busy import WhenBusy
 from gputui.model.findings import Finding
 from gputui.model.objects import Node
@@ -45,6 +46,10 @@ class Leavers:
         for name, rival in self.rivals.items():
             if view.name in rival.members:
                 return replace(forecast, step="hand over", note=f"to pool {name}"), []
+        if len(others := self._other_pools(view.node)) > 1 and pool.label in view.node.labels:
+            message = f"Out of {pool.name}, the node would match {' and '.join(str(one.owner) for one in others)}."
+            fix = "Change the node's labels, or one of those selectors."
+            return forecast, [Finding("error", "overlap", message, node=view.name, fix=fix)]
         heir = self._heir(view.node.with_label(pool.label, None))
         if not heir:
             return forecast, []
@@ -65,13 +70,14 @@ class Leavers:
 
     def _heir(self, node: Node) -> tuple[str, str, Setting | None] | None:
         """The DaemonSet that lands on the node once it has no pool label, how to say so, and its setting."""
-        pool = self.target.pool
         for original in self.target.restores:
             if not vendors.refusal(pod_spec(original.manifest), node):
                 return original.key, f"back to {original.key}", original.setting
-        for key, plugin in self.fleet.ownership.plugins.items():
-            owner = plugin.owner
-            is_other_pool = owner.pool and owner.pool != pool.name and owner.pool not in self.rivals
-            if is_other_pool and owner.vendor == pool.vendor and not vendors.refusal(plugin.daemon_set.pod_spec, node):
-                return key, f"to {owner}", plugin.setting
+        for plugin in self._other_pools(node):
+            return plugin.daemon_set.key, f"to {plugin.owner}", plugin.setting
         return None
+
+    def _other_pools(self, node: Node) -> list[Plugin]:
+        planned = {self.target.pool.name, *self.rivals}
+        selecting = self.fleet.pools_selecting(node, self.target.pool.vendor)
+        return [plugin for plugin in selecting if plugin.owner.pool not in planned]

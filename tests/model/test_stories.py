@@ -61,3 +61,13 @@ def test_a_skipped_node_keeps_its_plugin_when_the_pool_goes_from_a_selector_to_n
     operator.apply([new_pool("a", RACK_1)])
     hold(operator, "n0")
     assert operator.apply([named("a", "n0", "n2", sharing=SLICED)]) == 0 and counts(operator) == [2, 0, 8, 0]
+
+
+def test_a_name_is_not_dropped_where_two_selectors_would_then_meet(operator):
+    world = operator.world
+    others = [new_pool(name, {"selector": {name: "yes"}, "allowEmpty": True}) for name in "bc"]
+    assert operator.change("apply", "-f", "-", pools=[named("a", "n0"), *others]) == 0
+    world.nodes["n0"] = world.nodes["n0"].with_label("b", "yes")
+    assert operator.apply([new_pool("a", RACK_1)]) == 2
+    world.nodes["n0"] = world.nodes["n0"].with_label("c", "yes")
+    assert operator.change("remove", "a") == 2 and not world.doubled
