@@ -126,18 +126,25 @@ class PoolChange:
             if is_left_behind(pod, self._pool) or (pod.plugin_vendor and takeover.is_orphan(pod, originals))
         )
 
+    def _yet_to_leave(self) -> set[str]:
+        """The nodes that their next pool has skipped. This one still serves them, with its helper or without."""
+        skipped = {state.node for state in self._operation.outcome.nodes.values() if state.stage == "skipped"}
+        return skipped - self.plan.target.members.keys()
+
     def _close(self, verified: set[str]) -> None:
         operation, plan, record = self._operation, self.plan, self._journal.record
         if self._halted:
             if plan.changed:
                 self._journal.save(closing.failed_record(plan, record, verified, operation.snapshot()))
             return
-        operation.write_labels(plan.labels_at(Phase.LAST), "Taking labels off")
+        staying = self._yet_to_leave()
+        last = [change for change in plan.labels_at(Phase.LAST) if change.node not in staying]
+        operation.write_labels(last, "Taking labels off")
         if operation.outcome.only_skipped(self._pool.name) or not plan.writes:
             return
         snapshot = operation.snapshot()
-        closed = closing.verified_record(plan, record, verified, snapshot)
-        self._delete_orphans(closed.originals, snapshot.nodes.keys() - plan.target.members.keys())
+        closed = closing.verified_record(plan, record, verified, snapshot, staying)
+        self._delete_orphans(closed.originals, snapshot.nodes.keys() - plan.target.members.keys() - staying)
         for config_map in plan.observed.retired:
             if config_map not in closed.objects:
                 operation.checkpoint()

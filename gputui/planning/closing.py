@@ -13,12 +13,15 @@ from gputui.model.snapshot import Snapshot
 from gputui.planning.labelling import chart_labels
 
 
-def verified_record(plan: PoolPlan, record: Record, verified: Collection[str], snapshot: Snapshot) -> Record:
-    members, needed = plan.target.members, chart_labels(plan.target)
-    known = {name: devices for name, devices in record.devices.items() if name in members}
+def verified_record(
+    plan: PoolPlan, record: Record, verified: Collection[str], snapshot: Snapshot, staying: Collection[str] = ()
+) -> Record:
+    """`staying` are nodes that were to leave, and were skipped."""
+    served, needed = {*plan.target.members, *staying}, chart_labels(plan.target)
+    known = {name: devices for name, devices in record.devices.items() if name in served}
     # A skipped node has kept a label that the pool no longer needs, and gives it back at its turn.
     loans = [
-        loan for loan in record.borrowed if loan.node in members and (loan.key in needed or loan.node not in verified)
+        loan for loan in record.borrowed if loan.node in served and (loan.key in needed or loan.node not in verified)
     ]
     wanted = [change.ref for change in plan.observed.changes if change.wanted]
     return replace(

@@ -46,7 +46,11 @@ class Forecaster:
         relabelled = self._relabelled()
         outsiders = sorted(views.keys() - target.members.keys())
         nodes = [self._member(views[name], relabelled[name]) for name in target.members]
-        nodes += Leavers(target, self._rivals, self._fleet, self._when_busy).forecasts(outsiders)
+        for leaver, found in Leavers(target, self._rivals, self._fleet, self._when_busy).forecasts(outsiders):
+            may_stay = leaver.step == "hand over" or bool(leaver.heir)  # it can be skipped
+            nodes.append(
+                (replace(leaver, holds_helper=may_stay and self._would_gain_helper(views[leaver.node])), found)
+            )
         forecasts = [*(forecast for forecast, _ in nodes), *self._gone()]
         record = self._record(forecasts)
         findings = [

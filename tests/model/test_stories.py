@@ -71,3 +71,17 @@ def test_a_name_is_not_dropped_where_two_selectors_would_then_meet(operator):
     assert operator.apply([new_pool("a", RACK_1)]) == 2
     world.nodes["n0"] = world.nodes["n0"].with_label("c", "yes")
     assert operator.change("remove", "a") == 2 and not world.doubled
+
+
+@pytest.mark.parametrize(("old", "new"), [(MPS, {}), ({}, MPS)])
+def test_a_node_that_its_next_pool_skips_neither_loses_nor_gains_an_mps_daemon(operator, old, new):
+    operator.apply([named("a", "n0", "n1", sharing=old)])
+    hold(operator, "n0")
+    before = [name for name, pod in operator.world.pods.items() if pod.node == "n0"]
+    wanted = [named("a", "n1", sharing=new), named("b", "n0", "n2", sharing=SLICED)]
+    assert operator.apply(wanted) == 0
+    assert [name for name, pod in operator.world.pods.items() if pod.node == "n0"] == before
+
+    operator.world.workloads.clear()
+    assert operator.apply(wanted) == 0
+    assert [pod.owner for pod in operator.world.pods.values() if pod.node == "n0"] == ["gputui-b-plugin"]
