@@ -13,6 +13,8 @@ from gputui.cluster.session import Session
 from gputui.errors import GputuiError, explained
 from gputui.model.lease import purpose_of
 from gputui.model.plan import Intent, Plan
+from gputui.model.snapshot import Snapshot
+from gputui.planning import members
 
 
 class PlanChanged(GputuiError):
@@ -99,3 +101,16 @@ def rollback_of(plan: Plan, outcome: Outcome) -> list[Intent]:
         for pool in begun
         if pool.target.intent.kind == "apply" and not pool.record.proven
     ]
+
+
+def lost_by_rollback(plan: Plan, back: list[Intent]) -> list[str]:
+    """Nodes that served before this change, under a revision that had worked only partly and that undo passes over."""
+    undone, lost = {intent.name for intent in back}, []
+    for pool in plan.pools:
+        earlier = pool.record.revision(pool.record.current.undo_to)
+        if earlier and pool.pool.name in undone and not pool.record.current.traded:
+            kept = members.chosen(earlier, Snapshot(pool.target.members))
+            lost += [
+                served.node for served in pool.nodes("keep", "restart") if served.before and served.node not in kept
+            ]
+    return lost

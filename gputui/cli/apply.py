@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gputui.changing.apply import PlanChanged, apply, require_applicable, rollback_of
+from gputui.changing.apply import PlanChanged, apply, lost_by_rollback, require_applicable, rollback_of
 from gputui.changing.outcome import FINAL, NodeProgress, Outcome
 from gputui.changing.preview import make_plan
 from gputui.changing.progress import Progress
@@ -20,7 +20,7 @@ from gputui.model.plan import Intent, Plan
 from gputui.present.findings import findings_lines
 from gputui.present.outcome import outcome_lines, return_lines
 from gputui.present.plan import plan_lines
-from gputui.text import BLANK, Line, Tone
+from gputui.text import BLANK, Line, Tone, some
 
 Request = Callable[[Session], Sequence[Intent]]
 
@@ -52,6 +52,9 @@ def change(common: Common, request: Request, manner: Manner) -> int:
             report(return_lines(made))
             return 0
         if not outcome.interrupted and (back := rollback_of(made, outcome)):
+            if manner.rollback_on_failure and (lost := lost_by_rollback(made, back)):
+                report([Line(f"! Not rolled back, since that would take the plugin from {some(lost)}.", "warn")])
+                manner = replace(manner, rollback_on_failure=False)
             _offer_undo(session, back, outcome, replace(manner, when_busy=made.when_busy))
         return 1
 

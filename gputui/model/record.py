@@ -60,6 +60,7 @@ class Revision(Struct, frozen=True, omit_defaults=True, rename="camel"):
     ran: Ran | None = None  # None in a revision of format 1
     worked: Worked = ""  # on some of its nodes or on all. Unlike the state, a later failure does not take it back
     changes: tuple[str, ...] = ()  # ids of the changes that lie between `undo_to` and this. Other pools may share one
+    traded: bool = False  # those changes moved nodes between this pool and another
     removed: tuple["Revision", ...] = ()  # the pools that those changes took away, as they last worked
 
     @property

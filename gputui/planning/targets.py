@@ -49,7 +49,7 @@ def resolve_all(
     change = checksum([state, [intent.name for intent in whole]])
     targets = [_resolve(intent, fleet, before, change) for intent, before in zip(whole, records, strict=True)]
     targets = [members.with_names_winning(target, targets, snapshot) for target in targets]
-    return [_remembering_removed(target, targets) for target in targets]
+    return [_remembering_removed(_noting_trade(target, targets, snapshot), targets) for target in targets]
 
 
 def rebuilt(pool: Pool, fleet: Fleet) -> Record:
@@ -114,6 +114,18 @@ def _resolve(intent: Intent, fleet: Fleet, before: Record | None, change: str) -
 
 def _removal(intent: Intent, snapshot: Snapshot, before: Record, record: Record) -> Target:
     return Target(intent, before.pool, before, record, {}, is_vouched=snapshot.vouches_for(before))
+
+
+def _noting_trade(target: Target, everyone: Sequence[Target], snapshot: Snapshot) -> Target:
+    def nodes_of(one: Target) -> set[str]:
+        return {*one.members, *(members.chosen(one.before.current, snapshot) if one.before else ())}
+
+    others = [other for other in everyone if other is not target and other.pool.vendor == target.pool.vendor]
+    if not (others and target.intent.kind == "apply" and target.is_new_revision):
+        return target
+    if nodes_of(target).isdisjoint(name for other in others for name in nodes_of(other)):
+        return target
+    return dataclasses.replace(target, record=target.record.with_current(replace(target.record.current, traded=True)))
 
 
 def _remembering_removed(target: Target, everyone: Sequence[Target]) -> Target:
@@ -207,7 +219,12 @@ def _judged(record: Record, fleet: Fleet) -> Record:
 def _repaired(before: Record, revision: Revision) -> Record:
     """A repair changes no setting, so for undo it stands in the place of the revision that it repairs."""
     current = before.current
-    place = {"undo_to": current.undo_to, "changes": current.changes, "removed": current.removed}
+    place = {
+        "undo_to": current.undo_to,
+        "changes": current.changes,
+        "traded": current.traded,
+        "removed": current.removed,
+    }
     return before.followed_by(replace(revision, number=current.number + 1, worked=current.worked, **place))
 
 
@@ -217,8 +234,10 @@ def _followed_by(before: Record, revision: Revision, change: str) -> Record:
     revision = replace(revision, number=current.number + 1)
     if before.last_working is current:
         return before.followed_by(replace(revision, undo_to=current.number, changes=(change,)))
-    changes = (*current.changes, change)
-    return before.followed_by(replace(revision, undo_to=current.undo_to, changes=changes, removed=current.removed))
+    # Going back past a failed move needs the other pool too. One that only stood in the same file is left alone.
+    changes = (*current.changes, change) if current.traded else (change,)
+    revision = replace(revision, changes=changes, traded=current.traded, removed=current.removed)
+    return before.followed_by(replace(revision, undo_to=current.undo_to))
 
 
 def _fitted(revision: Revision, snapshot: Snapshot) -> Revision:

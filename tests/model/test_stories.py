@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.model.machine import NODES, Operator, new_pool
+from tests.model.machine import BAD_IMAGE, NODES, Operator, new_pool
 from tests.support.scene import workload
 
 SLICED, MPS = {"mode": "time-slicing", "replicas": 4}, {"mode": "mps", "replicas": 3}
@@ -85,3 +85,19 @@ def test_a_node_that_its_next_pool_skips_neither_loses_nor_gains_an_mps_daemon(o
     operator.world.workloads.clear()
     assert operator.apply(wanted) == 0
     assert [pod.owner for pod in operator.world.pods.values() if pod.node == "n0"] == ["gputui-b-plugin"]
+
+
+def test_a_rollback_spares_a_pool_that_only_stood_in_the_same_file_once(operator):
+    broken = named("b", "n1", image=BAD_IMAGE)
+    assert operator.apply([named("a", "n0"), broken]) == 1
+    operator.change("apply", "-f", "-", "--rollback-on-failure", pools=[broken | {"sharing": SLICED}])
+    assert list(operator.records) == ["a"] and counts(operator) == [2, 0, 0, 0]
+
+
+def test_a_rollback_takes_no_plugin_from_a_node_that_served_before(operator, monkeypatch):
+    start = operator.world._start
+    monkeypatch.setattr(operator.world, "_start", lambda pod: pod.node == "n3" or start(pod))
+    operator.apply([named("a", "n0")])
+    assert operator.apply([named("a", *NODES)]) == 1
+    operator.change("apply", "-f", "-", "--rollback-on-failure", pools=[named("a", *NODES[:3], image=BAD_IMAGE)])
+    assert "Not rolled back" in operator.output and counts(operator) == [0, 2, 2, 0]
