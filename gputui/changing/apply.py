@@ -70,6 +70,9 @@ def _carry_out(operation: Operation, plan: Plan) -> None:
         if forecast.step != "hand over":
             stage: Stage = "skipped" if forecast.step == "skip" else "waiting"
             operation.reached(forecast.pool, forecast.node, stage, forecast.note)
+    for pool in plan.pools:
+        if pool.target.intent.kind != "apply" and not pool.target.members:
+            operation.outcome.unserved.add(pool.pool.name)
     changes = [PoolChange(operation, pool) for pool in plan.pools]
     # Every record first: pools that trade nodes can then be finished, or undone, together. Of a pool that an undo
     # brings back, only the other records know, so its own goes before theirs are rewritten.

@@ -45,6 +45,7 @@ class Outcome:
     interrupted: bool = False  # the operator asked it to stop
     remarks: list[Finding] = field(default_factory=list)  # on nodes that verified
     begun: list[str] = field(default_factory=list)  # the pools that were written to
+    unserved: set[str] = field(default_factory=set)  # the pools that end with no node to verify
     resources: dict[str, str] = field(default_factory=dict)  # each verified name, with a node that has it
 
     @property
@@ -71,4 +72,5 @@ class Outcome:
         return {state.node for state in self.nodes.values() if state.pool == pool and state.stage == stage}
 
     def only_skipped(self, pool: str) -> bool:
-        return bool(self.nodes_at(pool, "skipped")) and not self.nodes_at(pool, "verified")
+        has_skipped = bool(self.nodes_at(pool, "skipped")) and pool not in self.unserved
+        return has_skipped and not self.nodes_at(pool, "verified")

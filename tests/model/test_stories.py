@@ -101,3 +101,11 @@ def test_a_rollback_takes_no_plugin_from_a_node_that_served_before(operator, mon
     assert operator.apply([named("a", *NODES)]) == 1
     operator.change("apply", "-f", "-", "--rollback-on-failure", pools=[named("a", *NODES[:3], image=BAD_IMAGE)])
     assert "Not rolled back" in operator.output and counts(operator) == [0, 2, 2, 0]
+
+
+def test_an_undo_to_nodes_that_are_gone_comes_to_an_end(operator):
+    operator.apply([named("a", "n0")])
+    operator.world.pods.clear()
+    del operator.world.nodes["n0"]
+    operator.change("apply", "-f", "-", pools=[named("a", "n1")])
+    assert operator.change("undo", "a") == 0 and operator.records["a"].is_verified
