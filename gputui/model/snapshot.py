@@ -54,13 +54,13 @@ class Snapshot:
     def vouches_for(self, record: Record) -> bool:
         """Whether whoever could have written the record has the run of the nodes anyway.
 
-        That holds for kube-system, and for a namespace in which a plugin runs, since that mounts the kubelet's folder.
+        That holds for kube-system, and for a namespace that has admitted a plugin's pod with its host paths.
         """
         return record.namespace == SYSTEM_NAMESPACE or record.namespace in self._namespaces_with_plugins
 
     @cached_property
     def _namespaces_with_plugins(self) -> set[str]:
-        return {pod.namespace for pod in self.pods.values() if pod.plugin_vendor and pod.node}
+        return {pod.namespace for pod in self.pods.values() if pod.plugin_vendor}
 
     @cached_property
     def pods_by_node(self) -> dict[str, list[Pod]]:
