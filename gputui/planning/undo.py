@@ -125,8 +125,8 @@ def _written_with(record: Record, records: Mapping[str, Record]) -> Iterator[str
     """Format 1 has no ids, so there one change is known by its author and its time."""
 
     def stamp(of: Record) -> tuple[str, float] | None:
-        current = of.current
-        if current.ran or of.removing or current.action != "apply" or not current.at:
+        current = of.revision(of.current.restored) or of.current
+        if current.ran or of.removing or of.undoing or current.action != "apply" or not current.at:
             return None
         return current.by, datetime.fromisoformat(current.at).timestamp()
 
