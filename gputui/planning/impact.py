@@ -126,7 +126,9 @@ def _added_privileges(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
     live = {change.ref: change.live for change in plan.observed.changes}
     before = plan.target.before
     mode_changes = before and before.pool.sharing.mode != plan.pool.sharing.mode
-    need = fleet.privilege_need(plan.pool, plan.target.members) if plan.record.current.privileged else ""
+    need = "" if plan.pool.privileged else fleet.privilege_need(plan.pool, plan.target.members)
+    if need and not plan.record.current.privileged:
+        yield Finding("warning", "privileges", f"The plugin stays unprivileged: {need}.", fix="Set privileged: true.")
     for daemon_set in plan.needed:
         ref, spec = Ref.of(daemon_set), pod_spec(daemon_set)
         running = live[ref]

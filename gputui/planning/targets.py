@@ -191,7 +191,8 @@ def _with_ran(revision: Revision, before: Record, snapshot: Snapshot) -> Revisio
     never_worked = current.state == "failed" and not current.worked
     if never_worked or not versions.has_same_pods(pool, current) or not snapshot.vouches_for(before):
         return replace(revision, ran=build(pool, revision))
-    if current.is_legacy and versions.is_same_pool(pool, current):
+    serves = any(vendors.only(pool.vendor, node.advertised) for node in members.chosen(current, snapshot).values())
+    if current.is_legacy and serves and versions.is_same_pool(pool, current):
         revision = replace(revision, privileged=False)  # format 1 never derived it
     if _has_same_needs(revision, current) and revision.restarts == current.restarts:
         return replace(revision, ran=ran_of(current))

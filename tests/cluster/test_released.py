@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pytest
 import yaml
@@ -9,7 +10,7 @@ import yaml
 from gputui.sandbox import manifests
 from gputui.sandbox.machine import taint
 from tests.cluster.test_export import shell
-from tests.support.cluster import GPU, eventually, pool
+from tests.support.cluster import GPU, SYSTEM, eventually, pool
 from tests.support.released import INTERFACE, RELEASED, restore
 
 
@@ -28,7 +29,6 @@ def exported(cluster):
         ("selector", {"sharing": {}}, [2, 2]),
         ("mps", {"sharing": {}}, [2, 2]),
         ("official", {"sharing": {}}, [2, 2]),
-        ("amd", {"options": {"namingStrategy": "mixed"}}, [2, 2]),
         ("intel", {"sharing": {}}, [2, 2]),
     ],
 )
@@ -65,6 +65,37 @@ def test_a_change_that_was_cut_off_is_finished(cluster, name):
     cluster.apply(pool("a", "b", replicas=2))
     assert counts(cluster) == [4, 4]
     cluster.plan(pool("a", "b", replicas=2), code=0)
+
+
+def test_an_amd_pool_whose_health_checks_fail_unprivileged_is_repaired_by_the_same_file(cluster):
+    restore(cluster, "amd", serves=False)
+    eventually(lambda: all("amd.com/gpu" in cluster.node(name)["status"]["capacity"] for name in "ab"))
+    eventually(lambda: counts(cluster) == [0, 0])
+    assert "Unprivileged, its health checks" in cluster.apply(exported(cluster))
+    assert counts(cluster) == [2, 2]
+    cluster.run("remove", "dev", "--yes")
+    assert cluster.leftovers() == []
+
+
+def test_a_pod_that_still_runs_a_reverted_hand_edit_is_restarted(cluster):
+    restore(cluster, "verified")
+    path, before = f"{SYSTEM}/configmaps/gputui-dev.config", counts(cluster)
+    right = cluster.api.get(path)["data"]
+    cluster.api.patch(path, {"data": manifests.nvidia_config("", 8)["data"]})
+    cluster.api.send("DELETE", f"{SYSTEM}/pods")
+    eventually(lambda: counts(cluster) == [16, 16])
+    time.sleep(1)  # timestamps have whole seconds
+    cluster.api.patch(path, {"data": right})
+    cluster.apply(exported(cluster))
+    assert counts(cluster) == before
+
+
+def test_a_move_is_still_one_change_after_a_later_one_was_rolled_back(cluster):
+    restore(cluster, "moved")
+    broken = exported(cluster) | {"image": "mirror.invalid/k8s-device-plugin:v0.20.0"}
+    cluster.apply(broken, code=1, flags=["--rollback-on-failure"])
+    cluster.run("undo", "sliced", "--yes")
+    assert counts(cluster) == [2, 2] and cluster.labelled() == {"a": "dev", "b": "dev"}
 
 
 def test_a_removal_that_was_cut_off_is_finished(cluster):

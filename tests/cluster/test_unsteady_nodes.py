@@ -1,13 +1,11 @@
 """Nodes that reboot, get tainted, leave or change their cards around an apply."""
 
-import time
-
 from gputui.changing.apply import apply
 from gputui.changing.preview import make_plan
 from gputui.changing.progress import Progress
 from gputui.changing.rollout import Rollout
 from gputui.model.plan import Intent
-from gputui.sandbox import manifests, scenarios
+from gputui.sandbox import scenarios
 from gputui.sandbox.machine import Card, Machine
 from gputui.vendors.validate import validate
 from tests.support.cluster import GPU, SYSTEM, codes, eventually, pool
@@ -48,20 +46,6 @@ def test_undo_restarts_an_old_pod_that_has_read_the_failed_config(cluster):
     eventually(lambda: cluster.advertised("b") == {GPU: 8})
     cluster.run("undo", "dev", "--yes")
     assert cluster.advertised("b") == {GPU: 4} and cluster.pods()["c"] == untouched
-
-
-def test_a_pod_that_still_runs_a_reverted_hand_edit_is_restarted(cluster):
-    cluster.add_gpu_nodes("a")
-    wanted, path = pool("a", replicas=2), f"{SYSTEM}/configmaps/gputui-dev.config"
-    cluster.apply(wanted)
-    right = cluster.api.get(path)["data"]
-    cluster.api.patch(path, {"data": manifests.nvidia_config("", 8)["data"]})
-    cluster.api.send("DELETE", f"{SYSTEM}/pods")
-    eventually(lambda: cluster.advertised("a") == {GPU: 16})
-    time.sleep(1)  # timestamps have whole seconds
-    cluster.api.patch(path, {"data": right})
-    cluster.apply(wanted)
-    assert cluster.advertised("a") == {GPU: 4}
 
 
 def test_nodes_that_drop_out_during_the_rollout_keep_their_pod_and_earn_no_larger_batch(cluster, monkeypatch):

@@ -14,7 +14,7 @@ def stored(name):
     return json.loads((RELEASED / f"clusters/{name}.json").read_text())
 
 
-def restore(cluster, name):
+def restore(cluster, name, serves=True):
     state = stored(name)
     for node, facts in state["nodes"].items():
         make = {"amd": scenarios.amd, "intel": scenarios.intel}.get(name, scenarios.nvidia)
@@ -28,7 +28,8 @@ def restore(cluster, name):
         for node, facts in state["nodes"].items():
             text = text.replace(facts["uid"], cluster.node(node)["metadata"]["uid"])
         cluster.sandbox.save(record | {"data": {"record.json": text}})
-    eventually(lambda: all(cluster.advertised(node) == facts["advertises"] for node, facts in state["nodes"].items()))
+    counts = {node: facts["advertises"] if serves else {} for node, facts in state["nodes"].items()}
+    eventually(lambda: all(cluster.advertised(node) == counts[node] for node in counts))
 
 
 def _install(cluster, release):
