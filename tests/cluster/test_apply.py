@@ -229,7 +229,10 @@ def test_drift_is_shown_and_repaired(cluster, each_helm, edit):
     wanted = pool("a", replicas=2)
     cluster.apply(wanted)
     if edit == "config":
-        cluster.api.patch(f"{SYSTEM}/configmaps/gputui-dev.config", {"data": manifests.nvidia_config("", 5)["data"]})
+        replaced = cluster.config() | {"data": manifests.nvidia_config("", 5)["data"]}
+        del replaced["metadata"]["resourceVersion"]
+        cluster.api.send("DELETE", f"{SYSTEM}/configmaps/{replaced['metadata']['name']}")  # it is immutable
+        cluster.api.send("POST", f"{SYSTEM}/configmaps", replaced)
     else:
         change = {"image": "plugin=nvcr.io/nvidia/k8s-device-plugin:v0.17.4", "env": "STRAY=1"}[edit]
         cluster.tool("kubectl", "-n", "kube-system", "set", edit, "daemonset/gputui-dev-plugin", change)
@@ -346,7 +349,7 @@ def test_a_chart_that_breaks_twice_in_a_row_still_stops_at_the_canary(cluster, t
 def test_turning_mps_off_leaves_each_node_its_daemon_until_its_turn(cluster, official_chart, chart):
     def daemons():
         pods = (each["spec"] for each in cluster.api.items("/api/v1/pods"))
-        return sorted(each["nodeName"] for each in pods if each["containers"][0]["command"] == ["mps-control-daemon"])
+        return sorted(each["nodeName"] for each in pods if each["containers"][-1]["command"] == ["mps-control-daemon"])
 
     cluster.add_gpu_nodes("a", "b")
     cluster.apply(pool("a", "b", chart=chart, sharing={"mode": "mps", "replicas": 2}))

@@ -227,7 +227,7 @@ def test_intel_forecast_equals_what_is_then_advertised(cluster):
 
 def test_the_official_charts_mps_label_is_planned_recorded_and_given_back(cluster, official_chart):
     key = "nvidia.com/mps.capable"
-    cluster.add(scenarios.nvidia("a", labels={key: "false"}), Machine("b", [Card("nvidia")]))
+    cluster.add(Machine("a", [Card("nvidia")], {key: "false"}), Machine("b", [Card("nvidia")]))
     wanted = pool("a", "b", chart="official", sharing=MPS)
     plan = cluster.plan(wanted)
     assert [(each["node"], each["old"], each["new"]) for each in plan["labels"] if each["key"] == key] == [

@@ -6,6 +6,8 @@ import yaml
 from gputui.changing.apply import apply
 from gputui.changing.preview import make_plan
 from gputui.changing.progress import Progress
+from gputui.model.record import Revision
+from gputui.planning.values import build
 from gputui.sandbox import manifests
 from tests.support.cluster import GPU, ROOT, SYSTEM, eventually, pool
 from tests.support.scene import intent
@@ -86,13 +88,23 @@ def test_a_take_over_is_undone_on_one_node_first(cluster):
     assert running_on(cluster, "old") == list(NODES) and counts(cluster) == [2, 2, 2]
 
 
-def test_pods_of_a_rendered_chart_serve_until_their_turn(cluster):
+def test_pods_of_a_rendered_chart_serve_until_their_turn(cluster, tmp_path):
     """Its MPS DaemonSet has the plugin's selector, and would adopt and delete them."""
-    cluster.add_gpu_nodes(*NODES, labels={"nvidia.com/gpu.present": "true"})
-    rendered = cluster.tool("helm", "template", "old", ROOT / "tests/support/official-chart", "-n", "kube-system")
+    cluster.add_gpu_nodes(*NODES)
+    name = "old"
+    values = {
+        "fullnameOverride": name,
+        "podAnnotations": {},
+        "nodeSelector": {},
+        "config": {"map": {"default": "version: v1"}},
+    }
+    official = intent(pool("a", chart="official")).pool
+    values = build(official, Revision(1, "apply", {}, "started")).values | values
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(values | {"updateStrategy": {"type": "RollingUpdate"}}))
+    chart = ROOT / "tests/support/official-chart"
+    rendered = cluster.tool("helm", "template", name, chart, "-n", "kube-system", "-f", tmp_path / "values.yaml")
     cluster.add(objects=filter(None, yaml.safe_load_all(rendered)))
     eventually(lambda: all(counts(cluster)))
-    name = "old-nvidia-device-plugin"
     wanted = pool(*NODES, takeOver=f"kube-system/{name}")
 
     cluster.apply(wanted | {"image": BAD_IMAGE}, code=1)

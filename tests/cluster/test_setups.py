@@ -4,7 +4,7 @@ import yaml
 
 from gputui.sandbox import scenarios
 from gputui.sandbox.machine import Card, Machine, taint
-from tests.support.cluster import EXAMPLES, GPU, SYSTEM
+from tests.support.cluster import EXAMPLES, GPU
 
 
 def _host_mounts(spec, container):
@@ -27,7 +27,7 @@ def test_b_mixed_mig_with_time_slicing(cluster):
     cluster.apply(EXAMPLES / "b-mig-time-slicing.yaml")
     assert cluster.advertised("mig-mixed") == {GPU: 2, "nvidia.com/mig-1g.10gb": 7, "nvidia.com/mig-3g.40gb": 2}
     spec = cluster.pod_spec("gputui-mig-plugin")
-    config = yaml.safe_load(cluster.api.get(f"{SYSTEM}/configmaps/gputui-mig.config")["data"]["config.yaml"])
+    config = yaml.safe_load(cluster.config("gputui-mig-plugin")["data"]["config.yaml"])
     assert (config["flags"]["migStrategy"], config["flags"]["failOnInitError"]) == ("mixed", False)
     assert spec["priorityClassName"] == "system-node-critical" and spec["tolerations"][0]["key"] == GPU
     assert spec["containers"][0]["image"].endswith(":v0.16.2")
@@ -88,7 +88,7 @@ def test_e_intel_shared_without_its_operator(cluster):
     cluster.apply(EXAMPLES / "e-intel-shared.yaml")
     spec = cluster.pod_spec("gputui-media-plugin")
     container = spec["containers"][0]
-    assert spec["nodeSelector"] == {"example.com/role": "media"} and "initContainers" not in spec
+    assert cluster.selector("gputui-media-plugin") == {"example.com/role": "media"} and "initContainers" not in spec
     assert [each["key"] for each in spec["tolerations"]].count("dedicated") == 1
     assert container["args"] == ["-shared-dev-num=10", "-allocation-policy=balanced", "-enable-monitoring", "-v=2"]
     assert "/var/run/cdi" in _host_mounts(spec, container) and "HOST_IP" not in str(container)

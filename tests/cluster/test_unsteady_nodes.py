@@ -23,29 +23,28 @@ def before_the_rollout(monkeypatch, action):
     monkeypatch.setattr(Rollout, "run", delayed)
 
 
-def test_a_skipped_node_that_reboots_into_the_new_config_is_not_miscounted(cluster):
+def test_a_skipped_node_comes_back_with_its_old_setting_and_is_not_miscounted(cluster):
     cluster.add(*(Machine(name, [Card("nvidia")] * 2) for name in "ab"))
     cluster.apply(pool("a", "b", replicas=2))
     cluster.set_ready("b", False)
     cluster.apply(wanted := pool("a", "b", replicas=4))
     cluster.set_ready("b", True)
     cluster.reboot("b")
-    eventually(lambda: cluster.advertised("b") == {GPU: 8})
+    eventually(lambda: "awaits-turn" in codes(cluster.doctor()) and cluster.advertised("b") == {GPU: 4})
     assert cluster.plan(wanted)["forecast"][1]["resources"] == {GPU: 8}
     cluster.apply(wanted)
 
 
-def test_undo_restarts_an_old_pod_that_has_read_the_failed_config(cluster):
-    cluster.add_gpu_nodes("a", "b", "c")
-    cluster.apply(pool(*"abc", replicas=2))
-    untouched = cluster.pods()["c"]
+def test_undo_restarts_only_the_pods_that_had_their_turn(cluster):
+    cluster.add_gpu_nodes("a", "b")
+    cluster.apply(pool("a", "b", replicas=2))
+    untouched = cluster.pods()["b"]
     cluster.machine("a").driver = False
-    cluster.apply(pool(*"abc", replicas=4), code=1)
+    cluster.apply(pool("a", "b", replicas=4), code=1)
     cluster.machine("a").driver = True
     cluster.reboot("b")
-    eventually(lambda: cluster.advertised("b") == {GPU: 8})
     cluster.run("undo", "dev", "--yes")
-    assert cluster.advertised("b") == {GPU: 4} and cluster.pods()["c"] == untouched
+    assert cluster.advertised("b") == {GPU: 4} and cluster.pods()["b"] == untouched
 
 
 def test_nodes_that_drop_out_during_the_rollout_keep_their_pod_and_earn_no_larger_batch(cluster, monkeypatch):

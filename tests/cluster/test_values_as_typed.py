@@ -20,7 +20,7 @@ TYPED = pool(selector=SELECTOR, options={"env": ENV})
 def assert_as_typed(cluster):
     spec = cluster.pod_spec()
     env = {variable["name"]: variable["value"] for variable in spec["containers"][0]["env"]}
-    assert {name: env.get(name) for name in ENV} == ENV and spec["nodeSelector"] == SELECTOR
+    assert {name: env.get(name) for name in ENV} == ENV and cluster.selector() == SELECTOR
 
 
 def test_kubectl_reads_every_string_that_gputui_writes(cluster):

@@ -68,7 +68,7 @@ def test_a_name_is_not_dropped_where_two_selectors_would_then_meet(operator):
     others = [new_pool(name, {"selector": {name: "yes"}, "allowEmpty": True}) for name in "bc"]
     assert operator.change("apply", "-f", "-", pools=[named("a", "n0"), *others]) == 0
     world.nodes["n0"] = world.nodes["n0"].with_label("b", "yes")
-    assert operator.apply([new_pool("a", RACK_1)]) == 2
+    assert operator.change("apply", "-f", "-", pools=[new_pool("a", RACK_1)]) == 2
     world.nodes["n0"] = world.nodes["n0"].with_label("c", "yes")
     assert operator.change("remove", "a") == 2 and not world.doubled
 

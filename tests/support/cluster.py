@@ -16,6 +16,7 @@ from gputui.cli.main import cli
 from gputui.cluster.api import ignoring
 from gputui.cluster.kubeconfig import Kubeconfig
 from gputui.cluster.session import Session
+from gputui.model.podspec import config_map_names
 from gputui.sandbox import manifests, scenarios
 from gputui.sandbox.machine import taint
 from gputui.sandbox.sandbox import collection
@@ -154,6 +155,17 @@ class Cluster:
 
     def pod_spec(self, name="gputui-dev-plugin"):
         return self.daemon_set(name)["spec"]["template"]["spec"]
+
+    def config(self, name="gputui-dev-plugin"):
+        """The ConfigMap that a DaemonSet mounts."""
+        (mounted,) = config_map_names(self.pod_spec(name))
+        return self.api.get(f"{SYSTEM}/configmaps/{mounted}")
+
+    def selector(self, name="gputui-dev-plugin"):
+        """The labels that a pool by selector asks for."""
+        terms = self.pod_spec(name)["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+        own = terms["nodeSelectorTerms"][0]["matchExpressions"][2:-1]  # between the platform and the pool label
+        return {expression["key"]: expression["values"][0] for expression in own}
 
     def pods(self, owner="gputui-dev-plugin"):
         """The uid of a DaemonSet's pod, by node."""

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gputui import vendors
 from gputui.model.recordfile import read_record
 from gputui.sandbox import manifests
 from tests.support.cluster import GPU, LEASES, SYSTEM, closed_port, eventually, pool
@@ -99,6 +100,7 @@ async def test_back_keeps_every_choice_and_a_bad_combination_is_refused_at_its_f
         name="nvidia",
         replicas=6,
         options={"env": {"A": "1.10"}},
+        image=vendors.ALL["nvidia"].image,
         tolerations=[{"key": "x", "operator": "Exists"}],
     )
     assert yaml.safe_load((tmp_path / "saved.yaml").read_text())["pools"] == [expected]
