@@ -12,6 +12,7 @@ from gputui.model.plan import Target
 from gputui.model.pool import moving_mark
 from gputui.model.record import Original
 from gputui.planning import takeover
+from gputui.planning.operatorpatch import operator_advice
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Conflicts:
             if not self._makes_way(owner):
                 title = vendors.ALL[pool.vendor].title
                 message = f"The node's {title} GPUs are served by {owner}; a second plugin would fight it."
-                yield Finding("error", owner.kind.conflict, message, evidence=owner.daemon_set, fix=owner.off_switch)
+                fix = operator_advice(owner, pool) or owner.off_switch
+                yield Finding("error", owner.kind.conflict, message, evidence=owner.daemon_set, fix=fix)
 
     def on_removal(self) -> Iterator[Finding]:
         """An export that someone else applies is the pool's plugin, but not gputui's to take away."""

@@ -86,6 +86,7 @@ class Amd(Vendor):
     silent_cause = "the amdgpu kernel driver is not loaded (no /sys/class/kfd), or the node has no AMD GPU"
     dra_driver = "gpu.amd.com"
     operator_kind = "DeviceConfig"
+    operator_is_namespaced = True
     operator_off_switch = "Narrow the DeviceConfig's spec.selector so that it leaves this node out."
     test_command = ("ls", "-l", "/dev/kfd", "/dev/dri")
     signs = (
@@ -170,6 +171,9 @@ class Amd(Vendor):
 
     def setting(self, pool: Pool) -> Setting:
         return Setting(layout=Options.model_validate(pool.options).naming_strategy)
+
+    def operator_spec(self, pool: Pool) -> Json:
+        return {"devicePlugin": {"devicePluginArguments": {"resource_naming_strategy": self.setting(pool).layout}}}
 
     def workloads(self, pool: Pool) -> Workloads:
         options = Options.model_validate(pool.options)

@@ -155,6 +155,7 @@ class Vendor(ABC):
     dra_driver: ClassVar[str]
     operator_kind: ClassVar[str]
     operator_off_switch: ClassVar[str]
+    operator_is_namespaced: ClassVar[bool] = False  # its custom resource
     cloud_off_switch: ClassVar[str] = ""  # for a plugin that a cloud provider adds
     test_command: ClassVar[tuple[str, ...]]
     main_options: ClassVar[tuple[str, ...]]  # the wizard keeps the others under "Advanced"
@@ -229,6 +230,10 @@ class Vendor(ABC):
         if self.program in re.split(r"[^\w-]+", " ".join(command_line(container))):  # a shell may start it
             return ""
         return str(command[0])
+
+    def operator_spec(self, pool: Pool) -> Json:
+        """The fields of the operator's custom resource that give what the pool asks for; empty if none do."""
+        return {}
 
     def is_pause(self, label_value: str) -> bool:
         """Whether the vendor's operator sets this value to take a pod off a node for a while."""

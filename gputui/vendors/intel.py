@@ -166,6 +166,12 @@ class Intel(Vendor):
     def setting(self, pool: Pool) -> Setting:
         return Setting(pool.sharing.mode, pool.sharing.replicas)
 
+    def operator_spec(self, pool: Pool) -> Json:
+        replicas = pool.sharing.replicas
+        # The operator's webhook refuses a policy for whole cards, even one that is left from before.
+        policy = Options.model_validate(pool.options).allocation_policy if replicas > 1 else "none"
+        return {"sharedDevNum": replicas, "preferredAllocationPolicy": policy}
+
     def workloads(self, pool: Pool) -> Workloads:
         version = self.version_of(pool)
         args = [f"-shared-dev-num={pool.sharing.replicas}"] if pool.sharing.replicas > 1 else []
