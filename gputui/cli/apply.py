@@ -13,6 +13,7 @@ from gputui.changing.progress import Progress
 from gputui.cli.asking import ask_when_busy, confirm, require_confirmation
 from gputui.cli.options import Common
 from gputui.cli.output import complain, report, say
+from gputui.cli.transcript import Transcript, transcribing
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
 from gputui.model.busy import WhenBusy
@@ -37,6 +38,7 @@ class Manner:
     recover: bool
     when_busy: WhenBusy | None = None
     rollback_on_failure: bool = False
+    output: str = "text"
 
 
 def named(kind: Literal["undo", "remove"], pools: Sequence[str]) -> Request:
@@ -46,8 +48,9 @@ def named(kind: Literal["undo", "remove"], pools: Sequence[str]) -> Request:
 def change(common: Common, request: Request, manner: Manner) -> int:
     if manner.yes:
         common.require_named_cluster()
-    with common.session(watch=True) as session:
-        made, outcome = _carry_out(session, request(session), manner)
+    with transcribing(manner.output == "json") as transcript, common.session(watch=True) as session:
+        transcript.context = session.target.context
+        made, outcome = _carry_out(session, request(session), manner, transcript)
         if outcome.verified:
             report(return_lines(made))
             return 0
@@ -55,17 +58,20 @@ def change(common: Common, request: Request, manner: Manner) -> int:
             if manner.rollback_on_failure and (lost := lost_by_rollback(made, back)):
                 report([Line(f"! Not rolled back, since that would take the plugin from {some(lost)}.", "warn")])
                 manner = replace(manner, rollback_on_failure=False)
-            _offer_undo(session, back, outcome, replace(manner, when_busy=made.when_busy))
+            _offer_undo(session, back, outcome, replace(manner, when_busy=made.when_busy), transcript)
         return 1
 
 
-def _carry_out(session: Session, intents: Sequence[Intent], manner: Manner) -> tuple[Plan, Outcome]:
+def _carry_out(
+    session: Session, intents: Sequence[Intent], manner: Manner, transcript: Transcript
+) -> tuple[Plan, Outcome]:
     made = make_plan(session, intents, when_busy=manner.when_busy)
     for _ in range(_MOST_REPLANS):
+        transcript.plan = made
         say([*plan_lines(made), BLANK])
         require_applicable(made, manner.recover)
         if made.writes and not manner.yes:
-            made = _agreed(session, made)
+            transcript.plan = made = _agreed(session, made)
         progress = _printing_progress(made)
         try:
             with stopping_on_signals(progress):
@@ -74,6 +80,7 @@ def _carry_out(session: Session, intents: Sequence[Intent], manner: Manner) -> t
             say([Line("The cluster changed since that preview. This is the plan now:", "warn"), BLANK])
             made = changed.plan
             continue
+        transcript.outcome = outcome
         report(outcome_lines(outcome, session.target.context))
         return made, outcome
     raise GputuiError("The cluster keeps changing under the plan, so nothing was written.", "Try again later.")
@@ -94,13 +101,15 @@ def _agreed(session: Session, made: Plan) -> Plan:
     return chosen
 
 
-def _offer_undo(session: Session, back: list[Intent], outcome: Outcome, manner: Manner) -> None:
+def _offer_undo(session: Session, back: list[Intent], outcome: Outcome, manner: Manner, transcript: Transcript) -> None:
     if manner.rollback_on_failure or (outcome.lost_gpus and not manner.yes and confirm(session, "Preview the undo")):
         report([BLANK, Line("Undoing the change", "heading")])
+        transcript.rollback = Transcript(transcript.context)
         try:
-            _, undoing = _carry_out(session, back, replace(manner, yes=manner.rollback_on_failure))
+            _, undoing = _carry_out(session, back, replace(manner, yes=manner.rollback_on_failure), transcript.rollback)
             report([Line(f"✗ The change failed, and {'is undone' if undoing.verified else 'so did its undo'}.", "bad")])
         except GputuiError as error:  # the first change was written, so this must not exit as a refusal
+            transcript.rollback.outcome.error = error
             complain(error)
     else:
         names = " ".join(intent.name for intent in back if intent.kind == "undo")

@@ -1,14 +1,20 @@
 """`gputui history`."""
 
 from gputui.cli.options import Common
-from gputui.cli.output import say
+from gputui.cli.output import say, say_json
 from gputui.planning.targets import recorded
+from gputui.present.documents import history_json
 from gputui.present.history import history_lines
 from gputui.text import Line
 
 
-def history(common: Common, pool: str | None) -> None:
+def history(common: Common, pool: str | None, as_json: bool) -> None:
     with common.session() as session:
-        records = recorded(session.store.loaded(), [pool] if pool else ())
+        snapshot = session.store.loaded()
+    has_none = not pool and snapshot.knows("configmaps") and not snapshot.records
+    records = [] if as_json and has_none else recorded(snapshot, [pool] if pool else ())
+    if as_json:
+        say_json({"context": session.target.context, "pools": list(map(history_json, records))})
+        return
     for record in records:
         say([Line(f"Pool {record.name}: {record.state}", "accent"), *history_lines(record)])

@@ -127,6 +127,7 @@ def plan(common: Common, file: str, recount: bool, when_busy: Any, output: str) 
 @options.pool_file
 @options.changing
 @options.rollback
+@options.output
 @options.common
 def apply(common: Common, file: str, recount: bool, **how: Any) -> NoReturn:
     """Plan, confirm, apply and verify a pool file."""
@@ -140,6 +141,7 @@ def apply(common: Common, file: str, recount: bool, **how: Any) -> NoReturn:
 @cli.command()
 @click.argument("pools", metavar="POOL...", nargs=-1, required=True)
 @options.changing
+@options.output
 @options.common
 def undo(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
     """Take back the last change to a pool, in every pool that it touched."""
@@ -151,6 +153,7 @@ def undo(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
 @cli.command()
 @click.argument("pools", metavar="POOL...", nargs=-1, required=True)
 @options.changing
+@options.output
 @options.common
 def remove(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
     """Take a pool away: its labels and its release."""
@@ -165,6 +168,7 @@ def remove(common: Common, pools: tuple[str, ...], **how: Any) -> NoReturn:
 @click.option("--print", "only_print", is_flag=True, help="Print the pool file instead of applying it.")
 @options.changing
 @options.rollback
+@options.output
 @options.common
 def take_over(common: Common, daemon_set: str, name: str | None, only_print: bool, **how: Any) -> NoReturn:
     """Replace a hand-applied plugin with a pool."""
@@ -176,12 +180,13 @@ def take_over(common: Common, daemon_set: str, name: str | None, only_print: boo
 
 @cli.command()
 @click.argument("pool", required=False)
+@options.output
 @options.common
-def history(common: Common, pool: str | None) -> None:
+def history(common: Common, pool: str | None, output: str) -> None:
     """List the pools' last changes."""
     from gputui.cli.history import history
 
-    history(common, pool)
+    history(common, pool, output == "json")
 
 
 @cli.command()

@@ -28,6 +28,8 @@ def take_over(common: Common, daemon_set: str, name: str | None, only_print: boo
 
     if not only_print:
         return change(common, lambda session: [Intent.apply(read(session).pool)], manner)
+    if manner.output == "json":
+        raise GputuiError("--print gives a pool file, and no JSON.", "Leave one of the two out.")
     with common.session() as session:
         pool, lost = read(session)
     say([Line(f"Not carried over: {setting}", "warn") for setting in lost], err=True)

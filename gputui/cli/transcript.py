@@ -1,0 +1,53 @@
+"""`-o json` for the commands that change pools: one document on stdout, and all else on stderr."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, field
+
+from gputui.changing.outcome import Outcome
+from gputui.changing.progress import Interrupted
+from gputui.cli.output import say_json
+from gputui.errors import explained
+from gputui.model.objects import Json
+from gputui.model.plan import Plan
+from gputui.present.documents import outcome_json
+
+
+@dataclass
+class Transcript:
+    """How far a change has come."""
+
+    context: str | None = None
+    plan: Plan | None = None
+    outcome: Outcome = field(default_factory=lambda: Outcome(error=Interrupted()))  # until it has an end
+    rollback: "Transcript | None" = None
+
+    def to_json(self) -> Json:
+        return {
+            "context": self.context,
+            **outcome_json(self.outcome),
+            "plan": self.plan and self.plan.to_json(),
+            "rollback": self.rollback and self.rollback.to_json(),
+        }
+
+
+@contextmanager
+def transcribing(as_json: bool) -> Iterator[Transcript]:
+    """The document comes however the change ends."""
+    transcript = Transcript()
+    if not as_json:
+        yield transcript
+        return
+    try:
+        with redirect_stdout(sys.stderr):
+            yield transcript
+    except KeyboardInterrupt:
+        transcript.outcome.interrupted = True
+        raise
+    except Exception as error:
+        transcript.outcome.error = explained(error)
+        raise
+    finally:
+        with suppress(OSError):  # a closed pipe must not turn a change that was written into a refusal
+            say_json(transcript.to_json())

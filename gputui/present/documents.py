@@ -1,0 +1,60 @@
+"""Outcomes and histories as JSON. docs/commands.md has the keys, which are public."""
+
+from gputui.changing.outcome import Failure, Outcome
+from gputui.errors import GputuiError
+from gputui.model.objects import Json
+from gputui.model.record import Record, Revision
+from gputui.planning.format1 import ran_of
+
+
+def outcome_json(outcome: Outcome) -> Json:
+    return {
+        "verified": outcome.verified,
+        "interrupted": outcome.interrupted,
+        "error": outcome.error and _error_json(outcome.error),
+        "nodes": [state._asdict() for state in outcome.nodes.values()],
+        "failures": list(map(_failure_json, outcome.failures)),
+        "findings": [finding.to_json() for finding in outcome.remarks],
+    }
+
+
+def _error_json(error: GputuiError) -> Json:
+    return {"message": error.message, "fix": error.fix}
+
+
+def _failure_json(failure: Failure) -> Json:
+    return {
+        "pool": failure.pool,
+        "node": failure.node,
+        "reason": failure.reason,
+        "lostGpus": failure.lost_gpus,
+        "pod": failure.pod or None,
+        "events": list(failure.events),
+        "log": list(failure.log),
+        "findings": [finding.to_json() for finding in failure.findings],
+    }
+
+
+def history_json(record: Record) -> Json:
+    revisions = list(map(_revision_json, reversed(record.revisions)))
+    return {
+        "name": record.name,
+        "namespace": record.namespace,
+        "removing": bool(record.removing),
+        "revisions": revisions,
+    }
+
+
+def _revision_json(revision: Revision) -> Json:
+    ran = ran_of(revision)
+    return {
+        "number": revision.number,
+        "at": revision.at or None,
+        "by": revision.by,
+        "action": revision.action,
+        "restored": revision.restored,
+        "state": revision.state,
+        "image": ran.image,
+        "chartVersion": ran.chart_version,
+        "pool": revision.pool,
+    }
