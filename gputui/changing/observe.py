@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from gputui.cluster.api import ApiError, ReadOnly, ignoring
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
 from gputui.fleet.plugins import pool_of
 from gputui.model.diff import ObjectChange
 from gputui.model.findings import Finding
@@ -14,8 +15,10 @@ from gputui.model.plan import Observed, Target
 from gputui.model.podspec import config_map_names
 from gputui.model.pool import Pool
 from gputui.model.poolpods import INSTANCE_LABEL
+from gputui.model.recordfile import record_ref
 from gputui.model.release import HELM_NAMESPACE, HELM_RELEASE, ReleaseState
 from gputui.model.snapshot import Snapshot
+from gputui.planning import gitops
 from gputui.planning.format1 import ran_of
 from gputui.planning.rendered import with_retired_configs
 from gputui.planning.takeover import selects
@@ -34,21 +37,25 @@ _ADMISSION_FIXES = (
 )
 
 
-def observe(session: Session, target: Target, snapshot: Snapshot, locked: bool = False) -> tuple[Target, Observed]:
+def observe(session: Session, target: Target, fleet: Fleet, locked: bool = False) -> tuple[Target, Observed]:
     """The target comes back with what the chart rendered. `locked`: the pool's Lease is this run's own."""
-    pool = target.pool
-    release = None if target.removing else release_of(pool, ran_of(target.record.current))
+    pool, snapshot = target.pool, fleet.snapshot
+    applier = gitops.applier(pool, fleet)
+    strategy = "RollingUpdate" if applier else "OnDelete"
+    release = None if target.removing else release_of(pool, ran_of(target.record.current), strategy)
     lease = None
     with ignoring(403):
-        lease = None if locked else session.lease_holder(pool.release)
+        lease = None if locked or applier else session.lease_holder(pool.release)
     try:
         session.helm.require()
         rendered = session.helm.render(release) if release else []
     except GputuiError as error:
-        return target, Observed(lease=lease, findings=(Finding("error", "helm", error.message, fix=error.fix),))
+        failure = Finding("error", "helm", error.message, fix=error.fix)
+        return target, Observed(lease=lease, applier=str(applier or ""), findings=(failure,))
     namespace_missing = session.objects.lacks_namespace(pool.namespace)
-    state = _release_state(session, pool)
-    changes, findings = _own(session, _compared(session, target, snapshot, rendered), pool, namespace_missing)
+    state = ReleaseState() if applier else _release_state(session, pool)
+    compared = _compared(session, target, snapshot, rendered, bool(applier))
+    changes, findings = _synced(session, compared) if applier else _own(session, compared, pool, namespace_missing)
     if not state:
         findings.append(_not_checked("The state of the Helm release", "you may not list Secrets"))
     hashes = {}
@@ -65,6 +72,7 @@ def observe(session: Session, target: Target, snapshot: Snapshot, locked: bool =
         namespace_missing=namespace_missing,
         lease=lease,
         siblings=_siblings(session, target, snapshot),
+        applier=str(applier or ""),
         findings=tuple(findings),
     )
     if target.removing:
@@ -90,6 +98,12 @@ def _own(
     return changes, findings
 
 
+def _synced(session: Session, compared: Iterable[ObjectChange]) -> tuple[list[ObjectChange], list[Finding]]:
+    """Objects from Git need have no mark of Helm's, and they are only compared."""
+    rehearsed = [_rehearsed(session, gitops.as_synced(change)) for change in compared]
+    return [change for change, _ in rehearsed], [finding for _, refusals in rehearsed for finding in refusals]
+
+
 def _siblings(session: Session, target: Target, snapshot: Snapshot) -> tuple[Json, ...]:
     replaced = snapshot.daemon_sets.get(target.pool.take_over or "")
     if not replaced:
@@ -109,16 +123,23 @@ def _release_state(session: Session, pool: Pool) -> ReleaseState | None:
     return None
 
 
-def _compared(session: Session, target: Target, snapshot: Snapshot, rendered: list[Json]) -> Iterator[ObjectChange]:
+def _compared(
+    session: Session, target: Target, snapshot: Snapshot, rendered: list[Json], from_git: bool
+) -> Iterator[ObjectChange]:
     """Each object that the release has or will have, beside its live self."""
     placed = (session.objects.placed(manifest, target.pool.namespace) for manifest in rendered)
     wanted = {Ref.of(manifest): manifest for manifest in placed}
     pool = target.pool
     running = [found for found in snapshot.daemon_sets.values() if pool_of(found) == pool.name]
+    if from_git:
+        running = gitops.daemon_sets_of(pool, snapshot)
     # An export's record lists no objects.
     mounted = {name for found in running for name in config_map_names(found.pod_spec)}
     own_pods = (pod for pod in snapshot.pods.values() if pod.labels.get(INSTANCE_LABEL) == pool.release)
     mounted.update(name for pod in own_pods for name in pod.config_maps)
+    if from_git or (target.before and target.before.current.state == "exported"):  # its old ones are not pruned
+        mounted.update(session.objects.config_maps_in(pool.namespace, f"{INSTANCE_LABEL}={pool.release}"))
+        mounted.discard(record_ref(pool).name)  # Argo CD may have given it that label
     config_maps = [Ref("v1", "ConfigMap", pool.namespace, name) for name in sorted(mounted)]
     for ref in dict.fromkeys(
         [*wanted, *target.record.objects, *(Ref.of(found.manifest) for found in running), *config_maps]

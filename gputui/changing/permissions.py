@@ -64,7 +64,7 @@ def check(session: Session, plan: Plan, fleet: Fleet, writing: bool) -> Iterator
     """A missing permission blocks an apply. For a mere plan it is only a warning."""
     needed: dict[Permission, None] = {}
     for pool in plan.pools:
-        if pool.changed or (writing and pool.retried):
+        if not pool.observed.applier and (pool.changed or (writing and pool.retried)):
             of_pool = (*_for_release(session, pool), *_for_nodes(pool, plan.when_busy, fleet), *_for_originals(pool))
             needed |= dict.fromkeys(of_pool)
     if needed and session.read_only:

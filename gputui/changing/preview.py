@@ -18,7 +18,7 @@ from gputui.model.plan import Intent, Plan, Target
 from gputui.model.pool import RELEASE_PREFIX, Pool
 from gputui.model.record import Record
 from gputui.model.snapshot import SYSTEM_NAMESPACE, Snapshot
-from gputui.planning import targets
+from gputui.planning import gitops, targets
 from gputui.planning.planner import plan_pools
 
 _INDISPENSABLE = ("pods", "daemonsets", "configmaps")
@@ -38,7 +38,7 @@ def make_plan(
     if not locked:
         intents = [_with_dead_run(session, intent, snapshot) for intent in intents]
     wanted = targets.resolve_all(intents, fleet, lambda intent: _record(session, fleet, intent))
-    observed = [observe(session, _with_chart_found(target), snapshot, locked) for target in wanted]
+    observed = [observe(session, _with_chart_found(target), fleet, locked) for target in wanted]
     plan = plan_pools(intents, observed, fleet, writing, when_busy)
     return replace(plan, general=(*plan.general, *permissions.check(session, plan, fleet, writing)))
 
@@ -75,6 +75,10 @@ def _require_sight(snapshot: Snapshot, session: Session) -> None:
 
 def _record(session: Session, fleet: Fleet, intent: Intent) -> Record | None:
     snapshot, name = fleet.snapshot, intent.name
+    if not intent.pool:
+        gitops.refuse_undo_and_remove(intent, fleet)
+    elif gitops.applier(intent.pool, fleet):
+        return gitops.record_of(intent, fleet)
     if name in snapshot.records:
         return snapshot.records[name]
     daemon_sets = [found for found in snapshot.daemon_sets.values() if pool_of(found) == name]

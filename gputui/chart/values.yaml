@@ -7,6 +7,8 @@ podAnnotations: {}
 config: {}
 # Its name, which changes with its content. Without one it is <release>.config, and is edited in place.
 configName: ""
+# Its annotations. An export keeps it from a prune with these.
+configAnnotations: {}
 # OnDelete when gputui drives the rollout.
 updateStrategy: RollingUpdate
 # The pool that these values came from. No template reads it.

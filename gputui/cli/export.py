@@ -11,9 +11,11 @@ from gputui.cli.output import say
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent
-from gputui.planning import poolfile, targets
+from gputui.model.pool import Pool
+from gputui.planning import gitops, poolfile, targets
 from gputui.planning.format1 import ran_of
 from gputui.planning.versions import pinned
+from gputui.present.findings import findings_lines
 from gputui.text import Line
 
 
@@ -24,8 +26,19 @@ def export(common: Common, names: Sequence[str], from_file: list[Intent] | None,
         fleet = Fleet(session.store.loaded())
         records = [] if from_file else targets.recorded(fleet.snapshot, names)
         intents = from_file or [Intent.apply(pinned(record.pool, ran_of(record.current))) for record in records]
+        for record in records:
+            _require_current(pinned(record.pool, ran_of(record.current)), fleet)
         if not folder:
             click.echo(poolfile.write(pinned(intent.pool) for intent in intents if intent.pool), nl=False)
             return
-        write_folder(session, Path(folder), targets.resolve_all(intents, fleet), fleet)
-    say([Line(f"Wrote {folder}. Each pool's install.sh applies it with helm and kubectl.")])
+        wanted = targets.resolve_all(intents, fleet, lambda intent: gitops.record_of(intent, fleet))
+        warnings = write_folder(session, Path(folder), wanted, fleet, may_drop_pools=not names)
+    say(findings_lines(warnings), err=True)
+    say([Line(f"Wrote {folder}. Commit it for Argo CD or Flux, or run each pool's install.sh.")])
+
+
+def _require_current(pool: Pool, fleet: Fleet) -> None:
+    """Git may apply a chart without its record. An export of the old one would take later commits back."""
+    if (owner := gitops.applier(pool, fleet)) and not gitops.running_revision(pool, fleet):
+        problem = f"{owner} runs the pool {pool.name} with other settings than its record has."
+        raise GputuiError(problem, "Export the pool file that is in Git, with -f.")

@@ -152,6 +152,10 @@ class Objects:
     def daemon_sets_in(self, namespace: str) -> list[Json]:
         return list(self._api.items(f"/apis/apps/v1/namespaces/{namespace}/daemonsets"))
 
+    def config_maps_in(self, namespace: str, selector: str) -> list[str]:
+        found = self._api.items(f"/api/v1/namespaces/{namespace}/configmaps", {"labelSelector": selector})
+        return [config_map["metadata"]["name"] for config_map in found]
+
     def forget_release(self, name: str, namespace: str) -> None:
         """Deletes Helm's memory of a release, and nothing that it lists."""
         for secret in self._release_secrets(name, namespace):

@@ -8,7 +8,6 @@ from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.findings import Finding
 from gputui.model.objects import Node
-from gputui.model.snapshot import Snapshot
 from gputui.text import some
 
 
@@ -16,7 +15,7 @@ def cluster_wide(fleet: Fleet) -> Iterator[Finding]:
     for kind in sorted(fleet.snapshot.forbidden):
         message = f"Cannot list {kind}, so they were not checked."
         yield Finding("info", "not-checked", message, fix="See docs/rbac.md.")
-    yield from _records(fleet.snapshot)
+    yield from _records(fleet)
     yield from _unoffered(fleet)
 
 
@@ -26,12 +25,15 @@ def left_cordoned(node: Node) -> Finding:
     return Finding("warning", "left-cordoned", message, node=node.name, fix=fix, where="gputui")
 
 
-def _records(snapshot: Snapshot) -> Iterator[Finding]:
+def _records(fleet: Fleet) -> Iterator[Finding]:
+    snapshot, plugins = fleet.snapshot, fleet.ownership.plugins.values()
     for stored in snapshot.stored.values():
         if isinstance(stored, GputuiError):
             yield Finding("warning", "unreadable-record", stored.message, fix=stored.fix, where="cluster")
     for name, record in snapshot.records.items():
-        if not record.is_verified:
+        # Nothing ever marks what Git applies as verified. The checks of its nodes tell whether it works.
+        is_export = record.state == "exported" or any(plugin.owner.delivers(record.pool) for plugin in plugins)
+        if not (record.is_verified or is_export):
             yield Finding(
                 "warning",
                 "unverified-change",

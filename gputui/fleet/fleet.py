@@ -118,7 +118,7 @@ class Fleet:
         def stays(owner: Owner) -> bool:
             if owner.kind.is_inferred:  # a count outlives its plugin, and never changes on a node that is down
                 return view.node.ready and not self.was_in_a_pool(view, pool.vendor)
-            return not owner.leaving and owner.pool != pool.name
+            return not owner.leaving and not owner.stands_for(pool)
 
         return [owner for owner in view.owners_of(pool.vendor) if stays(owner)]
 

@@ -25,6 +25,7 @@ class Owner(NamedTuple):
     off_switch: str = ""  # how to make it leave a node
     daemon_set: str = ""
     leaving: bool = False  # its pod is still there, and on its way out
+    export_of: str = ""  # as namespace/release: the pool whose export it applies from Git
 
     def __str__(self) -> str:
         return f"{self.kind.title} {self.name}"
@@ -33,6 +34,13 @@ class Owner(NamedTuple):
     def pool(self) -> str | None:
         """Its name, if it is a pool."""
         return self.name if self.kind.is_pool else None
+
+    def delivers(self, pool: Pool) -> bool:
+        return self.export_of == f"{pool.namespace}/{pool.release}"
+
+    def stands_for(self, pool: Pool) -> bool:
+        """Its plugin is that pool's, by gputui or from Git."""
+        return self.pool == pool.name or self.delivers(pool)
 
     def is_same_as(self, other: "Owner") -> bool:
         return (self.vendor, self.kind, self.name) == (other.vendor, other.kind, other.name)
@@ -82,12 +90,19 @@ def read_plugin(daemon_set: DaemonSet, snapshot: Snapshot) -> Plugin:
     kind, name, off_switch = _manager(daemon_set)
     return Plugin(
         daemon_set=daemon_set,
-        owner=Owner(vendor.name, kind, name, off_switch, daemon_set.key),
+        owner=Owner(vendor.name, kind, name, off_switch, daemon_set.key, export_of=_export_of(daemon_set, kind)),
         adoption=adoption,
         setting=_setting(vendor, adoption),
         by_config=by_config,
         edited=max((config.edited for config in configs.values()), default=""),
     )
+
+
+def _export_of(daemon_set: DaemonSet, kind: OwnerKind) -> str:
+    """By the pods' label: Argo CD overwrites the DaemonSet's own, and leaves no mark of Helm's."""
+    template = dig(daemon_set.manifest, "spec", "template", "metadata")
+    is_export = kind.may_deliver_pool and not kind.is_pool and dig(template, "annotations", SETTING_ANNOTATION)
+    return f"{daemon_set.namespace}/{dig(template, 'labels', INSTANCE_LABEL)}" if is_export else ""
 
 
 def _manager(daemon_set: DaemonSet) -> tuple[OwnerKind, str, str]:

@@ -30,6 +30,12 @@ CODES: dict[str, dict[str, str]] = {
         "restored": "The node goes back to that DaemonSet",
         "not-restored": "`remove` does not bring that DaemonSet back",
     },
+    "A plan: pools that Git applies": {
+        "commit-it": "Argo CD or Flux applies the pool, so the change must be exported and committed",
+        "git-cannot-label": "Nodes need a label, which a sync does not set",
+        "unused-config": "A ConfigMap of an earlier revision was kept from a prune, and no pod reads it any more",
+        "left-export": "The folder had a pool that this export lacks, so a sync that prunes removes it",
+    },
     "A plan: the chart and the API server": {
         "helm": "Helm is missing, or cannot render the chart",
         "no-plugin-in-chart": "The chart renders no device plugin of this vendor",

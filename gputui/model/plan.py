@@ -98,6 +98,7 @@ class Observed:
     retired: tuple[Ref, ...] = ()  # earlier revisions' ConfigMaps, which stay while a pod mounts them
     replaced_config: Json | None = None  # the one of them that the live DaemonSet mounts
     siblings: tuple[Json, ...] = ()  # DaemonSets whose selector matches the pods of the one that is taken over
+    applier: str = ""  # who applies the pool from Git. gputui then writes nothing to it
     findings: tuple[Finding, ...] = ()
 
 
@@ -174,6 +175,8 @@ class PoolPlan:
 
     @property
     def needs_helm(self) -> bool:
+        if self.observed.applier:
+            return False
         state = self.observed.release_state
         unreleased = self.record.current.state == "started" or bool(state and state.status != "deployed")
         return self.target.removing or unreleased or bool(self.diffs)
@@ -196,6 +199,8 @@ class PoolPlan:
 
     @property
     def changed(self) -> bool:
+        if self.observed.applier:
+            return bool(self.diffs or self.labels or self.nodes("restart", "move"))
         if self.needs_helm or self.record.current.state == "released":
             return True
         leftovers = self.to_recover or self.left_cordoned
@@ -204,6 +209,8 @@ class PoolPlan:
     @property
     def writes(self) -> bool:
         """Even with nothing to change, an apply may restart a failing plugin, or record that a failure has healed."""
+        if self.observed.applier:
+            return False
         return self.changed or bool(self.retried) or not self.record.is_verified
 
     def nodes(self, *steps: Step) -> list[Forecast]:

@@ -13,7 +13,7 @@ FORMAT = 2
 RECORD_LABEL = "gputui.io/record"
 HISTORY_UNKNOWN = 0  # as `undo_to`: there was something before, and nobody knows what
 
-State = Literal["started", "released", "verified", "failed"]
+State = Literal["started", "released", "verified", "failed", "exported"]
 Worked = Literal["", "partly", "fully"]
 
 

@@ -25,7 +25,7 @@ class Conflicts:
 
     def others(self, view: NodeView) -> list[Owner]:
         pool = self.target.pool
-        return [owner for owner in view.owners_of(pool.vendor) if owner.pool != pool.name]
+        return [owner for owner in view.owners_of(pool.vendor) if not owner.stands_for(pool)]
 
     def givers(self, view: NodeView) -> list[Target]:
         """The pools of this plan that serve the node now."""

@@ -33,7 +33,7 @@ class Leavers:
     def _was_in_the_pool(self, view: NodeView) -> bool:
         pool = self.target.pool
         is_labelled = named_in(view.node.labels.get(pool.label)) == pool.name
-        return is_labelled or any(owner.pool == pool.name for owner in view.owners)
+        return is_labelled or any(owner.stands_for(pool) for owner in view.owners)
 
     def _awaits_original(self, view: NodeView) -> bool:
         """Its old pod was hidden from all DaemonSets, so the restored one cannot adopt it."""

@@ -9,7 +9,7 @@ from gputui.model import recordfile
 from gputui.model.busy import WhenBusy
 from gputui.model.findings import Finding
 from gputui.model.plan import Intent, Observed, Plan, PoolPlan, Target
-from gputui.planning import undo, versions
+from gputui.planning import gitops, undo, versions
 from gputui.planning.forecast import Forecaster
 from gputui.planning.impact import impact
 from gputui.planning.units import mixed_units
@@ -29,7 +29,7 @@ def plan_pools(
     everyone = [target for target, _ in observed]
     pools = []
     for target, seen in observed:
-        plan = Forecaster(target, everyone, seen, fleet, when_busy).plan()
+        plan = Forecaster(target, everyone, seen, fleet, None if seen.applier else when_busy).plan()
         findings = (
             *_earlier_runs(plan, writing),
             *plan.findings,
@@ -37,7 +37,7 @@ def plan_pools(
             *versions.from_newer_gputui(target),
             *impact(plan, everyone, fleet),
         )
-        pools.append(replace(plan, findings=findings))
+        pools.append(gitops.for_git(replace(plan, findings=findings), fleet, writing))
     general = [*_shared_objects(pools), *_whole_change(intents, everyone, fleet), *mixed_units(pools, fleet)]
     if not fleet.snapshot.knows("resourceslices"):
         general.append(Finding("info", "not-checked", "DRA drivers were not checked: ResourceSlices cannot be listed."))

@@ -25,6 +25,8 @@ def _headline(plan: PoolPlan) -> str:
     pool, target = plan.pool, plan.target
     if target.removing:
         return f"Pool {pool.name}: remove the release {pool.release} from {pool.namespace}"
+    if plan.observed.applier:
+        return f"Pool {pool.name}: {'change' if plan.changed else 'no change'} (applied by {plan.observed.applier})"
     if target.intent.kind == "undo" and plan.record.current.restored:
         verb = f"back to revision {plan.record.current.restored}"
     elif not target.before:

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import yaml
 
+from gputui import vendors
 from gputui.model.diff import ObjectChange
 from gputui.model.objects import Ref
 from gputui.sandbox import manifests, scenarios
@@ -24,9 +25,10 @@ def test_an_export_gives_the_same_result_with_helm_and_kubectl_alone(cluster, tm
     cluster.add_gpu_nodes("a", taints=[taint("team=ml:NoSchedule")])
     wanted, folder = pool("a", replicas=3), tmp_path / "git ops"
     cluster.apply(wanted)
-    assert yaml.safe_load(cluster.run("export").stdout) == {"version": 1, "pools": [wanted]}
+    pinned = wanted | {"image": vendors.ALL["nvidia"].image}
+    assert yaml.safe_load(cluster.run("export").stdout) == {"version": 1, "pools": [pinned]}
     cluster.run("export", "--dir", folder)
-    assert "not empty" in cluster.run("export", "--dir", folder, code=2).stderr
+    cluster.run("export", "--dir", folder)
     by_gputui = cluster.daemon_set()
     cluster.run("remove", "dev", "--yes")
 
@@ -59,6 +61,8 @@ def test_an_export_over_a_live_pool_drops_labels_and_leaves_no_undo_that_would_r
     eventually(lambda: cluster.advertised("a") == {GPU: 4})
     assert cluster.labelled() == {"a": "dev"}
     assert "goes back no further" in cluster.run("undo", "dev", "--yes", code=2).stderr
+    cluster.run("remove", "dev", "--yes")
+    eventually(lambda: cluster.leftovers() == [])  # the first ConfigMap too, which Helm was told to keep
 
 
 def test_an_export_puts_no_second_plugin_on_a_node(cluster, tmp_path):

@@ -7,6 +7,9 @@ metadata:
   labels:
     app.kubernetes.io/name: gputui-pool
     app.kubernetes.io/instance: {{ $.Release.Name }}
+{{- with $.Values.configAnnotations }}
+  annotations: {{ toJson . }}
+{{- end }}
 {{- if $.Values.configName }}
 immutable: true
 {{- end }}
