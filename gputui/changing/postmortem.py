@@ -1,6 +1,6 @@
 """The evidence on nodes that failed in a rollout: pod state, events, last log lines and the doctor's view."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from gputui import vendors
@@ -11,18 +11,22 @@ from gputui.doctor.diagnose import examine
 from gputui.doctor.podreader import PodReader
 from gputui.fleet.fleet import Fleet
 from gputui.model.plan import PoolPlan
+from gputui.model.pool import Pool
 
 _LAST_LINES = 8
 
 
 def explain(session: Session, plan: PoolPlan, failed: list[Check]) -> Iterator[Failure]:
-    fleet, vendor = Fleet(session.store.fresh()), plan.pool.vendor
+    return evidence(session, plan.pool, failed, {forecast.node for forecast in plan.forecasts if forecast.before})
+
+
+def evidence(session: Session, pool: Pool, failed: list[Check], had_gpus: Collection[str]) -> Iterator[Failure]:
+    fleet, vendor = Fleet(session.store.fresh()), pool.vendor
     reader = PodReader(session.pods, patient=False)
-    had_gpus = {forecast.node for forecast in plan.forecasts if forecast.before}
     for index, check in enumerate(failed):
         view = fleet.views.get(check.node)
         lost = check.node in had_gpus and not (view and vendors.only(vendor, view.node.advertised))
-        failure = Failure(plan.pool.name, check.node, check.detail, lost)
+        failure = Failure(pool.name, check.node, check.detail, lost)
         if view and index < MOST_EXPLAINED:
             failure = replace(failure, findings=tuple(examine(fleet, view, vendor, reader)))
             if pod := check.pod and fleet.snapshot.pods.get(check.pod.key):

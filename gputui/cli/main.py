@@ -139,6 +139,21 @@ def apply(common: Common, file: str, recount: bool, **how: Any) -> NoReturn:
 
 
 @cli.command()
+@options.pool_file
+@click.option(
+    "--timeout", type=click.IntRange(1, 86400), default=300, metavar="SECONDS", show_default=True, help="For all nodes."
+)
+@options.output
+@options.common
+def verify(common: Common, file: str, recount: bool, timeout: int, output: str) -> NoReturn:
+    """Wait until the nodes run a pool file, and write nothing. Exits 1 at the timeout."""
+    from gputui.cli.plan import read_file
+    from gputui.cli.verify import verify
+
+    sys.exit(verify(common, read_file(file, recount), timeout, output == "json"))
+
+
+@cli.command()
 @click.argument("pools", metavar="POOL...", nargs=-1, required=True)
 @options.changing
 @options.output
