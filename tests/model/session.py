@@ -84,10 +84,11 @@ class Session:
         config_maps = world.of_kind("ConfigMap")
         records = {ref: found for ref, found in config_maps.items() if dig(found, "metadata", "labels", RECORD_LABEL)}
         pods = [*(pod.slim() for pod in world.pods.values()), *world.workloads.values()]
+        daemon_sets = {ref.key: decode.daemon_set(found) for ref, found in world.of_kind("DaemonSet").items()}
         return Snapshot(
             nodes=dict(world.nodes),
             pods={pod.key: pod for pod in pods},
-            daemon_sets={ref.key: decode.daemon_set(found) for ref, found in world.of_kind("DaemonSet").items()},
+            daemon_sets={key: found for key, found in daemon_sets.items() if found},
             configs={ref.key: PluginConfig(found["data"], world.edited[ref]) for ref, found in config_maps.items()},
             stored={ref.key: self._record(found) for ref, found in records.items()},
             taken_at=world.now,
