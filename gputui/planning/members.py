@@ -44,7 +44,8 @@ def with_names_winning(target: Target, everyone: Sequence[Target], snapshot: Sna
     for name, node in target.members.items():
         listing = [rival for rival in rivals.values() if not rival.pool.selector and name in rival.members]
         holder = listing[0].pool.name if listing else node.labels.get(pool.label, "")
-        if not listing and (holder == pool.name or holder in rivals or holder not in snapshot.records):
+        is_listed_there = holder in snapshot.records and name in snapshot.records[holder].current.nodes
+        if not listing and (holder == pool.name or holder in rivals or not is_listed_there):
             continue
         if any(_newly_chooses(chooser, name) for chooser in (target, *listing)):
             continue

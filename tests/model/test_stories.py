@@ -109,3 +109,11 @@ def test_an_undo_to_nodes_that_are_gone_comes_to_an_end(operator):
     del operator.world.nodes["n0"]
     operator.change("apply", "-f", "-", pools=[named("a", "n1")])
     assert operator.change("undo", "a") == 0 and operator.records["a"].is_verified
+
+
+def test_half_of_a_swap_that_was_cut_off_does_not_pass_for_done(operator):
+    operator.apply([named("a", "n1", "n3"), new_pool("b", RACK_1)])
+    swapped = [new_pool("a", RACK_1), new_pool("b", {"selector": {"rack": "2"}}, SLICED)]
+    operator.apply(swapped, cut=2)
+    assert operator.apply(swapped[1:]) == 2
+    assert operator.apply(swapped) == 0 and counts(operator) == [2, 8, 2, 8]
