@@ -1,6 +1,6 @@
 """What each kind of container would do on a machine, judged from its Pod and ConfigMaps alone."""
 
-from gputui.sandbox import amd, intel, nvidia
+from gputui.sandbox import amd, gfd, intel, nvidia
 from gputui.sandbox.container import Container, Outcome
 
 _DRM = "/sys/class/drm"
@@ -24,10 +24,10 @@ def start_error(container: Container) -> str | None:
 
 
 def run(container: Container) -> Outcome:
-    image, program = container.spec["image"], next(iter(container.spec.get("command", ())), "")
+    image, program = container.spec["image"], container.program
     try:
-        if program == "config-manager":
-            return Outcome(["I main.go:247] Waiting for change to 'nvidia.com/device-plugin.config' label"])
+        if program == gfd.PROGRAM:
+            return gfd.run(container)
         if program == "mps-control-daemon":
             return nvidia.mps_daemon(container)
         if "intel-gpu-plugin" in image or (container.sees_host(_DRM) and not container.sees_host("/sys")):

@@ -28,6 +28,7 @@ class Outcome:
     watches_kubelet: bool = False  # it starts over when the kubelet does
     serves_mps: bool = False
     failing_check: FailingCheck | None = None
+    labels: dict[str, str] = field(default_factory=dict)  # for its node, in place of those that it gave before
 
 
 def exits(*log: str) -> Outcome:
@@ -41,6 +42,7 @@ class Container:
     machine: Machine
     config_maps: Mapping[str, Mapping[str, str]]
     mps_daemon_runs: bool = False
+    linked: str | None = None  # the key that config-manager has linked; empty for /dev/null
 
     @property
     def name(self) -> str:
@@ -49,6 +51,14 @@ class Container:
     @property
     def words(self) -> list[str]:
         return [*self.spec.get("command", ()), *self.spec.get("args", ())]
+
+    @property
+    def program(self) -> str:
+        """Its argv[0], also where a start script from a ConfigMap ends in `exec`."""
+        command, last = self.spec.get("command") or [""], next(reversed(self.words), "")
+        script = self.files_at(last).get(last.rpartition("/")[2], "") if last.endswith(".sh") else ""
+        started = re.search(r"^exec (\S+)", script, re.MULTILINE)
+        return str(started[1] if started else command[0])
 
     @property
     def env(self) -> dict[str, str]:
@@ -74,6 +84,10 @@ class Container:
                 volumes: list[Json] = self.pod["volumes"]
                 return next(volume for volume in volumes if volume["name"] == mount["name"])
         return {}
+
+    def files_at(self, path: str) -> Mapping[str, str]:
+        """The keys of the ConfigMap that is mounted there, as far as they have reached the pod."""
+        return self.config_maps.get(self.volume_at(path).get("configMap", {}).get("name"), {})
 
     def sees_host(self, path: str) -> bool:
         return "hostPath" in self.volume_at(path)

@@ -108,6 +108,10 @@ class ControlPlane:
         """Pods are admitted only once the controller has made the namespace's service account."""
         self._await(lambda: self.api.get(f"/api/v1/namespaces/{name}/serviceaccounts/default"))
 
+    def await_collection(self, path: str) -> None:
+        """A custom resource is served a moment after its definition is saved."""
+        self._await(lambda: self.api.get(path))
+
     def _write_files(self) -> None:
         write = self._processes.write
         write("ca.pem", self.authority.cert_pem.bytes())

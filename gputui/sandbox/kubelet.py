@@ -10,6 +10,7 @@ from gputui.cluster.api import Api, ApiError, Unreachable, ignoring
 from gputui.cluster.mirror import Mirror
 from gputui.sandbox import nvidia
 from gputui.sandbox.agenda import Agenda, Task
+from gputui.sandbox.controller import Controller
 from gputui.sandbox.lifecycle import Lifecycle
 from gputui.sandbox.machine import Machine
 from gputui.sandbox.runs import Host, Pod, Run
@@ -27,6 +28,7 @@ class Kubelets:
         self._hosts: dict[str, Host] = {}
         self._agenda = Agenda(retry_seconds=status_period)
         self._lifecycle = Lifecycle(api, self._after)
+        self.operator = Controller(api, self._after)
         self._pod_numbers = itertools.count(1)
         decode, bound = msgspec.json.Decoder(Pod).decode, {"fieldSelector": "spec.nodeName!="}
         self._pods = Mirror(api, ("/api/v1/pods",), decode, self._agenda.changed, bound, self._seen)
@@ -39,6 +41,8 @@ class Kubelets:
     def stop(self) -> None:
         self._pods.stop()
         self._agenda.stop()
+        self._lifecycle.residents.stop()
+        self.operator.stop()
 
     def add(self, machine: Machine) -> None:
         self.machines[machine.name] = machine
@@ -119,7 +123,8 @@ class Kubelets:
             if run.running:
                 run.restarts += 1
                 run.previous_logs = dict(run.logs)
-            run.running = run.admitted = False
+            run.running = run.admitted = run.initialised = False
+            run.resident, run.sidecar_status = None, {}
             run.config_maps.clear()
         self._restart_kubelet(host)
 

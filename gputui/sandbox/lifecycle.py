@@ -7,25 +7,19 @@ from collections.abc import Callable
 from functools import partial
 
 from gputui.cluster.api import Api, Json
-from gputui.sandbox import behaviour, podstatus, pulls
+from gputui.sandbox import behaviour, configmanager, podstatus, pulls
 from gputui.sandbox.agenda import Task
 from gputui.sandbox.container import Outcome
 from gputui.sandbox.devices import Rejected
 from gputui.sandbox.podstatus import Ending, Obstacle
 from gputui.sandbox.reports import Reporter
-from gputui.sandbox.runs import Run
+from gputui.sandbox.residents import Residents
+from gputui.sandbox.runs import REAL_PERIOD, Run, back_off
 
-REAL_PERIOD = 10  # seconds
 _PROGRAM_START = 0.2
 _FIRST_RESTART = 0.1  # it has no back-off
 _NEXT_LOOK = 1.2  # the kubelet returns to a pod in trouble every 10 to 15 s
 _LATE = 0.4  # so it is also late for the end of a back-off
-_LONGEST_BACK_OFF = 30
-
-
-def back_off(failures: int) -> int:
-    """In periods: 10 s after the first failure, doubling up to 5 minutes."""
-    return min(1 << (failures - 1), _LONGEST_BACK_OFF)
 
 
 class Lifecycle:
@@ -33,6 +27,7 @@ class Lifecycle:
         self._api = api
         self._after = after
         self._report = Reporter(api)
+        self.residents = Residents(api, after, self.reload)
 
     def start(self, run: Run) -> None:
         """Starts a pod's containers. If they are running, they end first."""
@@ -42,7 +37,7 @@ class Lifecycle:
         self._then(run, 0, self._prepare)
 
     def reload(self, run: Run) -> None:
-        """A plugin has seen a new kubelet's socket. Its container goes on."""
+        """A program has seen a new kubelet's socket, or got a SIGHUP. Its container goes on."""
         run.attempt += 1
         self._then(run, _PROGRAM_START, self._look_again)
 
@@ -140,7 +135,33 @@ class Lifecycle:
         self._then(run, min(_NEXT_LOOK, pause / 2), partial(self._report.status, status=status))
         self._then(run, pause, retry)
 
+    def _initialise(self, run: Run) -> bool:
+        """Of the init containers, only config-manager can fail."""
+
+        def node_labels() -> dict[str, str]:
+            return dict(self._api.get(f"/api/v1/nodes/{run.machine.name}")["metadata"]["labels"])
+
+        for container in run.containers("initContainers"):
+            if container.program == configmanager.PROGRAM and not configmanager.initialise(run, container, node_labels):
+                self._init_failed(run, Ending(container.name, 1))
+                return False
+        run.initialised = True
+        return True
+
+    def _init_failed(self, run: Run, ending: Ending) -> None:
+        earlier = run.init_failures
+        periods = back_off(earlier) if earlier else 0
+        state = podstatus.crash_loop(ending, periods * REAL_PERIOD, run.long_name) if earlier else ending.state()
+        self._report.status(run, podstatus.init_failing(run.pod.spec, podstatus.down(ending, earlier, state)))
+        if earlier:
+            self._report.back_off(run, ending.container)
+        run.previous_logs = dict(run.logs)
+        run.init_failures += 1
+        self._then(run, periods + _FIRST_RESTART, self._prepare)
+
     def _start_containers(self, run: Run) -> None:
+        if not run.initialised and not self._initialise(run):
+            return
         for container in run.containers():
             if error := behaviour.start_error(container):
                 run.logs[container.name] = []
@@ -150,17 +171,22 @@ class Lifecycle:
         # Without a readiness probe, even a container that is about to crash is Ready for a moment.
         self._report.status(run, podstatus.running(run.pod.spec, run.address, run.restarts))
         run.running = True
+        self.residents.move_in(run)
         self._then(run, _PROGRAM_START, self._execute)
 
     def _look_again(self, run: Run) -> None:
-        self._mount(run)
+        if not run.resident:  # beside one, the volumes follow in their own time
+            self._mount(run)
+        run.host.devices.disconnect(run.uid)
         self._execute(run, same_process=True)
 
     def _execute(self, run: Run, same_process: bool = False) -> None:
         for container in run.containers():
+            if run.resident and container.name == run.resident.name:
+                continue
             outcome = behaviour.run(container)
             if same_process and outcome.watches_kubelet:  # the others have nothing new to say
-                run.logs[container.name] += outcome.log
+                run.logs.setdefault(container.name, []).extend(outcome.log)
             else:
                 run.logs[container.name] = outcome.log
             if outcome.exit_code is not None:
@@ -171,6 +197,8 @@ class Lifecycle:
     def _keep_running(self, run: Run, container: str, outcome: Outcome) -> None:
         run.host.devices.register(run.uid, outcome.offers)
         run.watches_kubelet |= outcome.watches_kubelet
+        if outcome.labels:
+            self._report.labels(run, outcome.labels)
         if outcome.retry_seconds:
             self._then(run, outcome.retry_seconds / REAL_PERIOD, self._look_again)
         if outcome.serves_mps:
@@ -189,8 +217,7 @@ class Lifecycle:
             return
         self._report.status(run, podstatus.exited(spec, ending, run.restarts))
         if run.crashes:
-            message = f"Back-off restarting failed container {ending.container} in pod {run.long_name}"
-            self._report.warning(run, "BackOff", message)
+            self._report.back_off(run, ending.container)
         self._halt(run)
         run.previous_logs = dict(run.logs)
         if run.crashes:

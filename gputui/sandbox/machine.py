@@ -13,6 +13,11 @@ class Card:
     mig: tuple[str, ...] = ()  # NVIDIA: the profile of each instance; empty with MIG off
     driver: str = "i915"  # Intel
     partition: str = ""  # AMD: a mode such as cpx_nps4; empty where the card has none
+    mig_mode: bool = False  # NVIDIA: MIG is on even if there is no instance
+
+    @property
+    def mig_enabled(self) -> bool:
+        return self.mig_mode or bool(self.mig)
 
 
 @dataclass
@@ -35,9 +40,10 @@ class Machine:
     driver_prefix: str = "/usr"  # where a GPU pod gets NVIDIA's bin and lib64; /usr/local/nvidia on GKE
     sys_class_drm: bool = True  # False: no graphics driver at all, so a container that mounts it cannot start
     failing_pulls: int = 0  # the next pulls that get a 503
-    # These two are in a real node's seconds, of which ten make a status period.
+    # These are in a real node's seconds, of which ten make a status period.
     pull_seconds: float = 0
     mps_start_seconds: float = 0
+    config_delay_seconds: float = 5  # until an edit of a ConfigMap reaches config-manager or mig-manager
 
     def cards_of(self, vendor: str) -> list[Card]:
         return [card for card in self.cards if card.vendor == vendor] if self.driver else []

@@ -24,15 +24,16 @@ def sees_driver(container: Container) -> bool:
     return wired and bool(container.machine.cards_of("nvidia"))
 
 
-def _config(container: Container) -> Json:
+def read_config(container: Container) -> Json:
     path = container.env.get("CONFIG_FILE")
     if not path:
         return {}
-    volume = container.volume_at(path)
-    name = path.rpartition("/")[2]
-    if "emptyDir" in volume:  # config-manager has linked the default config there
-        volume, name = container.volume_at("/available-configs"), "default"
-    config: Json = yaml.safe_load(container.config_maps[volume["configMap"]["name"]][name])
+    files, name = container.files_at(path), path.rpartition("/")[2]
+    if container.linked is not None and "emptyDir" in container.volume_at(path):
+        files, name = {"": "", **container.files_at("/available-configs")}, container.linked
+    if name not in files:
+        raise ValueError(f"error opening config file: open {path}: no such file or directory")
+    config: Json = yaml.safe_load(files[name]) or {}
     if config.get("version", "v1") != "v1":
         raise ValueError(f"unknown version: {config['version']}")
     for block in config.get("sharing", {}).values():
@@ -54,7 +55,7 @@ def _may_read_mig(container: Container) -> bool:
 
 def _devices(cards: list[Card], strategy: str, container: Container) -> dict[str, list[Device]]:
     """Before sharing, by the resource's name without its prefix."""
-    if strategy == "none" or not any(card.mig for card in cards):
+    if strategy == "none" or not any(card.mig_enabled for card in cards):
         return {"gpu": [Device(f"GPU-{index}", index) for index in range(len(cards))]}
     if not _may_read_mig(container):
         raise ValueError("error visiting MIG device: error getting parent memory info: Insufficient Permissions")
@@ -62,10 +63,12 @@ def _devices(cards: list[Card], strategy: str, container: Container) -> dict[str
     for index, card in enumerate(cards):
         for number, profile in enumerate(card.mig):
             found[f"mig-{profile}".replace("+", ".")].append(Device(f"MIG-{index}-{number}", index))
-        if not card.mig:
+        if not card.mig_enabled:
             found["gpu"].append(Device(f"GPU-{index}", index))
     if strategy == "mixed":
         return found
+    if empty := [index for index, card in enumerate(cards) if card.mig_enabled and not card.mig]:
+        raise ValueError(f"invalid MIG configuration: device {empty[0]} has no MIG devices configured")
     if "gpu" in found:
         raise ValueError("all devices on the node must be configured with the same migEnabled value")
     if len(found) > 1:
@@ -112,18 +115,18 @@ def plugin(container: Container) -> Outcome:
     return outcome
 
 
-def _flag(container: Container, config: Json, variable: str, key: str, default: object) -> str:
+def flag(container: Container, config: Json, variable: str, key: str, default: object) -> str:
     return str(container.env.get(variable, config.get("flags", {}).get(key, default))).lower()
 
 
 def _checked_strategy(container: Container, config: Json) -> str:
-    strategy = _flag(container, config, "MIG_STRATEGY", "migStrategy", "none")
+    strategy = flag(container, config, "MIG_STRATEGY", "migStrategy", "none")
     mps = "mps" in config.get("sharing", {})
     if strategy not in ("none", "single", "mixed"):
         raise ValueError(f"unknown MIG strategy: {strategy}")
     if mps and strategy == "mixed":
         raise ValueError("using --mig-strategy=mixed is not supported with MPS")
-    if mps and not _flag(container, config, "MPS_ROOT", "mpsRoot", ""):
+    if mps and not flag(container, config, "MPS_ROOT", "mpsRoot", ""):
         raise ValueError("using MPS requires --mps-root to be specified")
     return strategy
 
@@ -134,13 +137,13 @@ def _without_driver(container: Container, config: Json) -> Outcome:
     old = container.version(_NEWEST) < (0, 19, 1)
     cause = "Incompatible strategy detected auto" if old else "Failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND"
     log = [*_STARTING, f"E factory.go:112] {cause}"]
-    if _flag(container, config, "FAIL_ON_INIT_ERROR", "failOnInitError", True) == "false":
+    if flag(container, config, "FAIL_ON_INIT_ERROR", "failOnInitError", True) == "false":
         return Outcome([*log, _IDLE])
     return exits(*log)
 
 
 def _run_plugin(container: Container) -> Outcome:
-    config, machine = _config(container), container.machine
+    config, machine = read_config(container), container.machine
     if not container.sees_host(SOCKETS):
         raise ValueError("failed to create FS watcher: no such file or directory")
     strategy, sharing = _checked_strategy(container, config), config.get("sharing", {})
@@ -152,17 +155,17 @@ def _run_plugin(container: Container) -> Outcome:
     cards = machine.cards_of("nvidia")
     devices = _devices(cards, strategy, container)
     if "mps" in sharing:
-        if any(card.mig for card in cards):
+        if any(card.mig_enabled for card in cards):
             raise ValueError("sharing using MPS is not supported for MIG devices")
         if not (container.mps_daemon_runs and container.sees_host("/mps")):
             return Outcome([*_STARTING, *_NO_MPS_DAEMON], retry_seconds=30)
     offers = _offers(devices, sharing)
     registered = [f"I server.go:125] Registered device plugin for '{name}' with Kubelet" for name in offers]
-    return Outcome([*_STARTING, *registered], offers=offers)
+    return Outcome([*_STARTING, *(registered or [_IDLE])], offers=offers)
 
 
 def mps_daemon(container: Container) -> Outcome:
-    block = _config(container).get("sharing", {}).get("mps")
+    block = read_config(container).get("sharing", {}).get("mps")
     if not block:
         return Outcome(["I main.go:187] Sharing strategy is not MPS; nothing to do"])
     if not sees_driver(container):

@@ -93,19 +93,48 @@ def exited(spec: Json, ending: Ending, restarts: int) -> Json:
     return _failing(spec, ending, restarts, ending.state())
 
 
-def backing_off(spec: Json, ending: Ending, restarts: int, seconds: int, pod: str) -> Json:
+def crash_loop(ending: Ending, seconds: int, pod: str) -> Json:
     pause = f"{seconds // 60}m{seconds % 60}s" if seconds >= 60 else f"{seconds}s"
     message = f"back-off {pause} restarting failed container={ending.container} pod={pod}"
-    return _failing(spec, ending, restarts, {"waiting": {"reason": "CrashLoopBackOff", "message": message}})
+    return {"waiting": {"reason": "CrashLoopBackOff", "message": message}}
+
+
+def backing_off(spec: Json, ending: Ending, restarts: int, seconds: int, pod: str) -> Json:
+    return _failing(spec, ending, restarts, crash_loop(ending, seconds, pod))
+
+
+def down(ending: Ending, restarts: int, state: Json) -> Json:
+    """What a failure changes in one container's status."""
+    last = {"lastState": ending.state()} if restarts or "waiting" in state else {}
+    return {"name": ending.container, "ready": False, "restartCount": restarts, "state": state, **last}
+
+
+def restarted(ending: Ending, restarts: int) -> Json:
+    return down(ending, restarts, {"running": {"startedAt": now()}}) | {"ready": True}
+
+
+def with_container(status: Json, container: Json) -> Json:
+    """The status of a running pod, in which one container fares differently."""
+    if not container or status["phase"] != "Running":
+        return status
+    containers = [
+        each | container if each["name"] == container["name"] else each for each in status["containerStatuses"]
+    ]
+    ready = {"type": "Ready", "status": str(all(each["ready"] for each in containers)), "lastTransitionTime": now()}
+    return status | {"containerStatuses": containers, "conditions": [status["conditions"][0], ready]}
+
+
+def init_failing(spec: Json, container: Json) -> Json:
+    """The init containers before it have completed."""
+    status = waiting(spec, Obstacle("PodInitializing", "", ""))
+    for each in status["initContainerStatuses"]:
+        if each["name"] == container["name"]:
+            each |= container
+            break
+        each |= {"ready": True, "state": Ending(each["name"], 0).state()}
+    return status
 
 
 def _failing(spec: Json, ending: Ending, restarts: int, state: Json) -> Json:
     """The pod's other containers go on running."""
-    status = _status(spec, "Running", {"running": {"startedAt": now()}})
-    status["conditions"][1]["status"] = "False"
-    for container in status["containerStatuses"]:
-        if container["name"] == ending.container:
-            container |= {"ready": False, "restartCount": restarts, "state": state}
-            if restarts or "waiting" in state:
-                container["lastState"] = ending.state()
-    return status
+    return with_container(_status(spec, "Running", {"running": {"startedAt": now()}}), down(ending, restarts, state))

@@ -10,8 +10,22 @@ class Reporter:
         self._api = api
 
     def status(self, run: Run, status: Json) -> None:
+        run.status, status = status, podstatus.with_container(status, run.sidecar_status)
         with ignoring(422):  # a newer pod has the name
             self._api.patch(f"{run.path}/status", {"metadata": {"uid": run.uid}, "status": status})
+
+    def sidecar(self, run: Run, container: Json) -> None:
+        run.sidecar_status = container
+        self.status(run, run.status)
+
+    def labels(self, run: Run, labels: dict[str, str]) -> None:
+        """Node Feature Discovery takes away the labels that are no longer given."""
+        changes = dict.fromkeys(run.host.discovered) | labels
+        self._api.patch(f"/api/v1/nodes/{run.machine.name}", {"metadata": {"labels": changes}})
+        run.host.discovered = labels
+
+    def back_off(self, run: Run, container: str) -> None:
+        self.warning(run, "BackOff", f"Back-off restarting failed container {container} in pod {run.long_name}")
 
     def warning(self, run: Run, reason: str, message: str) -> None:
         self._event(run, "Warning", reason, message)

@@ -1,7 +1,9 @@
 """What a simulated kubelet remembers of its node and of its pods."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import msgspec
 
@@ -10,7 +12,23 @@ from gputui.sandbox.container import Container
 from gputui.sandbox.devices import DeviceManager
 from gputui.sandbox.machine import Machine
 
+REAL_PERIOD = 10  # seconds
+_LONGEST_BACK_OFF = 30
 _SUFFIXES = {"k": 10**3, "M": 10**6}  # the API server writes 1000 as 1k
+
+
+def back_off(failures: int) -> int:
+    """In periods: 10 s after the first failure, doubling up to 5 minutes."""
+    return min(1 << (failures - 1), _LONGEST_BACK_OFF)
+
+
+class Resident(Protocol):
+    """A container that follows its node's labels, and keeps its own log."""
+
+    name: str
+
+    def tick(self, now: float, labels: Mapping[str, str]) -> None:
+        """`now` is in status periods."""
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -39,6 +57,7 @@ class Host:
     images: set[str] = field(default_factory=set)  # pulled already
     mps_daemon: "Run | None" = None  # once it answers
     reported: Json = field(default_factory=dict)
+    discovered: dict[str, str] = field(default_factory=dict)  # the labels from GPU Feature Discovery
     restarting: bool = False  # between a new kubelet's first report and its second
 
 
@@ -53,7 +72,12 @@ class Run:
     previous_logs: dict[str, list[str]] = field(default_factory=dict)
     config_maps: dict[str, dict[str, str]] = field(default_factory=dict)
     events: dict[tuple[str, str], int] = field(default_factory=dict)  # how often, by reason and message
+    resident: Resident | None = None
+    linked: str | None = None  # the key that config-manager has linked; empty for /dev/null
+    status: Json = field(default_factory=dict)  # the last one, without what follows
+    sidecar_status: Json = field(default_factory=dict)  # once it has crashed on its own
     admitted: bool = False
+    initialised: bool = False
     running: bool = False
     watches_kubelet: bool = False
     finished: bool = False  # Succeeded or Failed
@@ -61,6 +85,7 @@ class Run:
     restarts: int = 0
     crashes: int = 0  # in a row; this and the next set the back-off
     failed_pulls: int = 0
+    init_failures: int = 0
     attempt: int = 0  # a step that was planned in an earlier attempt is dropped
 
     @property
@@ -80,9 +105,10 @@ class Run:
         """As the kubelet's messages spell it."""
         return f"{self.pod.metadata.name}_{self.pod.metadata.namespace}({self.uid})"
 
-    def containers(self) -> list[Container]:
+    def containers(self, key: str = "containers") -> list[Container]:
         spec, mps_answers = self.pod.spec, self.host.mps_daemon is not None
-        return [Container(entry, spec, self.machine, self.config_maps, mps_answers) for entry in spec["containers"]]
+        world = (spec, self.machine, self.config_maps, mps_answers, self.linked)
+        return [Container(entry, *world) for entry in spec.get(key, ())]
 
     def device_requests(self) -> Counter[str]:
         """A real kubelet ignores a resource that no plugin has ever registered: the pod runs without it."""

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from gputui.cluster.api import ApiError, Json
+from gputui.sandbox.controller import CRD, POLICIES
 from gputui.sandbox.controlplane import ControlPlane
 from gputui.sandbox.egress import Egress
 from gputui.sandbox.kubelet import Kubelets
@@ -16,13 +17,15 @@ from gputui.sandbox.scenarios import Scenario
 
 STATUS_PERIOD = 1.0  # a tenth of a real kubelet's
 _SETTLE_TIMEOUT = 30.0
+_OPERATOR_PERIODS = 12  # a policy that is meant to be broken never gets ready
 
 
 def collection(manifest: Json) -> str:
     version, kind = manifest["apiVersion"], manifest["kind"].lower()
     root = f"/apis/{version}" if "/" in version else f"/api/{version}"
     namespace = manifest["metadata"].get("namespace")
-    return root + (f"/namespaces/{namespace}" if namespace else "") + f"/{kind}{'es' if kind.endswith('s') else 's'}"
+    plural = f"{kind[:-1]}ies" if kind.endswith("cy") else f"{kind}es" if kind.endswith("s") else f"{kind}s"
+    return root + (f"/namespaces/{namespace}" if namespace else "") + f"/{plural}"
 
 
 class Sandbox:
@@ -55,7 +58,14 @@ class Sandbox:
         self.api.send("POST", "/api/v1/nodes", machine.manifest(self.kubelets.status_period))
 
     def save(self, manifest: Json) -> None:
-        name = manifest["metadata"]["name"]
+        """A manifest whose managedFields name a manager is applied on the server, as by that manager."""
+        metadata = dict(manifest["metadata"])
+        name = metadata["name"]
+        if managers := metadata.pop("managedFields", None):
+            query = {"fieldManager": managers[0]["manager"], "force": "true"}
+            path, headers = f"{collection(manifest)}/{name}", {"Content-Type": "application/apply-patch+yaml"}
+            self.api.send("PATCH", path, manifest | {"metadata": metadata}, query, headers=headers)
+            return
         try:
             self.api.send("POST", collection(manifest), manifest)
         except ApiError as error:
@@ -64,6 +74,9 @@ class Sandbox:
             self.api.patch(f"{collection(manifest)}/{name}", manifest)
         if manifest["kind"] == "Namespace":
             self.control_plane.await_namespace(name)
+        if name == CRD:
+            self.control_plane.await_collection(POLICIES)
+            self.kubelets.operator.start()
 
     def load(self, scenario: Scenario) -> None:
         with ThreadPoolExecutor(4) as pool:
@@ -82,6 +95,10 @@ class Sandbox:
 
     def settle(self) -> None:
         """Waits until every DaemonSet has its pods, and the kubelets have reported what came of them."""
+        for _ in range(_OPERATOR_PERIODS):
+            if self.kubelets.operator.catch_up(_SETTLE_TIMEOUT) != "notReady":
+                break
+            time.sleep(self.kubelets.status_period)
         deadline = time.monotonic() + _SETTLE_TIMEOUT
         while statuses := [each["status"] for each in self.api.items("/apis/apps/v1/daemonsets")]:
             placed = (each["currentNumberScheduled"] == each["desiredNumberScheduled"] for each in statuses)

@@ -7,6 +7,7 @@ from typing import Any
 from gputui.cluster.api import Json
 from gputui.errors import GputuiError
 from gputui.sandbox import manifests as make
+from gputui.sandbox.installs import chart_objects, operator_node, operator_objects
 from gputui.sandbox.machine import Card, Machine, taint
 from gputui.text import did_you_mean
 
@@ -162,6 +163,28 @@ def partitions() -> Scenario:
         intel("battlemage", kernel="xe"),
     ]
     return Scenario(machines)
+
+
+def _l4s() -> list[Machine]:
+    return [operator_node(f"l4-{number}") for number in (1, 2, 3)]
+
+
+@_scenario
+def operator() -> Scenario:
+    """The GPU Operator serves whole cards, and a pod asks for more than a node has."""
+    pods = [
+        make.gpu_pod("ml/train", GPU, 2, **_on("l4-3")),
+        make.gpu_pod("ml/finetune", GPU, **_on("a100-1")),
+        make.gpu_pod("ml/batch", GPU, 4),
+    ]
+    machines = [*_l4s(), operator_node("a100-1", model="A100"), *_cpus()]
+    return Scenario(machines, [make.namespace("ml"), *operator_objects()], pods)
+
+
+@_scenario
+def helm_chart() -> Scenario:
+    """Someone's release of NVIDIA's plain chart, with one config."""
+    return Scenario(_l4s(), chart_objects())
 
 
 @_scenario

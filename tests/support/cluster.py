@@ -217,6 +217,8 @@ class Cluster:
         for session in self._sessions:
             session.close()
         self.sandbox.kubelets.status_period = PERIOD
+        with ignoring(404):  # first, or the Operator would put back what is deleted below
+            self.api.send("DELETE", "/apis/nvidia.com/v1/clusterpolicies")
         for path in ("/api/v1/nodes", "/apis/node.k8s.io/v1/runtimeclasses", "/apis/resource.k8s.io/v1/resourceslices"):
             self.api.send("DELETE", path)
         if self._delete_all("apps/v1", "DaemonSet"):

@@ -1,0 +1,154 @@
+"""The simulated Operator, config-manager and mig-manager have the real ones' hazards. No gputui command runs here."""
+
+import time
+
+from gputui.cluster.api import ignoring
+from gputui.sandbox import manifests
+from gputui.sandbox.installs import operator_node, operator_objects
+from tests.support.cluster import GPU, PERIOD, eventually
+
+POLICY = "/apis/nvidia.com/v1/clusterpolicies/cluster-policy"
+OPERATOR = "/api/v1/namespaces/gpu-operator"
+CONFIG = "nvidia.com/device-plugin.config"
+PLUGIN, MPS = "nvidia-device-plugin-daemonset", "nvidia-device-plugin-mps-control-daemon"
+
+
+def shared(replicas, mode="timeSlicing", rename=False):
+    resources = f"[{{name: {GPU}, replicas: {replicas}}}]"
+    return f"{{version: v1, sharing: {{{mode}: {{renameByDefault: {rename}, resources: {resources}}}}}}}"
+
+
+def config_map(name, data):
+    return manifests.config_map(name, data) | {"metadata": {"name": name, "namespace": "gpu-operator"}}
+
+
+def with_keys(cluster, keys, default="", **truth):
+    *base, policy = operator_objects(devicePlugin={"config": {"name": "keys", "default": default}})
+    cluster.add(operator_node("a", **truth), objects=[*base, config_map("keys", keys), policy])
+
+
+def label(cluster, key, value, node="a"):
+    cluster.api.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": {key: value}}})
+
+
+def await_counts(cluster, counts, node="a"):
+    eventually(lambda: cluster.advertised(node) == counts)
+
+
+def pod_of(cluster, owner, node="a"):
+    def found():
+        pods = cluster.api.items("/api/v1/pods", {"fieldSelector": f"spec.nodeName={node}"})
+        return [pod for pod in pods if pod["metadata"].get("generateName") == f"{owner}-"]
+
+    return eventually(found)[0]
+
+
+def path_of(pod):
+    return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+
+
+def await_log(cluster, owner, container, fragment, node="a"):
+    def logged():
+        with ignoring(400, 404):
+            path = f"{path_of(pod_of(cluster, owner, node))}/log"
+            return fragment in cluster.api.read(path, {"container": container}).decode()
+
+    eventually(logged)
+
+
+def is_ready(pod):
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in pod["status"].get("conditions", ()))
+
+
+def reason(cluster):
+    conditions = cluster.api.get(POLICY)["status"]["conditions"]
+    return next(each["reason"] for each in conditions if each["status"] == "True")
+
+
+def test_the_operator_serves_its_nodes_and_rolls_them_for_a_first_config(cluster):
+    cluster.load("operator")
+    for node in ("l4-1", "l4-2", "l4-3", "a100-1"):
+        await_counts(cluster, {GPU: 2}, node)
+    eventually(lambda: reason(cluster) == "Reconciled")
+    policy = cluster.api.get(POLICY)
+    assert (policy["status"]["state"], policy["status"]["namespace"]) == ("ready", "gpu-operator")
+    assert ("helm", "Apply") in [(each["manager"], each["operation"]) for each in policy["metadata"]["managedFields"]]
+    assert cluster.labelled("nvidia.com/mig.config") == {"a100-1": "all-disabled"}
+    assert list(cluster.pods("nvidia-mig-manager")) == ["a100-1"]
+
+    before = cluster.pods(PLUGIN)
+    cluster.api.patch(POLICY, {"spec": {"devicePlugin": {"config": {"name": "with.dot"}}}})
+    eventually(lambda: reason(cluster) == "ReconcileFailed")
+    assert cluster.pods(PLUGIN) == before
+
+    cluster.api.patch(POLICY, {"spec": {"devicePlugin": {"config": {"name": "keys"}}}})
+    eventually(lambda: sum(not cluster.advertised(node) for node in before) == 1)  # its ConfigMap is missing
+    assert len(cluster.pods(PLUGIN).items() & before.items()) == 3
+    label(cluster, CONFIG, "default", "l4-1")
+    cluster.sandbox.save(config_map("keys", {"default": shared(4)}))
+    eventually(lambda: not cluster.pods(PLUGIN).items() & before.items() and reason(cluster) == "Reconciled")
+    await_counts(cluster, {GPU: 8}, "l4-1")
+    await_counts(cluster, {GPU: 2}, "l4-2")  # a key named default is not picked
+
+
+def test_a_label_reloads_and_an_edit_does_not_and_a_new_pod_passes_through_the_default(cluster):
+    with_keys(cluster, {"four": shared(4), "renamed": shared(3, rename=True)})
+    pods = cluster.pods(PLUGIN)
+    label(cluster, CONFIG, "renamed")
+    await_counts(cluster, {f"{GPU}.shared": 6})
+    label(cluster, CONFIG, "four")
+    await_counts(cluster, {GPU: 8})
+    eventually(lambda: cluster.labels("a")[f"{GPU}.product"] == "NVIDIA-L4-SHARED")
+    cluster.sandbox.save(config_map("keys", {"four": shared(5)}))
+    time.sleep(3 * PERIOD)
+    assert (cluster.advertised("a"), cluster.pods(PLUGIN)) == ({GPU: 8}, pods)
+
+    since = cluster.node("a")["metadata"]["resourceVersion"]
+    cluster.api.send("DELETE", path_of(pod_of(cluster, PLUGIN)))
+    await_counts(cluster, {GPU: 10})
+    history = cluster.api.read("/api/v1/nodes", {"watch": "true", "resourceVersion": since, "timeoutSeconds": 1})
+    assert f'"{GPU}":"2"' in history.decode()
+
+
+def test_the_sidecar_exits_until_a_key_arrives_and_for_good_once_its_key_is_gone(cluster):
+    with_keys(cluster, {"other": "version: v1"}, config_delay_seconds=30)
+    cluster.sandbox.save(config_map("keys", {"four": shared(4)}))
+    label(cluster, CONFIG, "four")
+    await_log(cluster, PLUGIN, "config-manager", "specified config four does not exist")
+    eventually(lambda: not is_ready(pod_of(cluster, PLUGIN)))
+    assert cluster.advertised("a") == {GPU: 2}
+    await_counts(cluster, {GPU: 8})
+    assert is_ready(pod_of(cluster, PLUGIN))
+
+    cluster.machine("a").config_delay_seconds = 0
+    cluster.api.patch(f"{OPERATOR}/configmaps/keys", {"data": {"four": None}})
+    time.sleep(2 * PERIOD)
+    label(cluster, CONFIG, None)
+    await_log(cluster, PLUGIN, "config-manager", "file exists")
+    assert cluster.advertised("a") == {GPU: 8}
+    cluster.api.send("DELETE", path_of(pod_of(cluster, PLUGIN)))
+    await_counts(cluster, {GPU: 2})
+
+
+def test_mps_works_only_as_the_default(cluster):
+    with_keys(cluster, {"mps": shared(4, "mps")}, labels={CONFIG: "mps"})
+    await_log(cluster, MPS, "config-manager", "no process found")
+    await_counts(cluster, {})
+    cluster.api.patch(POLICY, {"spec": {"devicePlugin": {"config": {"default": "mps"}}}})
+    await_counts(cluster, {GPU: 8})
+
+
+def test_in_the_plain_chart_a_second_key_breaks_the_next_start(cluster):
+    cluster.load("helm-chart")
+    name = "nvdp-nvidia-device-plugin"
+    keys = f"/api/v1/namespaces/nvidia-device-plugin/configmaps/{name}-configs"
+    cluster.api.patch(keys, {"data": {"four": shared(4)}})
+    label(cluster, CONFIG, "four", "l4-1")
+    await_counts(cluster, {GPU: 8}, "l4-1")
+
+    cluster.api.patch(keys, {"data": {"default": None, "whole": "version: v1"}})
+    cluster.api.send("DELETE", path_of(pod_of(cluster, name, "l4-1")))
+    await_log(cluster, name, "nvidia-device-plugin-init", "all fallbacks failed", "l4-1")
+    await_counts(cluster, {}, "l4-1")
+    assert pod_of(cluster, name, "l4-1")["status"]["phase"] == "Pending"
+    assert cluster.advertised("l4-2") == {GPU: 2}
