@@ -76,6 +76,9 @@ class DeviceManager:
     def held_by(self, pod: str) -> list[Device]:
         return [device for devices in self._bookings.get(pod, {}).values() for device in devices]
 
+    def cards_in_use(self) -> set[int]:
+        return {device.card for pod in self._bookings for device in self.held_by(pod)}
+
     def status(self, forget_after: float) -> Json:
         """Capacity outlives its plugin by `forget_after` seconds. The resource's name stays for good, at 0."""
         capacity, allocatable = {}, {}

@@ -40,6 +40,7 @@ class Machine:
     driver_prefix: str = "/usr"  # where a GPU pod gets NVIDIA's bin and lib64; /usr/local/nvidia on GKE
     sys_class_drm: bool = True  # False: no graphics driver at all, so a container that mounts it cannot start
     failing_pulls: int = 0  # the next pulls that get a 503
+    mig_failures: int = 0  # the next partitionings that cannot create their instances
     # These are in a real node's seconds, of which ten make a status period.
     pull_seconds: float = 0
     mps_start_seconds: float = 0

@@ -12,7 +12,7 @@ import msgspec
 
 from gputui.cluster.api import Api, ApiError, Unreachable
 from gputui.cluster.mirror import Mirror
-from gputui.sandbox import configmanager
+from gputui.sandbox import configmanager, migmanager
 from gputui.sandbox.agenda import Task
 from gputui.sandbox.reports import Reporter
 from gputui.sandbox.runs import REAL_PERIOD, Resident, Run
@@ -75,6 +75,8 @@ class Residents:
         for container in run.containers():
             if container.program == configmanager.PROGRAM:
                 return configmanager.Sidecar(run, container, self._report, self._hang_up)
+            if container.program == migmanager.PROGRAM:
+                return migmanager.MigManager(run, container, self._api)
         return None
 
     def _tick(self) -> None:

@@ -175,10 +175,22 @@ def operator() -> Scenario:
     pods = [
         make.gpu_pod("ml/train", GPU, 2, **_on("l4-3")),
         make.gpu_pod("ml/finetune", GPU, **_on("a100-1")),
-        make.gpu_pod("ml/batch", GPU, 4),
+        make.gpu_pod("ml/batch", GPU, 4, tolerations=[]),
     ]
     machines = [*_l4s(), operator_node("a100-1", model="A100"), *_cpus()]
     return Scenario(machines, [make.namespace("ml"), *operator_objects()], pods)
+
+
+@_scenario
+def operator_mig() -> Scenario:
+    """The GPU Operator with the MIG strategy mixed, and a pod that waits for a MIG instance."""
+    pods = [
+        make.gpu_pod("ml/train", GPU, 2, **_on("l4-3")),
+        make.gpu_pod("ml/finetune", GPU, **_on("a100-2")),
+        make.gpu_pod("ml/infer", "nvidia.com/mig-1g.10gb", tolerations=[]),  # so that a cordon keeps it off
+    ]
+    machines = [*_l4s(), *(operator_node(f"a100-{number}", model="A100") for number in (1, 2)), *_cpus()]
+    return Scenario(machines, [make.namespace("ml"), *operator_objects("mixed")], pods)
 
 
 @_scenario

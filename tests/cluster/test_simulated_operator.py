@@ -10,6 +10,9 @@ from tests.support.cluster import GPU, PERIOD, eventually
 POLICY = "/apis/nvidia.com/v1/clusterpolicies/cluster-policy"
 OPERATOR = "/api/v1/namespaces/gpu-operator"
 CONFIG = "nvidia.com/device-plugin.config"
+LAYOUT, DEPLOYED = "nvidia.com/mig.config", "nvidia.com/gpu.deploy.device-plugin"
+SMALL, LARGE = "nvidia.com/mig-1g.10gb", "nvidia.com/mig-3g.40gb"
+MANAGER = "nvidia-mig-manager"
 PLUGIN, MPS = "nvidia-device-plugin-daemonset", "nvidia-device-plugin-mps-control-daemon"
 
 
@@ -73,8 +76,8 @@ def test_the_operator_serves_its_nodes_and_rolls_them_for_a_first_config(cluster
     policy = cluster.api.get(POLICY)
     assert (policy["status"]["state"], policy["status"]["namespace"]) == ("ready", "gpu-operator")
     assert ("helm", "Apply") in [(each["manager"], each["operation"]) for each in policy["metadata"]["managedFields"]]
-    assert cluster.labelled("nvidia.com/mig.config") == {"a100-1": "all-disabled"}
-    assert list(cluster.pods("nvidia-mig-manager")) == ["a100-1"]
+    assert cluster.labelled(LAYOUT) == {"a100-1": "all-disabled"}
+    assert list(cluster.pods(MANAGER)) == ["a100-1"]
 
     before = cluster.pods(PLUGIN)
     cluster.api.patch(POLICY, {"spec": {"devicePlugin": {"config": {"name": "with.dot"}}}})
@@ -152,3 +155,60 @@ def test_in_the_plain_chart_a_second_key_breaks_the_next_start(cluster):
     await_counts(cluster, {}, "l4-1")
     assert pod_of(cluster, name, "l4-1")["status"]["phase"] == "Pending"
     assert cluster.advertised("l4-2") == {GPU: 2}
+
+
+def await_state(cluster, state, node="a"):
+    eventually(lambda: cluster.labels(node).get(f"{LAYOUT}.state") == state)
+
+
+def test_a_layout_serves_a_waiting_pod_and_goes_with_its_label(cluster):
+    cluster.load("operator-mig")
+    await_state(cluster, "success", "a100-1")
+    assert "all-1g.10gb.me:" in cluster.api.get(f"{OPERATOR}/configmaps/a100-1-mig-config")["data"]["config.yaml"]
+    label(cluster, LAYOUT, "all-balanced", "a100-1")
+    await_counts(cluster, {SMALL: 4, "nvidia.com/mig-2g.20gb": 2, LARGE: 2}, "a100-1")
+    eventually(lambda: cluster.sandbox.kubelets.cards_held("ml/infer"))
+    eventually(lambda: cluster.labels("a100-1").get(f"{SMALL}.count") == "4")
+
+    eventually(lambda: cluster.sandbox.kubelets.cards_held("ml/finetune"))
+    label(cluster, LAYOUT, "all-1g.10gb", "a100-2")
+    await_state(cluster, "failed", "a100-2")
+    await_log(cluster, MANAGER, MANAGER, "In use by another client", "a100-2")
+    await_counts(cluster, {GPU: 2}, "a100-2")  # a pod's first failure resumes the plugin
+
+    cluster.api.send("DELETE", "/api/v1/namespaces/ml/pods/infer", {"gracePeriodSeconds": 0})
+    label(cluster, LAYOUT, None, "a100-1")
+    await_counts(cluster, {GPU: 2}, "a100-1")
+    assert cluster.labels("a100-1")[LAYOUT] == "all-disabled"
+    eventually(lambda: f"{SMALL}.count" not in cluster.labels("a100-1"))
+
+
+def test_after_one_change_a_failure_leaves_the_plugin_paused_even_under_success(cluster):
+    cluster.add(operator_node("a", model="A100", labels={LAYOUT: "all-1g.10gb"}), objects=operator_objects())
+    await_counts(cluster, {GPU: 14})
+    eventually(lambda: cluster.labels("a")[f"{GPU}.count"] == "14")
+    cluster.sandbox.save(manifests.gpu_pod("holder", GPU, nodeName="a"))
+    eventually(lambda: cluster.sandbox.kubelets.cards_held("default/holder"))
+    label(cluster, LAYOUT, "all-3g.40gb")
+    await_state(cluster, "failed")
+    label(cluster, LAYOUT, "all-1g.10gb")
+    await_state(cluster, "success")
+    await_counts(cluster, {})
+    assert cluster.labels("a")[DEPLOYED] == "paused-for-mig-change"
+    cluster.api.send("DELETE", path_of(pod_of(cluster, MANAGER)))
+    await_counts(cluster, {GPU: 14})
+
+
+def test_a_custom_config_replaces_the_generated_names_and_a_failed_card_stays_empty(cluster):
+    machine = operator_node("a", model="A100", labels={LAYOUT: "all-3g.40gb"}, mig=("3g.40gb",) * 2, mig_failures=1)
+    cluster.add(machine, objects=operator_objects("mixed"))
+    await_counts(cluster, {LARGE: 4})
+    layouts = "{version: v1, mig-configs: {mine: [{devices: all, mig-enabled: true, mig-devices: {1g.10gb: 3}}]}}"
+    cluster.sandbox.save(config_map("layouts", {"config.yaml": layouts}))
+    cluster.api.patch(POLICY, {"spec": {"migManager": {"config": {"name": "layouts"}}}})
+    await_log(cluster, MANAGER, MANAGER, "selected mig-config not present: all-3g.40gb")
+    label(cluster, LAYOUT, "mine")
+    await_log(cluster, MANAGER, MANAGER, "Error creating GPU instance")
+    await_counts(cluster, {LARGE: 2})
+    cluster.api.send("DELETE", path_of(pod_of(cluster, MANAGER)))  # nothing else makes it try again
+    await_counts(cluster, {SMALL: 6})
