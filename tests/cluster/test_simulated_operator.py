@@ -1,11 +1,12 @@
 """The simulated Operator, config-manager and mig-manager have the real ones' hazards. No gputui command runs here."""
 
+import json
 import time
 
 from gputui.cluster.api import ignoring
 from gputui.sandbox import manifests
 from gputui.sandbox.installs import operator_node, operator_objects
-from tests.support.cluster import GPU, PERIOD, eventually
+from tests.support.cluster import GPU, PERIOD, ROOT, eventually
 
 POLICY = "/apis/nvidia.com/v1/clusterpolicies/cluster-policy"
 OPERATOR = "/api/v1/namespaces/gpu-operator"
@@ -155,6 +156,16 @@ def test_in_the_plain_chart_a_second_key_breaks_the_next_start(cluster):
     await_counts(cluster, {}, "l4-1")
     assert pod_of(cluster, name, "l4-1")["status"]["phase"] == "Pending"
     assert cluster.advertised("l4-2") == {GPU: 2}
+
+
+def test_the_charts_stand_in_takes_a_config_map_and_a_default(cluster):
+    cluster.add(operator_node("a"), objects=[manifests.config_map("keys", {"two": shared(2), "four": shared(4)})])
+    values = cluster.folder / "values.json"
+    values.write_text(json.dumps({"config": {"name": "keys", "default": "two"}}))
+    cluster.tool("helm", "install", "nvdp", ROOT / "tests/support/official-chart", "-n", "kube-system", "-f", values)
+    await_counts(cluster, {GPU: 4})
+    label(cluster, CONFIG, "four")
+    await_counts(cluster, {GPU: 8})
 
 
 def await_state(cluster, state, node="a"):

@@ -26,7 +26,7 @@ metadata:
             - {name: NODE_LABEL, value: nvidia.com/device-plugin.config}
             - {name: CONFIG_FILE_SRCDIR, value: /available-configs}
             - {name: CONFIG_FILE_DST, value: /config/config.yaml}
-            - {name: DEFAULT_CONFIG, value: null}
+            - {name: DEFAULT_CONFIG, value: {{ toJson .default }}}
             - {name: FALLBACK_STRATEGIES, value: "named,single"}
             - {name: SEND_SIGNAL, value: {{ empty .signals | not | quote }}}
             - {name: SIGNAL, value: "{{ if .signals }}1{{ end }}"}

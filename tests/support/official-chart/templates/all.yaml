@@ -65,10 +65,10 @@ spec:
           resources: {{ toJson . }}
           {{- end }}
         {{- end }}
-        {{- include "config-manager" (dict "name" (print $program "-init") "image" $image "signals" "") }}
+        {{- include "config-manager" (dict "name" (print $program "-init") "image" $image "default" $v.config.default "signals" "") }}
       containers:
         {{- $process := ternary "/usr/bin/mps-control-daemon" $program $mps }}
-        {{- include "config-manager" (dict "name" (print $program "-sidecar") "image" $image "signals" $process) }}
+        {{- include "config-manager" (dict "name" (print $program "-sidecar") "image" $image "default" $v.config.default "signals" $process) }}
           {{- if $plugin }}
           securityContext: {{ toJson $v.securityContext }}
           {{- end }}
