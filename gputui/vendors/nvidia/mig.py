@@ -1,0 +1,135 @@
+"""MIG layouts: which profiles a card has, and which of them fit together."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+
+import msgspec
+import yaml
+
+from gputui.text import did_you_mean
+
+Layout = Mapping[str, int]  # instances on one card, by profile. Empty: MIG is off
+
+OFF_NAME = "all-disabled"
+_MOST_COMPUTE_SLICES = 7
+
+
+class Card(msgspec.Struct, frozen=True):
+    title: str
+    product: str
+    pci: tuple[str, ...]
+    profiles: dict[str, int]  # the memory slices of each
+
+    @property
+    def compute_slices(self) -> int:
+        return max(map(compute_of, self.profiles))
+
+    @property
+    def memory_slices(self) -> int:
+        return max(self.profiles.values())
+
+    @property
+    def plain_profiles(self) -> list[str]:
+        return [profile for profile in self.profiles if profile.endswith("gb")]
+
+    def memory_of(self, layout: Layout) -> int:
+        return sum(self.profiles[profile] * count for profile, count in layout.items())
+
+    def most_of(self, profile: str) -> int:
+        if "+me" in profile:
+            return 1
+        return min(self.compute_slices // compute_of(profile), self.memory_slices // self.profiles[profile])
+
+    def usual_layouts(self) -> dict[str, Layout]:
+        """Under the names that mig-manager generates."""
+        smallest_by_size = {compute_of(profile): profile for profile in reversed(self.plain_profiles)}
+        balanced = {
+            smallest_by_size[size]: count for size, count in ((1, 2), (2, 1), (3, 1)) if size in smallest_by_size
+        }
+        uniform = {f"all-{profile.replace('+', '.')}": {profile: self.most_of(profile)} for profile in self.profiles}
+        return {"all-balanced": balanced, **uniform}
+
+
+@cache
+def cards() -> list[Card]:
+    table = resources.files(__package__).joinpath("mig_profiles.yaml").read_bytes()
+    return msgspec.convert(yaml.load(table, yaml.CSafeLoader), list[Card])
+
+
+def card_of(product: str) -> Card | None:
+    """By GPU Feature Discovery's label, to which MIG strategy single adds a profile."""
+    model = product.partition("-MIG-")[0]
+    return next((card for card in cards() if re.search(card.product, model)), None)
+
+
+def card_with(most: Mapping[str, int]) -> Card | None:
+    """An unknown card, from how many of each profile it holds: 4 of a 1g profile, and not 7, take two slices each."""
+    if not most:
+        return None
+    compute = max(map(compute_of, most))
+    memory = compute + 1 if compute == _MOST_COMPUTE_SLICES else compute
+    sizes = {}
+    for profile in most:
+        size = 1 << (compute_of(profile) - 1).bit_length()  # 3g takes 4 slices, and 7g all 8
+        fewer = most.get(profile.partition("gb")[0] + "gb", compute) < compute // compute_of(profile)
+        sizes[profile] = min(memory, 2 * size if fewer else size)
+    return Card("card", "", (), sizes)
+
+
+def compute_of(profile: str) -> int:
+    return int(profile.partition("g")[0])
+
+
+def compute_in(layout: Layout) -> int:
+    return sum(compute_of(profile) * count for profile, count in layout.items())
+
+
+def resource_of(profile: str) -> str:
+    return f"nvidia.com/mig-{profile.replace('+', '.')}"
+
+
+def describe(layout: Layout) -> str:
+    return " + ".join(f"{count}×{profile}" for profile, count in layout.items()) or "MIG off"
+
+
+def misfit(layout: Layout, card: Card) -> str:
+    """Why the layout cannot be built on an empty card; empty if it can. mig-manager checks none of this."""
+    for profile in layout:
+        if profile not in card.profiles:
+            choices = did_you_mean(profile, card.profiles) or f"It has {', '.join(card.profiles)}."
+            return f"the {card.title} has no profile {profile}. {choices}".strip().removesuffix(".")
+    compute = {profile: compute_of(profile) for profile in layout}
+    return (
+        _over(layout, compute, card.compute_slices, "compute")
+        or _over(layout, card.profiles, card.memory_slices, "memory")
+        or _media_engines(layout)
+    )
+
+
+def misfit_anywhere(layout: Layout) -> str:
+    """For a pool file, which names no card. A profile that no known card has is left to the plan."""
+    reasons = [misfit(layout, card) for card in cards() if layout.keys() <= card.profiles.keys()]
+    if reasons:
+        return reasons[-1] if all(reasons) else ""
+    return _over(layout, {profile: compute_of(profile) for profile in layout}, _MOST_COMPUTE_SLICES, "compute")
+
+
+def _over(layout: Layout, sizes: Mapping[str, int], room: int, kind: str) -> str:
+    """Names the first instance that has no room left, placing the large ones first."""
+    needed, used = sum(sizes[profile] * count for profile, count in layout.items()), 0
+    for profile in sorted(layout, key=lambda profile: -sizes[profile]):
+        used += sizes[profile] * layout[profile]
+        if used > room:
+            return f"it needs {needed} {kind} slices and a card has {room}: slice {room + 1}, for {profile}, is over"
+    return ""
+
+
+def _media_engines(layout: Layout) -> str:
+    if sum(count for profile, count in layout.items() if "+me" in profile) > 1:
+        return "only one instance of a card can have its media engines (+me)"
+    takes_all = any(profile.endswith("+me.all") for profile in layout)
+    if takes_all and not all(profile.endswith(("+me.all", "-me")) for profile in layout):
+        return "+me.all takes all media engines, so the other instances must be -me"
+    return ""

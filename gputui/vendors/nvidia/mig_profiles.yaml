@@ -1,0 +1,56 @@
+# MIG profiles by card, each with the memory slices that it takes. A profile's first digit is its compute slices.
+# Names and PCI ids are those of NVIDIA's MIG User Guide and GPU Operator v26.7.0. Sizes follow published nvidia-smi
+# output for the A100, H100 and RTX PRO 6000, and are taken to hold for the others.
+# The first `product` that matches GPU Feature Discovery's label counts.
+- title: A100 40GB
+  product: A100.*40GB
+  pci: [20B0, 20B1, 20F1]
+  profiles: {1g.5gb: 1, 1g.5gb+me: 1, 1g.10gb: 2, 2g.10gb: 2, 3g.20gb: 4, 4g.20gb: 4, 7g.40gb: 8}
+- title: A100 80GB
+  product: A100.*80GB
+  pci: [20B2, 20B5]
+  profiles: &80gb {1g.10gb: 1, 1g.10gb+me: 1, 1g.20gb: 2, 2g.20gb: 2, 3g.40gb: 4, 4g.40gb: 4, 7g.80gb: 8}
+- title: H100 NVL
+  product: H100.*(NVL|94GB)
+  pci: ["2321"]
+  profiles: {1g.12gb: 1, 1g.12gb+me: 1, 1g.24gb: 2, 2g.24gb: 2, 3g.47gb: 4, 4g.47gb: 4, 7g.94gb: 8}
+- title: H100 96GB
+  product: H100.*96GB
+  pci: [233D]
+  profiles: &96gb {1g.12gb: 1, 1g.12gb+me: 1, 1g.24gb: 2, 2g.24gb: 2, 3g.48gb: 4, 4g.48gb: 4, 7g.96gb: 8}
+- title: H100 80GB
+  product: H100.*(80GB|PCIe)
+  pci: ["2330", "2331"]
+  profiles: *80gb
+- title: GH200 144GB
+  product: GH200.*144G
+  pci: ["2348"]
+  profiles: {1g.18gb: 1, 1g.18gb+me: 1, 1g.36gb: 2, 2g.36gb: 2, 3g.72gb: 4, 4g.72gb: 4, 7g.144gb: 8}
+- title: GH200 96GB
+  product: GH200.*(96|120|480)GB
+  pci: ["2342"]
+  profiles: *96gb
+- title: H200
+  product: \bH200\b
+  pci: ["2335", 233B]
+  profiles: {1g.18gb: 1, 1g.18gb+me: 1, 1g.35gb: 2, 2g.35gb: 2, 3g.71gb: 4, 4g.71gb: 4, 7g.141gb: 8}
+- title: GB200
+  product: \bGB200\b
+  pci: ["2941"]
+  profiles: {1g.23gb: 1, 1g.23gb+me: 1, 1g.47gb: 2, 2g.47gb: 2, 3g.93gb: 4, 4g.93gb: 4, 7g.186gb: 8}
+- title: B200
+  product: \bB200\b
+  pci: ["2901"]
+  profiles: {1g.23gb: 1, 1g.23gb+me: 1, 1g.45gb: 2, 2g.45gb: 2, 3g.90gb: 4, 4g.90gb: 4, 7g.180gb: 8}
+- title: A30
+  product: \bA30\b
+  pci: [20B7]
+  profiles: {1g.6gb: 1, 1g.6gb+me: 1, 2g.12gb: 2, 2g.12gb+me: 2, 4g.24gb: 4}
+- title: RTX PRO 6000
+  product: RTX.PRO.6000
+  pci: [2BB5]
+  profiles: {
+    1g.24gb: 1, 1g.24gb+gfx: 1, 1g.24gb-me: 1, 1g.24gb+me: 1, 1g.24gb+me.all: 1,
+    2g.48gb: 2, 2g.48gb+gfx: 2, 2g.48gb-me: 2, 2g.48gb+me.all: 2,
+    4g.96gb: 4, 4g.96gb+gfx: 4,
+  }
