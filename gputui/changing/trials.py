@@ -93,11 +93,12 @@ def restart(operation: Operation, fleet: Fleet, view: NodeView, pod: Pod) -> Tri
 
 
 def _expected_after_restart(fleet: Fleet, view: NodeView, plugin: Plugin) -> Expected:
-    if plugin.adoption.per_node or not plugin.setting:
+    setting = plugin.setting_on(view.node)
+    if not setting:
         return ANY_GPUS
     vendor = vendors.ALL[plugin.owner.vendor]
     # Someone else's plugin may be running on an older config, so its count tells nothing about the cards.
-    return vendor.expect(plugin.setting, fleet.hardware(view, vendor.name, ask_plugin=plugin.owner.kind.is_pool))
+    return vendor.expect(setting, fleet.hardware(view, vendor.name, ask_plugin=plugin.owner.kind.is_pool))
 
 
 def sample_pod(view: NodeView, vendor: str = "", image: str = TEST_IMAGE) -> Json:

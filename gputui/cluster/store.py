@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from gputui import vendors
 from gputui.cluster import decode
 from gputui.cluster.api import Api, ApiError, ignoring
 from gputui.cluster.kinds import WATCHED
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 HEARTBEAT = 2.0  # between beats, and the wait for an answer: a hung server shows within twice this
 _FEED_LENGTH = 2000
+_CONFIG_LABELS = [vendor.config_label for vendor in vendors.ALL.values() if vendor.config_label]
 
 
 class Store:
@@ -149,6 +151,8 @@ class Store:
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if self._mirrors["nodes"].state == "listed":
             self._feed.extend(node_changes(old, new, time.time()))
+        if old and new and any(old.labels.get(key) != new.labels.get(key) for key in _CONFIG_LABELS):
+            self._configs_due = True  # the label may name a new key
 
     def _plugin_changed(self, old: Pod | DaemonSet | None, new: Pod | DaemonSet | None) -> None:
         # A config takes effect when a plugin starts, so that is when it is worth reading again.

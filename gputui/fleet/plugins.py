@@ -82,11 +82,6 @@ def read_plugin(daemon_set: DaemonSet, snapshot: Snapshot) -> Plugin:
     vendor, spec = vendors.ALL[daemon_set.vendor], daemon_set.pod_spec
     configs = {name: config for name, config in snapshot.configs_of(daemon_set).items() if config}
     adoption = vendor.adopt(spec, {name: config.data for name, config in configs.items()})
-    by_config = {}
-    if adoption.per_node:
-        for name, config in configs.items():
-            for key, text in config.data.items():
-                by_config[key] = _setting(vendor, vendor.adopt(spec, {name: {key: text}}))
     kind, name, off_switch = _manager(daemon_set)
     return Plugin(
         daemon_set=daemon_set,

@@ -71,7 +71,7 @@ class Adoption:
     sharing: Json = field(default_factory=dict)
     options: Json = field(default_factory=dict)
     lost: list[str] = field(default_factory=list)
-    per_node: bool = False  # a node label picks one of several configs
+    by_config: dict[str, "Adoption"] = field(default_factory=dict)  # where a node label picks one of several
     uses_cdi: bool = False  # workloads then need no runtime class
     complete: bool = True  # False when its config could not be read, so its sharing is unknown
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gputui.model import yamltext
 from gputui.model.objects import Json, dig
 from gputui.model.podspec import all_containers, flags, main_container, plain_env
 from gputui.vendors.base import Adoption
+from gputui.vendors.nvidia.configmanager import EMPTY, manager_of, parsed
 from gputui.vendors.nvidia.options import MANAGED_ENV
 from gputui.vendors.nvidia.pod import BASE_ENV
 
@@ -25,10 +25,31 @@ _SOURCES = (
 
 def adopt(pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
     container = main_container(pod_spec)
+    path = flags(container).get("config-file", plain_env(container).get("CONFIG_FILE", ""))
+    if not path:
+        return with_config(pod_spec, {})
+    files, chosen = _files(pod_spec, configs, path)
+    adoption = _with_text(pod_spec, path, "version: v1" if chosen == EMPTY else files.get(chosen or ""))
+    adoption.lost[:0] = [f"per-node config {other}" for other in files if other != chosen]
+    if len(files) > 1 or manager_of(pod_spec):
+        adoption.by_config = {key: _with_text(pod_spec, path, text) for key, text in files.items()}
+    return adoption
+
+
+def _with_text(pod_spec: Json, path: str, text: str | None) -> Adoption:
+    config = parsed(text) if text else None
+    adoption = with_config(pod_spec, config or {})
+    if config is None:
+        adoption.lost.insert(0, f"the config file {path}, which could not be read")
+        adoption.complete = False
+    return adoption
+
+
+def with_config(pod_spec: Json, config: Json) -> Adoption:
+    """What the pod's plugin does once it has read this config."""
+    container, adoption, config = main_container(pod_spec), Adoption(), dict(config)
     env, given = plain_env(container), flags(container)
-    adoption = Adoption()
-    path = given.pop("config-file", env.get("CONFIG_FILE", ""))
-    config = _config(pod_spec, configs, path, adoption) if path else {}
+    given.pop("config-file", None)
     in_file = _leaves(config.pop("flags", None))
     for option, variable, place in _SOURCES:
         # The plugin's own order: flag, then environment, then file.
@@ -60,7 +81,11 @@ def _leaves(tree: Any, prefix: str = "") -> Json:
     return found
 
 
-def _config(pod_spec: Json, configs: Mapping[str, Mapping[str, str]], path: str, adoption: Adoption) -> Json:
+def _files(pod_spec: Json, configs: Mapping[str, Mapping[str, str]], path: str) -> tuple[Mapping[str, str], str | None]:
+    """The configs on offer, and the one for a node without a label."""
+    if manager := manager_of(pod_spec):
+        own = configs.get(manager.config_map)
+        return own or {}, manager.key_without_label(own) if own else None
     # The GPU Operator also mounts its start script from a ConfigMap.
     files = {name: text for data in configs.values() for name, text in data.items() if not name.endswith(".sh")}
     renamed = {
@@ -69,21 +94,9 @@ def _config(pod_spec: Json, configs: Mapping[str, Mapping[str, str]], path: str,
         for item in dig(volume, "configMap", "items") or ()
     }
     name = path.rpartition("/")[2]
-    # Under config-manager the path is a link to the default config, or to the only one.
     defaults = [plain_env(container).get("DEFAULT_CONFIG") for container in all_containers(pod_spec)]
     choices = [renamed.get(name, name), *defaults, "default", *(files if len(files) == 1 else ())]
-    chosen = next((choice for choice in choices if choice and choice in files), None)
-    adoption.per_node = len(files) > 1
-    adoption.lost += [f"per-node config {other}" for other in files if other != chosen]
-    try:
-        tree = yamltext.load(files[chosen].encode()).tree if chosen else None
-    except yamltext.YamlError:
-        tree = None
-    if not isinstance(tree, dict):
-        adoption.lost.append(f"the config file {path}, which could not be read")
-        adoption.complete = False
-        return {}
-    return tree
+    return files, next((choice for choice in choices if choice and choice in files), None)
 
 
 def _adopt_sharing(sharing: Any, adoption: Adoption) -> None:

@@ -1,0 +1,68 @@
+"""NVIDIA's config-manager: the sidecar that gives a plugin the config which its node's label names."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import yaml
+
+from gputui.model import yamltext
+from gputui.model.objects import ContainerState, Json, dig
+from gputui.model.podspec import all_containers, command_line, plain_env
+
+EMPTY = ""  # in place of a key: no config at all
+
+
+class ConfigManager(NamedTuple):
+    config_map: str
+    default: str = ""
+    fallbacks: tuple[str, ...] = ("empty",)  # the GPU Operator's
+
+    def key_without_label(self, keys: Collection[str]) -> str | None:
+        """None where the sidecar exits."""
+        if self.default:
+            return self.default if self.default in keys else None
+        for fallback in self.fallbacks:
+            if fallback == "named" and "default" in keys:
+                return "default"
+            if fallback == "single" and len(keys) == 1:
+                return next(iter(keys))
+            if fallback == "empty":
+                return EMPTY
+        return None
+
+
+def manager_of(pod_spec: Json) -> ConfigManager | None:
+    volumes = {volume["name"]: dig(volume, "configMap", "name") for volume in pod_spec.get("volumes") or ()}
+    for container in all_containers(pod_spec):
+        env = plain_env(container)
+        for mount in container.get("volumeMounts") or ():
+            if mount["mountPath"] == env.get("CONFIG_FILE_SRCDIR") and (name := volumes.get(mount["name"])):
+                return ConfigManager(
+                    name, env.get("DEFAULT_CONFIG", ""), tuple(env.get("FALLBACK_STRATEGIES", "").split(","))
+                )
+    return None
+
+
+def is_manager(container: ContainerState) -> bool:
+    return "config-manager" in container.name or container.name.endswith(("plugin-sidecar", "plugin-init"))
+
+
+def cannot_signal(pod_spec: Json) -> bool:
+    """The MPS daemon's sidecar looks for /usr/bin/mps-control-daemon, while the process has no path in its name."""
+    sought = {plain_env(container).get("PROCESS_TO_SIGNAL") for container in pod_spec["containers"]} - {None, ""}
+    running = {word for container in pod_spec["containers"] for word in command_line(container)[:1]}
+    return bool(sought) and sought.isdisjoint(running)
+
+
+def parsed(text: str) -> Json | None:
+    """With every value as text."""
+    try:
+        tree = yamltext.load(text.encode()).tree
+    except yamltext.YamlError:
+        return None
+    return tree if isinstance(tree, dict) else None
+
+
+def typed(text: str) -> Json:
+    """With numbers and booleans as such, for writing it again."""
+    return dict(yaml.safe_load(text)) if parsed(text) else {}
