@@ -13,6 +13,7 @@ rules:
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -35,3 +36,11 @@ kind: ClusterRole
 metadata: {name: gputui-drainer}
 rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gputui-through-owner}
+rules:
+  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [patch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}

@@ -8,6 +8,7 @@ from gputui.changing.outcome import Outcome, Stage
 from gputui.changing.poolchange import PoolChange
 from gputui.changing.preview import make_plan
 from gputui.changing.progress import Progress
+from gputui.changing.through.change import OwnerChange
 from gputui.cluster.api import Unreachable
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError, explained
@@ -35,6 +36,8 @@ def apply(
 ) -> Outcome:
     """Raises only while nothing is written."""
     require_applicable(plan, recover)
+    if plan.lacks_busy_choice:
+        raise GputuiError("Pods hold GPUs that are to be partitioned, so nothing was written.", "Pass --when-busy.")
     with ExitStack() as stack:
         leases = []
         if plan.writes:
@@ -73,7 +76,9 @@ def _carry_out(operation: Operation, plan: Plan) -> None:
     for pool in plan.pools:
         if pool.target.intent.kind != "apply" and not pool.target.members:
             operation.outcome.unserved.add(pool.pool.name)
-    changes = [PoolChange(operation, pool) for pool in plan.pools]
+    changes = [
+        OwnerChange(operation, pool) if pool.pool.through else PoolChange(operation, pool) for pool in plan.pools
+    ]
     # Every record first: pools that trade nodes can then be finished, or undone, together. Of a pool that an undo
     # brings back, only the other records know, so its own goes before theirs are rewritten.
     for change in sorted(changes, key=lambda change: not change.plan.target.intent.revives):

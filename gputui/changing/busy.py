@@ -27,7 +27,12 @@ class BusyGuard:
         """Gives the nodes that may switch. Pods come and go, so this asks again what the plan has asked."""
         when_busy = self._operation.when_busy
         delicate = [forecast for forecast in batch if forecast.switch]
-        if when_busy == "skip":
+        if when_busy not in ("wait", "drain") and any(one.switch and one.switch.partitions for one in delicate):
+            with self._cordoned([forecast.node for forecast in delicate]):
+                for _ in self._operation.ticks(_SCHEDULER_LAG):
+                    pass
+                yield [forecast for forecast in batch if self._is_free(forecast)]
+        elif when_busy == "skip":
             yield [forecast for forecast in batch if self._is_free(forecast)]
         elif when_busy in ("wait", "drain") and delicate:
             with self._cordoned([forecast.node for forecast in delicate]):
@@ -56,6 +61,7 @@ class BusyGuard:
         def cordon(node: str) -> None:
             self._operation.checkpoint()
             session.objects.cordon(node, self._pool)
+            self._operation.reached(self._pool, node, "cordoned")
 
         try:
             session.in_parallel(cordon, nodes)
@@ -72,7 +78,7 @@ class BusyGuard:
             holders = {forecast.node: _endangered(forecast, snapshot) for forecast in forecasts}
             pods = [pod for on_node in holders.values() for pod in on_node]
             for node, on_node in holders.items():
-                waiting = f"waiting for {some(pod.key for pod in on_node)}" if on_node else ""
+                waiting = f"waiting for pods: {some(pod.key for pod in on_node)}" if on_node else ""
                 operation.reached(self._pool, node, "cordoned", waiting)
             if not pods and operation.now() - began >= _SCHEDULER_LAG and not operation.session.store.stale_since:
                 return

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from gputui.changing.outcome import Failure
 from gputui.changing.verify import Check
 from gputui.model.objects import Node
 from gputui.model.plan import Forecast
@@ -11,9 +12,6 @@ from gputui.model.snapshot import Snapshot
 
 class Delivery(Protocol):
     """A node is old until its turn. From then on its `Check` tells whether it is switching, new or failed."""
-
-    def prepare(self) -> None:
-        """The writes that come once, before any node's turn."""
 
     def is_old(self, forecast: Forecast, snapshot: Snapshot) -> bool:
         """Whether the node serves with another setting, and so has something to lose at its turn."""
@@ -29,3 +27,6 @@ class Delivery(Protocol):
 
     def check(self, forecast: Forecast, now: float) -> Check:
         """What follows the node from its turn on."""
+
+    def take_back(self, failures: list[Failure]) -> list[Failure]:
+        """Returns failed nodes to their old setting, where a node can go back alone. Says how they ended."""

@@ -6,6 +6,7 @@ from gputui import vendors
 from gputui.changing import holding, release
 from gputui.changing.handover import hand_over
 from gputui.changing.operation import Operation
+from gputui.changing.outcome import Failure
 from gputui.changing.verify import Check, Wanted
 from gputui.model.objects import Json, Node, Pod, Ref
 from gputui.model.plan import Forecast, PoolPlan
@@ -41,6 +42,9 @@ class HeirDelivery:
 
     def keep_switching(self, nodes: Sequence[str], snapshot: Snapshot) -> None:
         pass
+
+    def take_back(self, failures: list[Failure]) -> list[Failure]:
+        return failures  # the DaemonSet makes only new pods, so that takes an undo
 
     def check(self, forecast: Forecast, now: float) -> Check:
         return Check(forecast.node, ANY_GPUS, self._wanted, now)

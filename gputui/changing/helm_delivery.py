@@ -7,6 +7,7 @@ from gputui.changing import holding, release
 from gputui.changing.handover import hand_over
 from gputui.changing.journal import Journal
 from gputui.changing.operation import Operation
+from gputui.changing.outcome import Failure
 from gputui.changing.verify import Check, Wanted
 from gputui.model.objects import Node, Pod, Ref
 from gputui.model.plan import Forecast, Phase, PoolPlan
@@ -68,6 +69,9 @@ class HelmDelivery:
         if self._plan.writes:
             pods = (pod for name in nodes for pod in snapshot.pods_on(name))
             self._operation.delete_pods(filter(self._wanted.is_outdated, pods))
+
+    def take_back(self, failures: list[Failure]) -> list[Failure]:
+        return failures  # the DaemonSet makes only new pods, so that takes an undo
 
     def check(self, forecast: Forecast, now: float) -> Check:
         assert forecast.expected

@@ -138,7 +138,7 @@ def _compared(
     own_pods = (pod for pod in snapshot.pods.values() if pod.labels.get(INSTANCE_LABEL) == pool.release)
     mounted.update(name for pod in own_pods for name in pod.config_maps)
     if from_git or (target.before and target.before.current.state == "exported"):  # its old ones are not pruned
-        mounted.update(session.objects.config_maps_in(pool.namespace, f"{INSTANCE_LABEL}={pool.release}"))
+        mounted.update(session.objects.config_map_names(pool.namespace, f"{INSTANCE_LABEL}={pool.release}"))
         mounted.discard(record_ref(pool).name)  # Argo CD may have given it that label
     config_maps = [Ref("v1", "ConfigMap", pool.namespace, name) for name in sorted(mounted)]
     for ref in dict.fromkeys(

@@ -8,7 +8,17 @@ from gputui.errors import GputuiError
 from gputui.model.findings import Finding
 
 Stage = Literal[
-    "waiting", "cordoned", "labelled", "pod placed", "Ready", "advertising", "verified", "removed", "failed", "skipped"
+    "waiting",
+    "cordoned",
+    "partitioning",
+    "labelled",
+    "pod placed",
+    "Ready",
+    "advertising",
+    "verified",
+    "removed",
+    "failed",
+    "skipped",
 ]
 FINAL: tuple[Stage, ...] = ("verified", "removed", "failed", "skipped")
 MOST_EXPLAINED = 10  # failures; the rest are only named

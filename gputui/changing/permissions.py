@@ -60,13 +60,26 @@ def _for_originals(plan: PoolPlan) -> Iterator[Permission]:
         yield from _verbs("delete", "", "pods", namespace)
 
 
+def _for_owner(session: Session, plan: PoolPlan) -> Iterator[Permission]:
+    if not plan.owner:
+        return
+    edits, namespace = plan.owner.first + plan.owner.last, plan.owner.state.namespace
+    for edit in edits:
+        yield session.objects.permission("patch" if edit.path else "create" if edit.new else "delete", edit.ref)
+    if any(edit.restart for edit in edits):
+        yield Permission("list", "apps", "controllerrevisions", namespace)
+    if any(edit.restart for edit in edits) or any(turn.partitions for turn in plan.owner.turns.values()):
+        yield Permission("delete", "", "pods", namespace)
+        yield Permission("patch", "", "nodes")
+
+
 def check(session: Session, plan: Plan, fleet: Fleet, writing: bool) -> Iterator[Finding]:
     """A missing permission blocks an apply. For a mere plan it is only a warning."""
     needed: dict[Permission, None] = {}
     for pool in plan.pools:
         if not pool.observed.applier and (pool.changed or (writing and pool.retried)):
             of_pool = (*_for_release(session, pool), *_for_nodes(pool, plan.when_busy, fleet), *_for_originals(pool))
-            needed |= dict.fromkeys(of_pool)
+            needed |= dict.fromkeys((*of_pool, *_for_owner(session, pool)))
     if needed and session.read_only:
         message = "gputui is read-only, so this cannot be applied."
         yield Finding("error" if writing else "info", "read-only", message, fix="Start it without --read-only.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gputui.changing import permissions
 from gputui.changing.observe import observe
+from gputui.changing.through.observe import observe_owner
 from gputui.cluster.api import ignoring
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
@@ -14,7 +15,7 @@ from gputui.fleet.plugins import pool_of
 from gputui.model.busy import WhenBusy
 from gputui.model.lease import purpose_of
 from gputui.model.objects import dig
-from gputui.model.plan import Intent, Plan, Target
+from gputui.model.plan import Intent, Observed, Plan, Target
 from gputui.model.pool import RELEASE_PREFIX, Pool
 from gputui.model.record import Record
 from gputui.model.snapshot import SYSTEM_NAMESPACE, Snapshot
@@ -38,9 +39,15 @@ def make_plan(
     if not locked:
         intents = [_with_dead_run(session, intent, snapshot) for intent in intents]
     wanted = targets.resolve_all(intents, fleet, lambda intent: _record(session, fleet, intent))
-    observed = [observe(session, _with_chart_found(target), fleet, locked) for target in wanted]
+    observed = [_observed(session, target, fleet, locked) for target in wanted]
     plan = plan_pools(intents, observed, fleet, writing, when_busy)
     return replace(plan, general=(*plan.general, *permissions.check(session, plan, fleet, writing)))
+
+
+def _observed(session: Session, target: Target, fleet: Fleet, locked: bool) -> tuple[Target, Observed]:
+    if target.pool.through:
+        return target, observe_owner(session, target, fleet, locked)
+    return observe(session, _with_chart_found(target), fleet, locked)
 
 
 def _with_dead_run(session: Session, intent: Intent, snapshot: Snapshot) -> Intent:

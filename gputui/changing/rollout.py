@@ -68,7 +68,11 @@ class Rollout:
 
     def _verify(self, forecasts: list[Forecast]) -> None:
         if failed := Batch(self._operation, self._delivery, self._pool, forecasts).verify():
-            self._operation.outcome.failures += explain(self._operation.session, self._plan, failed)
+            failures = list(explain(self._operation.session, self._plan, failed))
+            try:
+                failures = self._delivery.take_back(failures)
+            finally:
+                self._operation.outcome.failures += failures
 
 
 def _batches_left(nodes: int, size: int) -> int:

@@ -15,7 +15,7 @@ from gputui.model.snapshot import Snapshot
 _PATIENCE = 5  # status periods without progress; the NVIDIA plugin retries every three
 _MPS_PATIENCE = 13  # under MPS, four of those retries for a daemon that is slow to answer
 _BROKEN_PATIENCE = 2
-_ORDER: tuple[Stage, ...] = ("waiting", "labelled", "pod placed", "Ready", "advertising", "verified")
+_ORDER: tuple[Stage, ...] = ("waiting", "partitioning", "labelled", "pod placed", "Ready", "advertising", "verified")
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ class Check:
     So the count must change under the new pod, or hold for a period.
     """
 
+    trusts_a_changed_count = True
+
     def __init__(self, node: str, expected: Expected, wanted: Wanted, now: float) -> None:
         self.node = node
         self.stage: Stage = "waiting"
@@ -94,7 +96,7 @@ class Check:
             self._matching_since = None
         if _ORDER.index(self.stage) > self._best:
             self._best, self.progressed = _ORDER.index(self.stage), now
-        if self.pod and self.pod.is_failing and not self.pod.cannot_pull:  # a pull is judged by its events
+        if self.pod and self._is_broken(self.pod) and not self.pod.cannot_pull:  # a pull is judged by its events
             self._broken_since = self._broken_since or now
             if now - self._broken_since > _BROKEN_PATIENCE * node.status_period:
                 self.stage = "failed"
@@ -110,6 +112,13 @@ class Check:
     def forget_hold(self) -> None:
         """Time without a connection proves nothing."""
         self._matching_since = None
+
+    def begin_anew(self, now: float) -> None:
+        """What was seen so far was the old setting."""
+        self._best, self.progressed = 0, now
+
+    def _is_broken(self, pod: Pod) -> bool:
+        return pod.is_failing
 
     def _stage(self, snapshot: Snapshot, node: Node, now: float) -> tuple[Stage, str]:
         found = [pod for key in self._wanted.specs if (pod := snapshot.pod_of(key, node.name))]
@@ -129,7 +138,9 @@ class Check:
             return "Ready", f"advertises {describe(self.advertised)}; expected {self.expected}"
         self._matching_since = self._matching_since or now
         held = now - self._matching_since >= full_period(node)
-        return "verified" if self._changed or held else "advertising", describe(self.advertised)
+        return "verified" if held or (self._changed and self.trusts_a_changed_count) else "advertising", describe(
+            self.advertised
+        )
 
     def _follow_count(self, pods: list[Pod], advertised: Counts) -> None:
         """Notes whether the count has changed under these very containers."""

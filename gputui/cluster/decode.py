@@ -155,6 +155,8 @@ def _may_matter(spec: _SpecGlance) -> bool:
     for container in spec.containers + spec.init_containers:
         if any(map(vendors.is_gpu, container.resources.limits)) or vendors.exported_by(container.image):
             return True
+        if vendors.is_partitioner(container.image):
+            return True
     return any(volume.host_path and vendors.is_plugin_path(volume.host_path.path) for volume in spec.volumes)
 
 
@@ -169,7 +171,8 @@ def pod(raw: Raw | bytes) -> Pod | None:
     mounts_sockets = any(volume.host_path and reaches_sockets(volume.host_path.path) for volume in glance.volumes)
     plugin = vendors.plugin_vendor(spec) if mounts_sockets else ""
     exporter = next(filter(None, (vendors.exported_by(container.image) for container in glance.containers)), "")
-    system = bool(plugin or exporter or SETTING_ANNOTATION in metadata.annotations)
+    partitions = any(vendors.is_partitioner(container.image) for container in glance.containers)
+    system = bool(plugin or exporter or partitions or SETTING_ANNOTATION in metadata.annotations)
     if not (requests or system):
         return None
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
@@ -196,6 +199,7 @@ def pod(raw: Raw | bytes) -> Pod | None:
         annotations=metadata.annotations if system else {},
         containers=container_states(status) if system else (),
         config_maps=tuple(config_map_names(spec)) if system else (),
+        partitions=partitions,
         gated=bool(spec.get("schedulingGates")),
         hidden=bool(hidden),
         ports=tuple(port["containerPort"] for container in spec["containers"] for port in container.get("ports") or ()),

@@ -8,6 +8,7 @@ from gputui.errors import GputuiError
 from gputui.model.diff import body
 from gputui.model.labels import format_pairs
 from gputui.model.objects import CORDON_ANNOTATION, HIDDEN_ANNOTATION, REVISION_HASH, Json, Pod, Ref, dig
+from gputui.model.owner import Edit
 from gputui.model.release import ReleaseState
 
 _TRIES_ON_CONFLICT = 5
@@ -85,6 +86,41 @@ class Objects:
         with ignoring(404, 409):
             self._write("DELETE", self._path(ref), options)
 
+    def edit(self, edit: Edit) -> None:
+        """Changes someone else's field only from the value that the preview showed."""
+        if not edit.path:
+            self._create_or_delete(edit)
+            return
+        for _ in range(_TRIES_ON_CONFLICT):
+            live = self._api.get(self._path(edit.ref))
+            found = dig(live, *edit.path)
+            if found == edit.new:
+                return
+            if found != edit.old:
+                problem = f"{'.'.join(edit.path)} of {edit.ref} was changed by someone else."
+                raise GputuiError(problem, "Plan again to see what is left.")
+            unchanged = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}}
+            with ignoring(409):
+                self._patch(self._path(edit.ref), edit.patch_for(live) | unchanged)
+                return
+        raise GputuiError(f"{edit.ref} keeps changing, and could not be edited.", "Try again.")
+
+    def _create_or_delete(self, edit: Edit) -> None:
+        if edit.new is None:
+            self.delete(edit.ref)
+            return
+        with ignoring(409):
+            self.create(edit.new)
+
+    def owner_of(self, manifest: Json) -> Json:
+        """The cluster-wide object that has made this one."""
+        parent = manifest["metadata"]["ownerReferences"][0]
+        return self._api.get(self._path(Ref(parent["apiVersion"], parent["kind"], "", parent["name"])))
+
+    def config_maps_in(self, namespace: str) -> list[Json]:
+        listed = self._api.items(f"/api/v1/namespaces/{namespace}/configmaps")
+        return [found | {"apiVersion": "v1", "kind": "ConfigMap"} for found in listed]
+
     def set_label(self, node: str, key: str, old: str | None, new: str | None) -> None:
         """Changes a label only from the value that the preview showed."""
         path = "/metadata/labels/" + key.replace("/", "~1")
@@ -150,9 +186,10 @@ class Objects:
             self._patch(self._path(pod.ref), {"metadata": metadata})
 
     def daemon_sets_in(self, namespace: str) -> list[Json]:
-        return list(self._api.items(f"/apis/apps/v1/namespaces/{namespace}/daemonsets"))
+        listed = self._api.items(f"/apis/apps/v1/namespaces/{namespace}/daemonsets")
+        return [found | {"apiVersion": "apps/v1", "kind": "DaemonSet"} for found in listed]
 
-    def config_maps_in(self, namespace: str, selector: str) -> list[str]:
+    def config_map_names(self, namespace: str, selector: str) -> list[str]:
         found = self._api.items(f"/api/v1/namespaces/{namespace}/configmaps", {"labelSelector": selector})
         return [config_map["metadata"]["name"] for config_map in found]
 

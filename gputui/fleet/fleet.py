@@ -11,7 +11,7 @@ from gputui.fleet.nodeview import NodeView, Usage
 from gputui.fleet.owners import Ownership
 from gputui.fleet.plugins import Owner, Plugin
 from gputui.fleet.viewing import view_node
-from gputui.model import accounting
+from gputui.model import accounting, labels
 from gputui.model.objects import Json, Node, Pod
 from gputui.model.pool import Pool, pool_label
 from gputui.model.record import Record
@@ -121,6 +121,24 @@ class Fleet:
             return not owner.leaving and not owner.stands_for(pool)
 
         return [owner for owner in view.owners_of(pool.vendor) if stays(owner)]
+
+    def plugin_through(self, view: NodeView, vendor: str) -> Plugin | None:
+        """Someone else's plugin on the node, if a pool can go through it."""
+        plugins = (self.ownership.plugins.get(owner.daemon_set) for owner in view.owners_of(vendor))
+        return next((plugin for plugin in plugins if plugin and plugin.through), None)
+
+    def pool_of(self, view: NodeView, vendor: str) -> Pool | None:
+        """The pool whose plugin serves the node, or that has it through an owner."""
+        serving = {owner.pool for owner in view.owners_of(vendor)}
+        for name, pool in self.ownership.pools.items():
+            if name in serving or (pool.through and pool.vendor == vendor and self._chooses(pool, view.node)):
+                return pool
+        return None
+
+    def _chooses(self, pool: Pool, node: Node) -> bool:
+        if pool.selector:
+            return labels.matches(pool.selector, node.labels)
+        return node.name in self.snapshot.records[pool.name].current.nodes
 
     def pools_selecting(self, node: Node, vendor: str) -> list[Plugin]:
         """The pools' plugins that would land on the node if it had no pool label."""

@@ -7,7 +7,7 @@ from gputui import vendors
 from gputui.fleet import ownerkinds
 from gputui.fleet.ownerkinds import OwnerKind
 from gputui.model.objects import DaemonSet, Node, Pod, dig
-from gputui.model.pool import RELEASE_PREFIX, Pool
+from gputui.model.pool import GPU_OPERATOR, RELEASE_PREFIX, Pool
 from gputui.model.poolpods import INSTANCE_LABEL, checksum_of
 from gputui.model.release import HELM_NAMESPACE, HELM_RELEASE
 from gputui.model.setting import CHECKSUM_ANNOTATION, SETTING_ANNOTATION, Setting
@@ -52,6 +52,7 @@ class Plugin(NamedTuple):
     adoption: Adoption
     setting: Setting | None  # what its manifest and ConfigMap ask for now
     by_config: Mapping[str, Setting | None]  # where a node label picks one of several
+    through: str  # how a pool names it, where one can go through it
     edited: str  # when its ConfigMap last changed
 
     def setting_on(self, node: Node) -> Setting | None:
@@ -87,8 +88,9 @@ def read_plugin(daemon_set: DaemonSet, snapshot: Snapshot) -> Plugin:
         daemon_set=daemon_set,
         owner=Owner(vendor.name, kind, name, off_switch, daemon_set.key, export_of=_export_of(daemon_set, kind)),
         adoption=adoption,
-        setting=_setting(vendor, adoption),
-        by_config=by_config,
+        setting=setting_of(vendor, adoption),
+        by_config={key: setting_of(vendor, one) for key, one in adoption.by_config.items()},
+        through=_through(daemon_set) if vendor.delivers_through_owners else "",
         edited=max((config.edited for config in configs.values()), default=""),
     )
 
@@ -126,7 +128,20 @@ def _manager(daemon_set: DaemonSet) -> tuple[OwnerKind, str, str]:
     return ownerkinds.BY_HAND, daemon_set.key, switch
 
 
-def _setting(vendor: Vendor, adoption: Adoption) -> Setting | None:
+def _through(daemon_set: DaemonSet) -> str:
+    metadata = daemon_set.manifest["metadata"]
+    marks = {**metadata.get("labels", {}), **metadata.get("annotations", {})}
+    if parents := metadata.get("ownerReferences"):
+        return GPU_OPERATOR if parents[0]["kind"] == vendors.ALL[daemon_set.vendor].operator_kind else ""
+    if checksum_of(daemon_set.manifest):  # a pool's own, or its export
+        return ""
+    # Argo CD renders a chart without Helm's annotations.
+    is_rendered = "helm.sh/chart" in marks and _manager(daemon_set)[0] is not ownerkinds.BY_HAND
+    release = marks.get(HELM_RELEASE) or (marks.get(INSTANCE_LABEL) if is_rendered else "")
+    return f"helm:{marks.get(HELM_NAMESPACE, daemon_set.namespace)}/{release}" if release else ""
+
+
+def setting_of(vendor: Vendor, adoption: Adoption) -> Setting | None:
     """The setting of a pool that would do the same."""
     if not adoption.complete:
         return None

@@ -38,6 +38,7 @@ class Switch:
     new: Expected
     is_own: Callable[[str], bool]  # whether a resource is this vendor's
     booked: Mapping[str, Setting] = field(default_factory=dict)  # by uid: pods that are older than `old`
+    partitions: bool = False  # the cards get another MIG layout
 
     @property
     def touches_mps(self) -> bool:
@@ -53,7 +54,7 @@ class Switch:
     def endangered(self, pods: Iterable[Pod]) -> list[Pod]:
         """The node is busy while there are any."""
         own = [pod for pod in pods if holds_devices(pod) and any(map(self.is_own, pod.requests))]
-        return own if self.touches_mps else list(filter(self.mixes_up, own))
+        return own if self.touches_mps or self.partitions else list(filter(self.mixes_up, own))
 
     def may_harm(self, resources: Iterable[str]) -> bool:
         """Whether a pod that got one of these resources now would make the node busy."""

@@ -101,6 +101,7 @@ class Pod(Struct, frozen=True, gc=False):
     containers: tuple[ContainerState, ...] = ()
     ports: tuple[int, ...] = ()
     config_maps: tuple[str, ...] = ()  # that it mounts
+    partitions: bool = False  # it is the node's mig-manager
     gated: bool = False  # it waits for a scheduling gate
     hidden: bool = False  # a take-over took its labels off. `labels` still has them
 

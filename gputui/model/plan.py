@@ -12,13 +12,17 @@ from gputui.model.diff import ObjectChange
 from gputui.model.findings import Finding, has_error, ranked
 from gputui.model.lease import Holder
 from gputui.model.objects import Counts, Json, Node, Ref
+from gputui.model.owner import OwnerPlan, OwnerState
 from gputui.model.pool import Pool
 from gputui.model.record import LabelChange, Original, Record, Revision
 from gputui.model.release import Release, ReleaseState
 from gputui.model.setting import Expected
 
 # new: gets its first plugin. move: swaps another plugin for this one. leave: loses it. hand over: to a pool.
-Step = Literal["new", "move", "restart", "keep", "skip", "blocked", "leave", "hand over"]
+# Through an owner, reconfigure: gets another config. partition: another MIG layout. revert: its labels from before.
+Step = Literal[
+    "new", "move", "restart", "keep", "skip", "blocked", "leave", "hand over", "reconfigure", "partition", "revert"
+]
 
 
 class Phase(Enum):
@@ -99,6 +103,7 @@ class Observed:
     replaced_config: Json | None = None  # the one of them that the live DaemonSet mounts
     siblings: tuple[Json, ...] = ()  # DaemonSets whose selector matches the pods of the one that is taken over
     applier: str = ""  # who applies the pool from Git. gputui then writes nothing to it
+    owner: OwnerState | None = None  # for a pool that goes through one, in place of all that Helm tells
     findings: tuple[Finding, ...] = ()
 
 
@@ -145,15 +150,16 @@ class PoolPlan:
     target: Target
     observed: Observed
     record: Record  # written first
-    labels: tuple[LabelWrite, ...]
-    forecasts: tuple[Forecast, ...]
-    needed: tuple[Json, ...]  # the DaemonSets that must run on every node
-    retried: frozenset[str]  # uids of pods that are up to date and serve nothing, and get another start
-    takes_over: Original | None
-    recounted: bool  # the recorded device counts are replaced
-    lets_go_first: bool  # its live selector matches nodes that go elsewhere
-    left_cordoned: tuple[str, ...]  # nodes, by a run that was cut off
-    findings: tuple[Finding, ...]
+    labels: tuple[LabelWrite, ...] = ()
+    forecasts: tuple[Forecast, ...] = ()
+    needed: tuple[Json, ...] = ()  # the DaemonSets that must run on every node
+    retried: frozenset[str] = frozenset()  # uids of pods that are up to date and serve nothing, and get another start
+    takes_over: Original | None = None
+    recounted: bool = False  # the recorded device counts are replaced
+    lets_go_first: bool = False  # its live selector matches nodes that go elsewhere
+    left_cordoned: tuple[str, ...] = ()  # nodes, by a run that was cut off
+    findings: tuple[Finding, ...] = ()
+    owner: OwnerPlan | None = None  # for a pool that goes through one
 
     @property
     def pool(self) -> Pool:
@@ -162,6 +168,8 @@ class PoolPlan:
     @property
     def diffs(self) -> list[str]:
         """A new revision's ConfigMap is shown against the one that it replaces, and not as all new."""
+        if self.owner:
+            return self.owner.diffs
         changes, replaced = list(self.observed.changes), self.observed.replaced_config
         for index, change in enumerate(changes):
             if replaced and change.wanted and change.wanted.get("immutable"):
@@ -175,7 +183,7 @@ class PoolPlan:
 
     @property
     def needs_helm(self) -> bool:
-        if self.observed.applier:
+        if self.observed.applier or self.pool.through:
             return False
         state = self.observed.release_state
         unreleased = self.record.current.state == "started" or bool(state and state.status != "deployed")
@@ -201,7 +209,9 @@ class PoolPlan:
     def changed(self) -> bool:
         if self.observed.applier:
             return bool(self.diffs or self.labels or self.nodes("restart", "move"))
-        if self.needs_helm or self.record.current.state == "released":
+        if self.needs_helm or self.record.is_unfinished:
+            return True
+        if self.owner and (self.owner.first or self.owner.last or self.nodes("partition", "revert")):
             return True
         leftovers = self.to_recover or self.left_cordoned
         return bool(self.labels or self.takes_over or self.nodes("restart", "move") or self.recounted or leftovers)
@@ -263,6 +273,12 @@ class Plan:
     @property
     def diff(self) -> str:
         return "\n".join(diff for pool in self.pools for diff in pool.diffs)
+
+    @property
+    def lacks_busy_choice(self) -> bool:
+        """A new MIG layout would destroy the instances that pods hold, so gputui does not go on unasked."""
+        switches = (forecast.switch for pool in self.pools for forecast in pool.forecasts if forecast.busy)
+        return not self.when_busy and any(switch and switch.partitions for switch in switches)
 
     @property
     def can_skip_busy_nodes(self) -> bool:

@@ -5,7 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from kubernetes.utils.quantity import parse_quantity
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from gputui.model import labels
@@ -14,6 +23,12 @@ from gputui.model.objects import Json
 FORMAT_VERSION = 1
 MAX_REPLICAS = 1000
 RELEASE_PREFIX = "gputui-"
+GPU_OPERATOR = "gpu-operator"
+# The fields of a pool that goes through an owner. The others describe pods, which are the owner's.
+OWN_UNDER_AN_OWNER = (
+    *("name", "vendor", "nodes", "selector", "allowEmpty", "through", "sharing", "mig", "options"),
+    *("options.sharedResources", "options.failRequestsGreaterThanOne", "options.migStrategy"),
+)
 WAITING_LABEL = "gputui.io/waits-for-turn"  # keeps the named pool's helper off a node
 _MOVING = "moving_"  # no pool's name has an underscore
 _IMAGE_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
@@ -52,6 +67,39 @@ LabelValue = Annotated[str, AfterValidator(labels.check_value)]
 Quantity = Annotated[str, shaped(_QUANTITY, "a quantity such as 64Mi of memory or 100m of CPU", 24)]
 NodeName = Annotated[str, _on_text(str.strip), shaped(r"[\w.:-]+", "a node's name, hostname or address")]
 Mode = Literal["none", "time-slicing", "mps"]
+
+
+_PROFILE = r"[1-7]g\.\d{1,3}gb([+-][a-z.]+)?"
+
+
+def _layout(value: Any) -> Any:
+    """Inside, `none` is the layout without instances. A profile may be spelled as its resource is."""
+    if isinstance(value, str) and value.strip().lower() == "none":
+        return {}
+    if not (isinstance(value, dict) and value):
+        raise ValueError("write each profile with its count on one card, as in {1g.10gb: 7}; or none, to turn MIG off")
+    plain = (re.sub(r"^(nvidia\.com/)?mig-", "", str(name).lower()).replace("gb.", "gb+") for name in value)
+    return dict(sorted(zip(plain, value.values(), strict=True), key=lambda pair: pair[0]))
+
+
+MigLayout = Annotated[
+    dict[Annotated[str, shaped(_PROFILE, "a MIG profile such as 1g.10gb")], Annotated[int, Field(ge=1, le=100)]],
+    BeforeValidator(_layout),
+    PlainSerializer(lambda layout: layout or "none"),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                {"type": "object", "propertyNames": {"pattern": _PROFILE}, "additionalProperties": {"type": "integer"}},
+                {"const": "none"},
+            ]
+        }
+    ),
+]
+Through = Annotated[
+    str,
+    _on_text(lambda text: text.strip().lower()),
+    shaped(f"{GPU_OPERATOR}|helm:{labels.DNS_LABEL}/{labels.DNS_NAME}", f"{GPU_OPERATOR} or helm:NAMESPACE/RELEASE"),
+]
 
 
 class Strict(BaseModel):
@@ -117,7 +165,11 @@ class Pool(Strict):
     """Node names, hostnames or addresses. gputui labels these nodes."""
     selector: dict[LabelKey, LabelValue] = {}
     """Instead of nodes: every node with these labels, now and later."""
+    through: Through | None = None
+    """Who runs the plugin already: gpu-operator, or helm:NAMESPACE/RELEASE. Absent: gputui's own release."""
     sharing: Sharing = Sharing()
+    mig: MigLayout | None = None
+    """The MIG instances on each card, by profile; none turns MIG off. Absent: left alone. Needs gpu-operator."""
     options: Json = {}
     """The vendor's own options."""
     namespace: Annotated[str, shaped(labels.DNS_LABEL, f"a namespace: use {_NAME_RULE}")] = "kube-system"
@@ -165,6 +217,8 @@ class Pool(Strict):
 
     def claims(self, node_labels: Mapping[str, str]) -> bool:
         """Whether its plugin belongs on a node with these labels. The pool label wins over a selector."""
+        if self.through:
+            return False
         if self.label in node_labels:
             return node_labels[self.label] == self.name
         return bool(self.selector) and labels.matches(self.selector, node_labels)
@@ -182,3 +236,7 @@ def moving_mark(pool: str) -> str:
 def named_in(label_value: str | None) -> str | None:
     """The pool that must see to a pool label with this value."""
     return label_value and label_value.removeprefix(_MOVING)
+
+
+def owner_title(through: str) -> str:
+    return "the GPU Operator" if through == GPU_OPERATOR else f"the Helm release {through.removeprefix('helm:')}"

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gputui.model.objects import Json, Node, Ref, Taint, dig
+from gputui.model.objects import Counts, Json, Node, Ref, Taint, dig
 from gputui.model.pool import Pool
 from gputui.model.setting import CHECKSUM_ANNOTATION, Devices, Setting
 
@@ -88,6 +88,14 @@ class Original(Struct, frozen=True):
         return Ref.of(self.manifest).key
 
 
+class LastServed(Struct, frozen=True, omit_defaults=True):
+    """A node under an owner, when it last advertised GPUs."""
+
+    key: str | None = None  # its config label
+    layout: str | None = None  # its MIG label
+    cards: int | None = None
+
+
 class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
     format: int
     revisions: tuple[Revision, ...]
@@ -97,6 +105,11 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
     booked: dict[str, Setting] = {}
     originals: tuple[Original, ...] = ()
     objects: tuple[Ref, ...] = ()
+    # These four only for a pool that goes through an owner.
+    names: tuple[str, ...] = ()  # of the keys and layouts that it asks for
+    earlier_names: tuple[str, ...] = ()  # a node pool's template may still have one
+    last_served: dict[str, LastServed] = {}  # by node, while a change is under way
+    watched: dict[str, Counts] = {}  # every node's counts, while the operator restarts its pods
     removing: Literal["", "remove", "undo"] = ""
     removed_by: str = ""  # the id of the change that is removing it
     undone: tuple[str, ...] = ()  # ids of the changes that the last undo takes back

@@ -14,6 +14,7 @@ from gputui.text import some
 
 _HARM = "Pods hold GPUs here under device IDs that the change replaces, so a card can be given out twice."
 _MPS_HARM = "Pods hold GPUs here, and the MPS daemon that starts or ends disturbs their work."
+_MIG_HARM = "Pods hold GPUs here, and a new MIG layout destroys their devices or fails on them."
 _THEN: dict[WhenBusy | None, str] = {
     None: "",
     "skip": " The node is skipped.",
@@ -23,16 +24,16 @@ _THEN: dict[WhenBusy | None, str] = {
 }
 
 
-def switch_of(view: NodeView, vendor: str, new: Expected, fleet: Fleet) -> Switch | None:
+def switch_of(view: NodeView, vendor: str, new: Expected, fleet: Fleet, partitions: bool = False) -> Switch | None:
     """None where no pod that runs there, or starts before the node's turn, can come to harm."""
     gpus = view.gpus.get(vendor)
     capacity = {name: count for name, count in vendors.only(vendor, view.node.capacity).items() if count}
     old = gpus.setting if gpus else None
     if not old:  # no plugin tells, so only a count that stays as it is speaks for the same IDs
         old = new.setting if new.met_by(capacity) else UNKNOWN_SETTING
-    switch = Switch(old, new, lambda resource: vendors.vendor_of(resource) == vendor, fleet.snapshot.booked)
+    switch = Switch(old, new, lambda resource: vendors.vendor_of(resource) == vendor, fleet.snapshot.booked, partitions)
     offered = vendors.only(vendor, view.node.advertised)
-    return switch if (offered and switch.may_harm(offered)) or switch.endangered(view.pods) else None
+    return switch if partitions or (offered and switch.may_harm(offered)) or switch.endangered(view.pods) else None
 
 
 def minding_pods(forecast: Forecast, view: NodeView, when_busy: WhenBusy | None) -> tuple[Forecast, list[Finding]]:
@@ -49,6 +50,8 @@ def minding_pods(forecast: Forecast, view: NodeView, when_busy: WhenBusy | None)
         fix="" if when_busy else "Choose with --when-busy: skip, wait, drain or proceed. --yes alone proceeds.",
     )
     forecast = replace(forecast, busy=True)
+    if forecast.switch and forecast.switch.partitions:
+        finding = _under_new_layout(finding, when_busy)
     if when_busy != "skip":
         return forecast, [finding]
     if forecast.must_switch:
@@ -56,6 +59,13 @@ def minding_pods(forecast: Forecast, view: NodeView, when_busy: WhenBusy | None)
         return forecast, [replace(finding, severity="error", message=message, fix="Choose wait, drain or proceed.")]
     # The pool's own pod stays only if the node gets the label that the new DaemonSet selects.
     return replace(forecast, step="skip", note="busy", can_wait=forecast.step != "restart"), [finding]
+
+
+def _under_new_layout(finding: Finding, when_busy: WhenBusy | None) -> Finding:
+    fix = "Choose with --when-busy: skip, wait or drain."
+    if when_busy == "proceed":
+        return replace(finding, severity="error", message=f"{_MIG_HARM} gputui does not proceed with that.", fix=fix)
+    return replace(finding, message=_MIG_HARM + _THEN[when_busy], fix="" if when_busy else fix)
 
 
 def left_cordoned(pool: str, fleet: Fleet) -> Iterator[str]:

@@ -55,3 +55,17 @@ def _seen(plan: PoolPlan, verified: Collection[str], snapshot: Snapshot) -> Iter
             advertised = vendors.only(plan.pool.vendor, node.advertised)
             if devices := forecast.expected.setting.devices(advertised):
                 yield node.name, replace(devices, uid=node.uid)
+
+
+def verified_through_owner(plan: PoolPlan, record: Record, verified: Collection[str], snapshot: Snapshot) -> Record:
+    """A node that was to leave and was skipped keeps its loans, so that the next plan gives it back."""
+    unverified = {forecast.node for forecast in plan.forecasts if forecast.step != "hand over"} - set(verified)
+    own = unverified | plan.target.members.keys()
+    devices = record.devices | dict(_seen(plan, verified, snapshot))
+    loans = (loan for loan in record.borrowed if loan.node in unverified or (loan.node in own and loan.old != loan.new))
+    return replace(
+        record.in_state("verified"),
+        devices={name: seen for name, seen in devices.items() if name in own},
+        borrowed=tuple(loans),
+        last_served={name: served for name, served in record.last_served.items() if name in unverified},
+    )

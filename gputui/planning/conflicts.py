@@ -46,7 +46,7 @@ class Conflicts:
             if not self._makes_way(owner):
                 title = vendors.ALL[pool.vendor].title
                 message = f"The node's {title} GPUs are served by {owner}; a second plugin would fight it."
-                fix = operator_advice(owner, pool) or owner.off_switch
+                fix = operator_advice(owner, pool) or self._through_advice(owner) or owner.off_switch
                 yield Finding("error", owner.kind.conflict, message, evidence=owner.daemon_set, fix=fix)
 
     def on_removal(self) -> Iterator[Finding]:
@@ -89,6 +89,12 @@ class Conflicts:
             if owner.pool and not owner.leaving:
                 return owner.pool
         return moving_mark(pool.name) if pool.selector else None
+
+    def _through_advice(self, owner: Owner) -> str:
+        plugin = self.fleet.ownership.plugins.get(owner.daemon_set)
+        if not (plugin and plugin.through):
+            return ""
+        return f"To change the sharing there, give the pool `through: {plugin.through}`. Else: {owner.off_switch}"
 
     def _makes_way(self, owner: Owner) -> bool:
         if owner.kind.runs_as == "pod":

@@ -27,7 +27,9 @@ def impact(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator
     yield from _earlier_changes(plan)
     yield from _new_counts(plan, fleet)
     yield from _stranded(plan, fleet)
-    if not plan.target.removing:
+    if plan.pool.sharing.mode != "none" and not plan.target.removing:
+        yield Finding("info", "sharing", vendors.ALL[plan.pool.vendor].modes[plan.pool.sharing.mode])
+    if not (plan.target.removing or plan.pool.through):
         yield from _added_privileges(plan, fleet)
         yield from _future_nodes(plan, everyone, fleet)
         yield from _settings(plan)
@@ -159,8 +161,6 @@ def _future_nodes(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> I
 
 def _settings(plan: PoolPlan) -> Iterator[Finding]:
     pool, vendor = plan.pool, vendors.ALL[plan.pool.vendor]
-    if pool.sharing.mode != "none":
-        yield Finding("info", "sharing", vendor.modes[pool.sharing.mode])
     if derived := plan.record.current.derived:
         yield Finding("info", "tolerations", f"Tolerated, from the nodes' taints: {some(map(str, derived), 8)}.")
     if plan.observed.namespace_missing:

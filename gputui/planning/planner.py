@@ -12,6 +12,7 @@ from gputui.model.plan import Intent, Observed, Plan, PoolPlan, Target
 from gputui.planning import gitops, undo, versions
 from gputui.planning.forecast import Forecaster
 from gputui.planning.impact import impact
+from gputui.planning.through.planner import plan_through_owners
 from gputui.planning.units import mixed_units
 from gputui.text import plural, some
 
@@ -27,14 +28,20 @@ def plan_pools(
 ) -> Plan:
     """`writing`: the plan is meant to be applied now."""
     everyone = [target for target, _ in observed]
+    own = [target for target in everyone if not target.pool.through]
+    forecast = [
+        Forecaster(target, own, seen, fleet, None if seen.applier else when_busy).plan()
+        for target, seen in observed
+        if not target.pool.through
+    ]
+    forecast += plan_through_owners([pair for pair in observed if pair[0].pool.through], everyone, fleet, when_busy)
     pools = []
-    for target, seen in observed:
-        plan = Forecaster(target, everyone, seen, fleet, None if seen.applier else when_busy).plan()
+    for plan in forecast:
         findings = (
             *_earlier_runs(plan, writing),
             *plan.findings,
             *_size(plan),
-            *versions.from_newer_gputui(target),
+            *versions.from_newer_gputui(plan.target),
             *impact(plan, everyone, fleet),
         )
         pools.append(gitops.for_git(replace(plan, findings=findings), fleet, writing))

@@ -15,7 +15,7 @@ from gputui.model.plan import Intent, Target
 from gputui.model.podspec import main_container, pod_spec
 from gputui.model.pool import Pool
 from gputui.model.poolpods import checksum_of
-from gputui.model.record import FORMAT, HISTORY_UNKNOWN, Record, Revision
+from gputui.model.record import FORMAT, HISTORY_UNKNOWN, Ran, Record, Revision
 from gputui.model.setting import CHECKSUM_ANNOTATION
 from gputui.model.snapshot import Snapshot
 from gputui.planning import members, trust, undo, versions
@@ -188,6 +188,8 @@ def _applying(intent: Intent, pool: Pool, fleet: Fleet, before: Record | None, c
 def _with_ran(revision: Revision, before: Record, snapshot: Snapshot) -> Revision:
     """A newer gputui changes nothing by itself: its defaults come with the next change of the pods' settings."""
     pool, current = revision.as_pool, before.current
+    if pool.through:
+        return replace(revision, ran=_ran_through_owner(revision, before))
     never_worked = current.state == "failed" and not current.worked
     if never_worked or not versions.has_same_pods(pool, current) or not snapshot.vouches_for(before):
         return replace(revision, ran=build(pool, revision))
@@ -199,10 +201,23 @@ def _with_ran(revision: Revision, before: Record, snapshot: Snapshot) -> Revisio
     return replace(revision, ran=build(versions.pinned(pool, ran_of(current)), revision))
 
 
+def _ran_through_owner(revision: Revision, before: Record) -> Ran:
+    """Without `mig`, it notes the layout that it leaves alone, which a later undo to it needs."""
+    pool, earlier = revision.as_pool, before.last_working
+    if versions.is_same_pool(pool, before.current):
+        return ran_of(before.current)
+    ran = build(pool, revision)
+    if pool.mig is None and earlier:
+        return replace(ran, values=ran.values | {"mig": ran_of(earlier).values.get("mig")})
+    return ran
+
+
 def _judged(record: Record, fleet: Fleet) -> Record:
     """The pods that run it now can tell more than its last rollout could, as in a pool that had no nodes then."""
     current = record.current
     mark = ran_of(current).checksum
+    if not mark:  # the pods are an owner's
+        return record
     pods = [pod for pod in fleet.snapshot.pods.values() if pod.annotations.get(CHECKSUM_ANNOTATION) == mark]
     plugins = [
         pod for pod in pods if pod.plugin_vendor and pod.namespace == record.namespace and pod.node in fleet.views
@@ -244,6 +259,8 @@ def _followed_by(before: Record, revision: Revision, change: str) -> Record:
 def _fitted(revision: Revision, snapshot: Snapshot) -> Revision:
     """With what its nodes need today. What was derived once stays, so that it does not flap."""
     pool, nodes = revision.as_pool, list(members.chosen(revision, snapshot).values())
+    if pool.through:
+        return revision
     tolerated = declared_tolerations(pool) + [toleration_for(taint) for taint in revision.derived]
     return replace(revision, derived=(*revision.derived, *lasting_taints(nodes, tolerated)))
 
@@ -280,6 +297,7 @@ def _fixed_fields(old: Pool, new: Pool) -> Iterator[Finding]:
     for was, wanted in (
         (f"namespace {old.namespace}", f"namespace {new.namespace}"),
         (f"vendor {old.vendor}", f"vendor {new.vendor}"),
+        (old.through or "its own release", new.through or "its own release"),
         (kinds[old.bundled], kinds[new.bundled]),
     ):
         if was != wanted:

@@ -66,6 +66,8 @@ def affinity(pool: Pool, *alternatives: list[Json]) -> Json:
 
 def build(pool: Pool, revision: Revision) -> Ran:
     """What this gputui makes of a pool."""
+    if pool.through:  # the pods are the owner's
+        return Ran("", pool.model_dump(mode="json", include={"sharing", "options"}) | {"mig": pool.mig})
     if revision.privileged:
         pool = pool.model_copy(update={"privileged": True})
     vendor, shared = vendors.ALL[pool.vendor], shared_pod(pool, revision)

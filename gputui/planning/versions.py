@@ -16,6 +16,8 @@ _NOT_IN_THE_PODS = ("nodes", "allowEmpty", "takeOver")
 
 def pinned(pool: Pool, ran: Ran | None = None) -> Pool:
     """With what it leaves open spelled out: as it ran, or else as this gputui would choose."""
+    if pool.through:
+        return pool
     if pool.bundled:
         image = ran.image if ran else vendors.ALL[pool.vendor].image
         return pool.model_copy(update={"image": pool.image or image})
@@ -51,7 +53,7 @@ def has_same_pods(pool: Pool, revision: Revision) -> bool:
 
 def from_newer_gputui(target: Target) -> Iterator[Finding]:
     """What this gputui would install differently even if the file had not changed."""
-    if not target.before or target.removing or target.intent.kind != "apply":
+    if not target.before or target.pool.through or target.removing or target.intent.kind != "apply":
         return
     last, wanted = target.before.current, ran_of(target.record.current)
     had, today = ran_of(last), build(last.as_pool, last)

@@ -54,7 +54,7 @@ def _revision_json(revision: Revision) -> Json:
         "action": revision.action,
         "restored": revision.restored,
         "state": revision.state,
-        "image": ran.image,
+        "image": ran.image or None,
         "chartVersion": ran.chart_version,
         "pool": revision.pool,
     }

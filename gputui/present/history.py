@@ -8,6 +8,7 @@ from gputui.model.record import Record, Revision
 from gputui.model.setting import Setting
 from gputui.planning.format1 import ran_of
 from gputui.text import Line, columns, nodes_text
+from gputui.vendors.nvidia import mig
 
 
 def history_lines(record: Record) -> list[Line]:
@@ -26,6 +27,8 @@ def history_lines(record: Record) -> list[Line]:
 def _version(revision: Revision) -> str:
     """The plugin's tag or the start of its digest, and the official chart's version."""
     ran = ran_of(revision)
+    if not ran.image:
+        return "the owner's"
     name, _, digest = ran.image.rpartition("/")[2].partition("@sha256:")
     plugin = name.partition(":")[2] or digest[:12] or "latest"
     return f"{plugin} (chart {ran.chart_version})" if ran.chart_version else plugin
@@ -42,4 +45,10 @@ def _deed(older: Revision | None, revision: Revision) -> str:
 
 def pool_summary(pool: Pool) -> str:
     sharing = Setting(pool.sharing.mode, pool.sharing.replicas)
-    return f"{pool.vendor}, {sharing}, on {format_pairs(pool.selector) or nodes_text(pool.nodes)}"
+    facts = [pool.vendor]
+    if pool.mig is not None:
+        facts.append(mig.describe(pool.mig))
+    if not pool.mig or pool.sharing.mode != "none":
+        facts.append(str(sharing))
+    through = f", through {pool.through}" if pool.through else ""
+    return f"{', '.join(facts)}, on {format_pairs(pool.selector) or nodes_text(pool.nodes)}{through}"

@@ -17,12 +17,17 @@ _STEPS = {
     "blocked": "blocked",
     "leave": "loses the plugin",
     "hand over": "moves",
+    "reconfigure": "new config",
+    "partition": "new MIG layout",
+    "revert": "goes back",
 }
 _DIFF_TONES: dict[str, Tone] = {"+++": "heading", "---": "heading", "+": "good", "-": "bad", "@": "accent"}
 
 
 def _headline(plan: PoolPlan) -> str:
     pool, target = plan.pool, plan.target
+    if target.removing and pool.through:
+        return f"Pool {pool.name}: give its nodes back to {pool.through}"
     if target.removing:
         return f"Pool {pool.name}: remove the release {pool.release} from {pool.namespace}"
     if plan.observed.applier:
@@ -33,7 +38,8 @@ def _headline(plan: PoolPlan) -> str:
         verb = "create"
     else:
         verb = "change" if plan.changed else "no change"
-    return f"Pool {pool.name}: {verb} (release {pool.release} in {pool.namespace})"
+    place = f"through {pool.through}" if pool.through else f"release {pool.release} in {pool.namespace}"
+    return f"Pool {pool.name}: {verb} ({place})"
 
 
 def _outcome(forecast: Forecast) -> Line:

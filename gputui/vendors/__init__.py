@@ -52,6 +52,11 @@ def exported_by(image: str) -> str:
     return next((name for name, vendor in ALL.items() if any(one.image in image for one in vendor.exporters)), "")
 
 
+@lru_cache(maxsize=4096)
+def is_partitioner(image: str) -> bool:
+    return any(vendor.partitioner_image and vendor.partitioner_image in image for vendor in ALL.values())
+
+
 def refusal(pod_spec: Json, node: Node) -> Refusal | None:
     """Why a DaemonSet puts no pod on a node, or None. A pause by a vendor's operator is one that passes."""
     refused = controller_refusal(pod_spec, node)

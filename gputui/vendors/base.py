@@ -159,6 +159,8 @@ class Vendor(ABC):
     cloud_off_switch: ClassVar[str] = ""  # for a plugin that a cloud provider adds
     test_command: ClassVar[tuple[str, ...]]
     main_options: ClassVar[tuple[str, ...]]  # the wizard keeps the others under "Advanced"
+    delivers_through_owners: ClassVar[bool] = False  # someone else's plugin takes its settings from node labels
+    partitioner_image: ClassVar[str] = ""  # a fragment, of the pod that splits cards
     renames: ClassVar[bool] = False
     mixed_units_fix: ClassVar[str] = "Keep such pods off the shared nodes, with a node selector or a taint."
     runtime_class: ClassVar[str | None] = None

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.model.objects import Json, dig
-from gputui.model.pool import Pool
+from gputui.model.pool import GPU_OPERATOR, OWN_UNDER_AN_OWNER, Pool
 from gputui.model.yamltext import Path
 from gputui.text import did_you_mean
 from gputui.vendors.base import Broken, Vendor
@@ -57,7 +57,7 @@ def validate(data: Any) -> Pool:
     vendor = vendors.ALL[pool.vendor]
     options = parsed(vendor.options, pool.options, ("options",)).to_json()
     pool = pool.model_copy(update={"options": options, "nodes": sorted(set(pool.nodes))})
-    if broken := [*_common_rules(pool, vendor)] or [*vendor.rules(pool)]:
+    if broken := [*_owner_rules(pool, vendor), *_common_rules(pool, vendor)] or [*vendor.rules(pool)]:
         raise InvalidPool([Problem(tuple(rule.field.split(".")), rule.rule) for rule in broken])
     return pool
 
@@ -125,6 +125,20 @@ def _keys_beside(model: type[BaseModel], path: Path) -> list[str]:
         candidate for candidate in (annotation, *get_args(annotation)) if hasattr(candidate, "model_fields")
     )
     return _keys_beside(inner, path[-1:])
+
+
+def _owner_rules(pool: Pool, vendor: Vendor) -> Iterable[Broken]:
+    if pool.mig is not None and (pool.through != GPU_OPERATOR or not vendor.delivers_through_owners):
+        yield Broken(
+            "mig", f"NVIDIA's GPU Operator partitions cards, with its mig-manager: set through: {GPU_OPERATOR}"
+        )
+    elif pool.through and not vendor.delivers_through_owners:
+        rule = f"only NVIDIA's plugin takes settings by node. For {vendor.title}, change its {vendor.operator_kind}"
+        yield Broken("through", rule)
+    elif pool.through:
+        given = [*pool.to_json(), *(f"options.{name}" for name in pool.options)]
+        for field in (field for field in given if field not in OWN_UNDER_AN_OWNER):
+            yield Broken(field, f"{pool.through} decides this, for all its nodes: set it there, and leave it out here")
 
 
 def _common_rules(pool: Pool, vendor: Vendor) -> Iterable[Broken]:

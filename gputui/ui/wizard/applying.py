@@ -23,6 +23,7 @@ _BAR_WIDTH = 24
 _LOOKS: dict[str, tuple[str, Tone, int]] = {  # a node's way so far, its colour, and its place in the table
     "failed": ("✗", "bad", 0),
     "cordoned": ("○○○○", "warn", 1),
+    "partitioning": ("●○○○", "accent", 1),
     "labelled": ("●○○○", "accent", 1),
     "pod placed": ("●●○○", "accent", 1),
     "Ready": ("●●●○", "accent", 1),
@@ -54,7 +55,7 @@ class ApplyStep(Page):
             Column("NODE", lambda row: row.node, least=16, host=True),
             Column("POOL", lambda row: row.pool, expendable=1),
             Column(
-                "PROGRESS        ",
+                "PROGRESS         ",
                 lambda row: f"{_LOOKS[row.stage][0]} {row.stage}",
                 tone=lambda row: _LOOKS[row.stage][1],
             ),

@@ -7,7 +7,7 @@ from gputui.model.findings import Finding
 from gputui.model.podspec import Traits, image_version
 from gputui.model.pool import Pool
 from gputui.vendors.base import Broken, Vendor, Workloads
-from gputui.vendors.nvidia import adopt, hardware, official, pod, signs
+from gputui.vendors.nvidia import adopt, hardware, migmanager, official, pod, signs
 from gputui.vendors.nvidia.options import GPU, Options, options_of, rules, setting
 
 _PLUGIN_ENV = {"FAIL_ON_INIT_ERROR", "MIG_STRATEGY", "PASS_DEVICE_SPECS", "DEVICE_LIST_STRATEGY"}
@@ -19,6 +19,8 @@ class Nvidia(Vendor):
     options = Options
     main_options = ("migStrategy",)
     renames = True
+    delivers_through_owners = True
+    partitioner_image = migmanager.IMAGE
     mixed_units_fix = "Set sharing.rename, so that pods opt in to slots; or options.failRequestsGreaterThanOne."
     image = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
     program = "nvidia-device-plugin"
@@ -34,8 +36,8 @@ class Nvidia(Vendor):
         "mps": "Pods run side by side, each held to an equal share of memory. Adds a privileged daemon.",
     }
     limits = (
-        "gputui does not partition MIG cards (nvidia-mig-parted or mig-manager does) and does not install "
-        "the driver or the Container Toolkit (the node image or the GPU Operator does)."
+        "gputui does not install the driver or the Container Toolkit (the node image or the GPU Operator does). "
+        "It partitions MIG cards only through the GPU Operator."
     )
     silent_cause = "the driver or the NVIDIA runtime hides the cards from it"
     unhealthy_pattern = r"(?i)marked unhealthy|\bXid"

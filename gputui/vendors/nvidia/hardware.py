@@ -19,7 +19,7 @@ MPS_LABEL = "nvidia.com/mps.capable"
 _MIG_MODELS = re.compile(r"\b(A30|A[18]00|H[128]00|H20|G[BH][23]00|B[123]00|PRO [56]000)\b")
 _BEFORE_TURING = re.compile(r"\b(V100S?|P100|P40?|K80|M60|GTX 10\d0)\b")
 _OLD_MPS_CLIENTS = 16
-_REPARTITION = "Repartition first with nvidia-mig-parted or mig-manager; gputui does not partition cards."
+_REPARTITION = "Repartition first: with `mig` under the GPU Operator, or else with nvidia-mig-parted."
 
 
 class Layout(NamedTuple):

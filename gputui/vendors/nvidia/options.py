@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 from gputui.model.pool import AnyCase, OneOrMany, Pool, Strict, shaped
 from gputui.model.setting import Setting
 from gputui.vendors.base import Broken
+from gputui.vendors.nvidia import mig
 
 PREFIX = "nvidia.com/"
 GPU = "nvidia.com/gpu"
@@ -91,6 +92,12 @@ def rules(pool: Pool, version: tuple[int, ...]) -> Iterable[Broken]:
         if name in pool.options and version < _GDS_AND_MOFED_SINCE:
             yield Broken(f"options.{name}", "needs plugin v0.13.0 or newer; older ones ignore it")
     yield from _env_rules(pool, options)
+    if pool.mig and (reason := mig.misfit_anywhere(pool.mig)):
+        yield Broken("mig", reason)
+    if pool.mig and pool.sharing.mode == "mps":
+        yield Broken("sharing.mode", "MPS does not work on MIG instances: use time-slicing")
+    if pool.mig and len(pool.mig) > 1 and options.mig_strategy == "single":
+        yield Broken("options.migStrategy", "several profiles need mixed")
 
 
 def _device_list_rules(strategies: Sequence[str], version: tuple[int, ...]) -> Iterable[Broken]:
@@ -124,7 +131,7 @@ def _sharing_rules(pool: Pool, options: Options) -> Iterable[Broken]:
         for name in ("sharedResources", "failRequestsGreaterThanOne"):
             if name in pool.options:
                 yield Broken(f"options.{name}", "applies only to shared cards: set sharing.mode")
-    elif options.mig_strategy != "mixed" and options.shared_resources != [GPU]:
+    elif options.mig_strategy != "mixed" and options.shared_resources != [GPU] and not pool.through:
         yield Broken("options.sharedResources", "mig-* resources exist only under migStrategy mixed")
 
 

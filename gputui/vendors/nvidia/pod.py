@@ -17,7 +17,7 @@ _HOST_PID_SINCE = (0, 18)
 
 
 def config_text(pool: Pool) -> str:
-    options, sharing = options_of(pool), pool.sharing
+    options = options_of(pool)
     flags = {
         "migStrategy": options.mig_strategy,
         "failOnInitError": options.fail_on_init_error,
@@ -33,14 +33,19 @@ def config_text(pool: Pool) -> str:
         },
     }
     config: Json = {"version": "v1", "flags": flags}
-    if sharing.mode != "none":  # an empty block is fatal
-        block: Json = {"renameByDefault": sharing.rename}
-        if options.fail_requests_greater_than_one is not None:
-            block["failRequestsGreaterThanOne"] = options.fail_requests_greater_than_one
-        names = dict.fromkeys(options.shared_resources)
-        block["resources"] = [{"name": name, "replicas": sharing.replicas} for name in names]
-        config["sharing"] = {"mps" if sharing.mode == "mps" else "timeSlicing": block}
+    if pool.sharing.mode != "none":  # an empty block is fatal
+        config["sharing"] = sharing_block(pool)
     return to_yaml(config)
+
+
+def sharing_block(pool: Pool) -> Json:
+    options, sharing = options_of(pool), pool.sharing
+    block: Json = {"renameByDefault": sharing.rename}
+    if options.fail_requests_greater_than_one is not None:
+        block["failRequestsGreaterThanOne"] = options.fail_requests_greater_than_one
+    names = dict.fromkeys(options.shared_resources)
+    block["resources"] = [{"name": name, "replicas": sharing.replicas} for name in names]
+    return {"mps" if sharing.mode == "mps" else "timeSlicing": block}
 
 
 def uses_cdi(options: Options) -> bool:

@@ -1,0 +1,109 @@
+"""One pool's change through its owner: keys first, then each node's labels, and last whatever is left over."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from msgspec import structs
+
+from gputui import vendors
+from gputui.changing.busy import lift_cordons
+from gputui.changing.journal import Journal
+from gputui.changing.operation import Operation
+from gputui.changing.rollout import Rollout
+from gputui.changing.through.delivery import OwnerDelivery
+from gputui.changing.through.observe import read_owner
+from gputui.changing.through.restart import RestartWatch
+from gputui.errors import GputuiError
+from gputui.model.objects import Counts
+from gputui.model.owner import Edit
+from gputui.model.plan import PoolPlan
+from gputui.planning import closing
+from gputui.planning.through import tidying
+from gputui.text import some
+
+
+class OwnerChange:
+    """It has the steps of a `PoolChange`."""
+
+    def __init__(self, operation: Operation, plan: PoolPlan) -> None:
+        self.plan = plan
+        self._operation, self._pool = operation, plan.pool.name
+        self._journal = Journal(operation, plan)
+
+    def begin(self) -> None:
+        if self.plan.changed:
+            self._journal.begin()
+            lift_cordons(self._operation, self._pool, self.plan.left_cordoned)
+
+    def pin(self) -> None:
+        """No node changes its plugin, so none needs holding."""
+
+    def let_go(self) -> None:
+        """No DaemonSet of the pool's could follow a node."""
+
+    def run(self) -> None:
+        operation, plan, journal = self._operation, self.plan, self._journal
+        if not plan.owner:  # a removal, after the owner was uninstalled
+            journal.delete()
+            return
+        self._make(plan.owner.first, journal.record.watched, may_take_back=True)
+        if not self._halted:
+            if journal.record.watched or (journal.record.current.state == "started" and not plan.target.removing):
+                journal.save(structs.replace(journal.record.in_state("released"), watched={}))
+            nodes = plan.nodes("keep", "reconfigure", "partition", "revert")
+            Rollout(operation, plan, OwnerDelivery(operation, plan), journal).run(nodes)
+        self._close()
+
+    @property
+    def _halted(self) -> bool:
+        return self._operation.outcome.has_failed(self._pool)
+
+    def _make(self, edits: Iterable[Edit], counts: Mapping[str, Counts], may_take_back: bool) -> None:
+        operation = self._operation
+        for edit in edits:
+            operation.checkpoint(f"{'Changing' if edit.path else 'Creating' if edit.new else 'Deleting'} {edit.ref}")
+            operation.session.objects.edit(edit)
+            failure = edit.restart and RestartWatch(operation, self._pool, edit.restart, counts).run()
+            if not failure:
+                continue
+            if may_take_back and (back := edit.inverted).restart:
+                operation.checkpoint(f"{failure.node} did not come back; taking the change to {edit.ref} back")
+                operation.session.objects.edit(back)
+                still_lost = RestartWatch(operation, self._pool, back.restart, counts).run()
+                reason = f"{failure.reason}. The change to {edit.ref} is taken back"
+                failure = replace(failure, reason=reason, lost_gpus=bool(still_lost))
+            operation.outcome.failures.append(failure)
+            operation.reached(self._pool, failure.node, "failed", failure.reason)
+            return
+
+    def _close(self) -> None:
+        operation, plan, journal = self._operation, self.plan, self._journal
+        verified = operation.outcome.nodes_at(self._pool, "verified")
+        skipped = operation.outcome.nodes_at(self._pool, "skipped")
+        if plan.target.removing and skipped and not self._halted:
+            problem = f"The pool {self._pool} stays, since {some(sorted(skipped))} could not be given back."
+            raise GputuiError(problem, "Run the same command again when they are Ready and free.")
+        if not plan.writes or (operation.outcome.only_skipped(self._pool) and not self._halted):
+            return
+        if not self._halted:
+            self._tidy()
+        record, snapshot = structs.replace(journal.record, watched={}), operation.snapshot()
+        if self._halted:
+            if plan.changed and not plan.target.removing:
+                journal.save(closing.failed_record(plan, record, verified, snapshot))
+        elif plan.target.removing:
+            journal.delete()
+        else:
+            journal.save(closing.verified_through_owner(plan, record, verified, snapshot))
+
+    def _tidy(self) -> None:
+        """Only what the preview showed, and only if it is still unused: another pool may have come meanwhile."""
+        session, owner = self._operation.session, self.plan.owner
+        if not (owner and owner.last):
+            return
+        snapshot = session.store.fresh(nodes_too=True)
+        state = read_owner(session, owner.state.plugin, bool(owner.state.policy))
+        unused = tidying.leftovers(state, tidying.names_in_use(snapshot.nodes.values(), snapshot.records.values()))
+        shown = {(edit.ref, edit.path) for edit in owner.last}
+        counts = {name: vendors.only(self.plan.pool.vendor, node.advertised) for name, node in snapshot.nodes.items()}
+        self._make([edit for edit in unused if (edit.ref, edit.path) in shown], counts, may_take_back=False)

@@ -1,0 +1,46 @@
+"""Reading the objects of the owner that a pool goes through."""
+
+from gputui.cluster.api import ApiError, ignoring
+from gputui.cluster.session import Session
+from gputui.fleet.fleet import Fleet
+from gputui.model.findings import Finding
+from gputui.model.objects import DaemonSet
+from gputui.model.owner import OwnerState
+from gputui.model.plan import Observed, Target
+from gputui.model.pool import GPU_OPERATOR
+from gputui.text import some
+
+
+def observe_owner(session: Session, target: Target, fleet: Fleet, locked: bool = False) -> Observed:
+    through, lease = target.pool.through, None
+    with ignoring(403):
+        lease = None if locked else session.lease_holder(target.pool.release)
+    plugins = {plugin.through: plugin for plugin in fleet.ownership.plugins.values() if plugin.through}
+    if through not in plugins:
+        return Observed(lease=lease, findings=(_missing(target, list(plugins)),))
+    try:
+        return Observed(lease=lease, owner=read_owner(session, plugins[through].daemon_set, through == GPU_OPERATOR))
+    except ApiError as error:
+        fix = "docs/rbac.md has the role."
+        finding = Finding(
+            "error", "permission", f"The objects of {through} cannot be read.", evidence=error.message, fix=fix
+        )
+        return Observed(lease=lease, findings=(finding,))
+
+
+def read_owner(session: Session, plugin: DaemonSet, is_operator: bool) -> OwnerState:
+    objects = session.objects
+    return OwnerState(
+        plugin=plugin,
+        policy=objects.owner_of(plugin.manifest) if is_operator else None,
+        config_maps={found["metadata"]["name"]: found for found in objects.config_maps_in(plugin.namespace)},
+        daemon_sets=tuple(objects.daemon_sets_in(plugin.namespace)),
+    )
+
+
+def _missing(target: Target, others: list[str]) -> Finding:
+    message = f"No NVIDIA device plugin of {target.pool.through} runs in this cluster."
+    if target.removing:
+        return Finding("warning", "no-owner", f"{message} Only the pool's record is deleted; its node labels stay.")
+    fix = f"This cluster has {some(others)}." if others else "Leave `through` out, and gputui installs its own."
+    return Finding("error", "no-owner", message, fix=fix)

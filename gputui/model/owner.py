@@ -1,0 +1,119 @@
+"""Someone else's plugin, through which a pool is delivered: its objects, and the writes to them."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from gputui.model.diff import ObjectChange
+from gputui.model.objects import DaemonSet, Json, Ref, dig
+from gputui.model.record import LabelChange
+from gputui.model.setting import Expected
+
+OWN_PREFIX = "gputui-"  # of each key, layout and ConfigMap that gputui adds
+REPLACED_ANNOTATION = "gputui.io/replaced"  # on such a ConfigMap: the name that the policy had before any of them
+
+
+class Restart(NamedTuple):
+    """The operator replaces a DaemonSet's pods on every node, with ones that mount a ConfigMap or no longer do."""
+
+    daemon_set: Ref
+    config_map: str
+    mounted: bool
+
+
+class Edit(NamedTuple):
+    """One field, or with an empty path a whole object. None is absent. It is made only while `old` still holds."""
+
+    ref: Ref
+    path: tuple[str, ...]
+    old: Any
+    new: Any
+    restart: Restart | None = None
+
+    @property
+    def inverted(self) -> "Edit":
+        restart = self.restart and self.restart._replace(mounted=not self.restart.mounted)
+        return Edit(self.ref, self.path, self.new, self.old, restart)
+
+    def patch_for(self, live: Json) -> Json:
+        """As a merge patch. A removal takes along a parent that it would leave empty."""
+        path = self.path
+        if self.new is None and list(dig(live, *path[:-1]) or ()) == [path[-1]]:
+            path = path[:-1]
+        patch = self.new
+        for key in reversed(path):
+            patch = {key: patch}
+        return dict(patch)
+
+    def applied_to(self, live: Json | None) -> Json | None:
+        if not (self.path and live):
+            whole: Json | None = self.new
+            return whole
+        return _merged(copy.deepcopy(live), self.patch_for(live))
+
+
+def _merged(tree: Json, patch: Json) -> Json:
+    for key, value in patch.items():
+        if value is None:
+            tree.pop(key, None)
+        else:
+            tree[key] = _merged(tree.get(key) or {}, value) if isinstance(value, dict) else value
+    return tree
+
+
+@dataclass(frozen=True)
+class OwnerState:
+    """As read for one plan."""
+
+    plugin: DaemonSet
+    policy: Json | None  # the GPU Operator's ClusterPolicy; None for a Helm release
+    config_maps: Mapping[str, Json]  # of its namespace, by name
+    daemon_sets: tuple[Json, ...]  # of its namespace
+
+    @property
+    def namespace(self) -> str:
+        return self.plugin.namespace
+
+    def config_map_ref(self, name: str) -> Ref:
+        return Ref("v1", "ConfigMap", self.namespace, name)
+
+    def find(self, ref: Ref) -> Json | None:
+        return self.config_maps.get(ref.name) if ref.kind == "ConfigMap" else self.policy
+
+    def after(self, edits: Iterable[Edit]) -> "OwnerState":
+        state = self
+        for edit in edits:
+            edited = edit.applied_to(state.find(edit.ref))
+            if edit.ref.kind == "ConfigMap":
+                others = {name: found for name, found in state.config_maps.items() if name != edit.ref.name}
+                state = replace(state, config_maps=others | ({edit.ref.name: edited} if edited else {}))
+            else:
+                state = replace(state, policy=edited)
+        return state
+
+    def changes(self, edits: tuple[Edit, ...]) -> list[ObjectChange]:
+        edited = self.after(edits)
+        refs = dict.fromkeys(edit.ref for edit in edits)
+        return [ObjectChange(ref, self.find(ref), edited.find(ref)) for ref in refs]
+
+
+class Turn(NamedTuple):
+    """What is written on one node, and what it must then show."""
+
+    labels: tuple[LabelChange, ...]
+    expected: Expected
+    partitions: bool = False
+
+
+@dataclass(frozen=True)
+class OwnerPlan:
+    state: OwnerState  # once the plan's earlier pools have made their first edits
+    first: tuple[Edit, ...] = ()  # before any node's turn
+    last: tuple[Edit, ...] = ()  # what is left over once the whole plan is carried out
+    turns: Mapping[str, Turn] = field(default_factory=dict)
+    ways_back: Mapping[str, Turn] = field(default_factory=dict)  # for a node whose turn fails
+
+    @property
+    def diffs(self) -> list[str]:
+        return [change.diff for change in self.state.changes(self.first + self.last) if change.diff]

@@ -1,0 +1,33 @@
+"""A pool as its owner's plugin will run it."""
+
+from gputui.model.pool import Pool
+from gputui.model.setting import Expected, Setting
+from gputui.vendors.nvidia import mig
+from gputui.vendors.nvidia.mig import Layout
+from gputui.vendors.nvidia.options import GPU
+
+
+def strategy_needed(pool: Pool, strategy: str) -> str:
+    """The owner's MIG strategy where it will do."""
+    if "migStrategy" in pool.options:
+        return str(pool.options["migStrategy"])
+    if pool.mig and (strategy == "none" or len(pool.mig) > 1):
+        return "mixed"
+    return strategy
+
+
+def under_strategy(pool: Pool, strategy: str) -> Pool:
+    """Unless the pool says otherwise, its sharing is for the instances of its layout."""
+    options = pool.options | {"migStrategy": strategy}
+    if pool.mig and strategy == "mixed" and pool.sharing.mode != "none":
+        options.setdefault("sharedResources", list(map(mig.resource_of, pool.mig)))
+    return pool.model_copy(update={"options": options, "through": None, "mig": None})
+
+
+def expected_of(layout: Layout, cards: int | None, setting: Setting) -> Expected:
+    per_card = {GPU: 1}
+    if layout and setting.layout == "mixed":
+        per_card = {mig.resource_of(profile): count for profile, count in layout.items()}
+    elif layout and setting.layout == "single":
+        per_card = {GPU: sum(layout.values())}
+    return Expected({name: cards and cards * count for name, count in per_card.items()}, setting)

@@ -1,0 +1,110 @@
+"""NVIDIA's mig-manager: its labels on a node, and the named layouts in its config file."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from gputui.model.objects import Json, Node, dig
+from gputui.vendors.nvidia.mig import OFF_NAME, Card, Layout
+
+IMAGE = "mig-manager"  # a fragment
+LAYOUT_LABEL = "nvidia.com/mig.config"
+STATE_LABEL = "nvidia.com/mig.config.state"
+PLUGIN_LABEL = "nvidia.com/gpu.deploy.device-plugin"
+PARTITIONS_LABEL = "nvidia.com/gpu.deploy.mig-manager"  # only on nodes whose cards have MIG
+CONFIG_KEY = "config.yaml"
+_CAUSE = r"(?i)error (creating|destroying|resetting)|not present|in.use|did not take effect|failed to connect"
+_TELLING_LINES = 2
+
+Configs = dict[str, list[Json]]  # by name: its entries
+
+
+def is_at_work(node: Node) -> bool:
+    return node.labels.get(STATE_LABEL) in ("pending", "rebooting")
+
+
+def has_failed(node: Node) -> bool:
+    return node.labels.get(STATE_LABEL) == "failed"
+
+
+def has_paused_plugin(node: Node) -> bool:
+    return node.labels.get(PLUGIN_LABEL) == "paused-for-mig-change"
+
+
+def is_settled(node: Node) -> bool:
+    return not (is_at_work(node) or has_failed(node) or has_paused_plugin(node))
+
+
+def absence(node: Node, partitions: bool) -> str | None:
+    """Why a node cannot have its turn. The pause for a new layout is part of the turn of one that `partitions`."""
+    if not node.ready:
+        return "not Ready"
+    value = node.labels.get(PLUGIN_LABEL, "")
+    if value.startswith("paused-for-") and not (partitions and has_paused_plugin(node)):
+        return f"the node has the label {PLUGIN_LABEL}={value}"
+    return None
+
+
+def telling_lines(log: list[str]) -> list[str]:
+    """Its last errors only say that something failed, so a known cause goes first."""
+    causes = [line for line in log if re.search(_CAUSE, line)]
+    errors = [line for line in log if re.search("level=(error|fatal)", line)]
+    return list(dict.fromkeys(causes[-1:] + errors[-_TELLING_LINES:]))
+
+
+def read_configs(config_map: Json | None) -> Configs | None:
+    try:
+        named = dig(yaml.load(dig(config_map, "data", CONFIG_KEY) or "", yaml.CSafeLoader), "mig-configs")
+    except yaml.YAMLError:
+        return None
+    if not isinstance(named, dict):
+        return None
+    return {str(name): entries for name, entries in named.items() if _are_entries(entries)}
+
+
+def _are_entries(entries: Any) -> bool:
+    def is_entry(entry: Any) -> bool:
+        instances = dig(entry, "mig-devices") or {}
+        has_counts = isinstance(instances, dict) and all(isinstance(count, int) for count in instances.values())
+        return isinstance(entry, dict) and has_counts
+
+    return isinstance(entries, list) and all(map(is_entry, entries))
+
+
+def file_of(configs: Configs) -> Json:
+    return {"version": "v1", "mig-configs": configs}
+
+
+def entry_for(layout: Layout) -> Json:
+    return {"devices": "all", "mig-enabled": bool(layout), **({"mig-devices": dict(layout)} if layout else {})}
+
+
+def generated_for(card: Card | None) -> Configs:
+    layouts: Mapping[str, Layout] = {OFF_NAME: {}, **(card.usual_layouts() if card else {})}
+    return {name: [entry_for(layout)] for name, layout in layouts.items()}
+
+
+def only_for(card: Card, entry: Json) -> Json:
+    return {"device-filter": [f"0x{device}10DE" for device in card.pci], **entry}
+
+
+def layout_under(entries: list[Json], card: Card | None, is_own: bool) -> Layout | None:
+    """None unless it gives every card the same. `is_own`: the config was generated on this very node."""
+    matching = [entry for entry in entries if is_own or _matches(entry, card)]
+    if len(matching) != 1 or matching[0].get("devices") != "all":
+        return None
+    if not matching[0].get("mig-enabled"):
+        return {}
+    instances = matching[0].get("mig-devices") or {}
+    return {str(profile): count for profile, count in instances.items() if count} or None
+
+
+def _matches(entry: Json, card: Card | None) -> bool:
+    listed = entry.get("device-filter")
+    if not listed:
+        return True
+    listed = listed if isinstance(listed, list) else [listed]
+    filters = [f"0x{one:X}" if isinstance(one, int) else str(one) for one in listed]  # unquoted, it is a number
+    return card is not None and any(one[2:6].upper() in card.pci for one in filters)

@@ -1,0 +1,174 @@
+"""What the planner makes of a pool that goes through someone else's plugin."""
+
+import pytest
+import yaml
+
+from gputui.fleet.fleet import Fleet
+from gputui.model.objects import Ref
+from gputui.model.owner import OwnerState
+from gputui.model.plan import Observed
+from gputui.planning import targets
+from gputui.planning.planner import plan_pools
+from gputui.sandbox import manifests, operands
+from gputui.sandbox.installs import chart_objects, operator_objects
+from tests.support.cluster import GPU, pool
+from tests.support.owned import CONFIG, LAYOUT, through
+from tests.support.scene import Scene, found, intent, node, steps, workload
+
+RELEASE = "helm:nvidia-device-plugin/nvdp"
+TWICE = manifests.nvidia_config("", 2)["data"]["config.yaml"]
+DEPLOYED = {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.deploy.device-plugin": "true"}
+CAPABLE = {"nvidia.com/gpu.deploy.mig-manager": "true", LAYOUT: "all-disabled", f"{LAYOUT}.state": "success"}
+
+
+class Owned(Scene):
+    policy = None
+
+    def plan(self, *wanted, when_busy=None):
+        fleet, intents = Fleet(self.snapshot), list(map(intent, wanted))
+        (plugin,) = fleet.ownership.plugins.values()
+        config_maps = {ref.name: found for ref, found in self.objects.items() if ref.kind == "ConfigMap"}
+        daemon_sets = tuple(found for ref, found in self.objects.items() if ref.kind == "DaemonSet")
+        observed = Observed(owner=OwnerState(plugin.daemon_set, self.policy, config_maps, daemon_sets))
+        seen = [(target, observed) for target in targets.resolve_all(intents, fleet)]
+        return plan_pools(intents, seen, fleet, when_busy=when_busy)
+
+
+def gpu_node(name="a", model="L4", labels=None):
+    return node(name, model=model, labels=DEPLOYED | (CAPABLE if model != "L4" else {}) | (labels or {}), has={GPU: 2})
+
+
+def operator(*nodes, strategy="single", config_maps=(), **spec):
+    scene = Owned(*nodes or [gpu_node()])
+    scene.policy = operator_objects(strategy, **spec)[-1]
+    for daemon_set in operands.daemon_sets(scene.policy["spec"]).values():
+        daemon_set["metadata"]["ownerReferences"] = [{"kind": "ClusterPolicy", "name": "cluster-policy"}]
+        scene.running(daemon_set)
+    for name, data in dict(config_maps).items():
+        config_map = manifests.config_map(name, data)
+        config_map["metadata"]["namespace"] = "gpu-operator"
+        scene.objects[Ref.of(config_map)] = config_map
+    return scene
+
+
+def chart(configs=None, default="", labels=None):
+    return Owned(gpu_node(labels=labels)).running(*chart_objects(configs, default)[1:])
+
+
+def a100(strategy="mixed", model="A100-SXM4-80GB", **how):
+    return operator(gpu_node(model=model), strategy=strategy, **how)
+
+
+GENERATED = {
+    "mig-configs": {
+        f"all-{profile}": [{"devices": "all", "mig-enabled": True, "mig-devices": {profile: most}}]
+        for profile, most in {"1g.36gb": 7, "1g.72gb": 4, "3g.144gb": 2, "7g.288gb": 1}.items()
+    }
+}
+
+
+def unknown_card():
+    return a100(model="X900", config_maps={"a-mig-config": {"config.yaml": yaml.safe_dump(GENERATED)}})
+
+
+MPS = {"mode": "mps", "replicas": 2}
+ON_RELEASE = through("a", through=RELEASE, replicas=4)
+
+
+@pytest.mark.parametrize(
+    ("scene", "wanted", "severity", "code", "says"),
+    [
+        (lambda: chart({"only": TWICE}), ON_RELEASE, "error", "owner-config", "--set config.default=only"),
+        (chart, ON_RELEASE | {"sharing": MPS}, "error", "owner-mps", "cannot signal"),
+        (
+            lambda: a100("single"),
+            through("a", mig={"1g.10gb": 1, "2g.20gb": 1}),
+            "error",
+            "owner-field",
+            "mig.strategy=mixed",
+        ),
+        (a100, through("a", sharing=MPS), "error", "owner-rejects", "MPS with MIG strategy mixed"),
+        (a100, through("a", mig={"1g.5gb": 7}), "error", "mig-misfit", "A100 80GB has no profile 1g.5gb"),
+        (unknown_card, through("a", mig={"1g.72gb": 3, "3g.144gb": 1}), "error", "mig-misfit", "10 memory slices"),
+        (unknown_card, through("a", mig={"1g.72gb": 2, "3g.144gb": 1}), "warning", "owner-restarts", "mig-manager"),
+        (lambda: a100(model="X900"), through("a", mig={"1g.36gb": 2}), "warning", "not-checked", "layout fits"),
+        (
+            lambda: a100(migManager={"enabled": False}),
+            through("a", mig={"1g.10gb": 7}),
+            "error",
+            "no-mig-manager",
+            "migManager.enabled",
+        ),
+        (lambda: operator(node("a")), through("a", replicas=2), "error", "not-served", "gpu.deploy.device-plugin"),
+    ],
+)
+def test_findings(scene, wanted, severity, code, says):
+    plan = scene().plan(wanted)
+    finding = next(finding for finding in plan.findings if finding.code == code)
+    assert finding.severity == severity and says in finding.message + finding.fix
+    assert plan.blocked == (severity == "error")
+
+
+@pytest.mark.parametrize(
+    ("configs", "label", "replicas", "expected"),
+    [
+        ({"default": TWICE}, None, 2, []),
+        ({"default": TWICE, "other": "version: v1"}, "other", 2, [None]),
+        ({"default": TWICE, "other": "version: v1"}, None, 0, ["other"]),
+        ({"default": "version: v1", "two": TWICE + "flags: {migStrategy: none}"}, None, 2, ["two"]),
+        (
+            {"default": "version: v1", "two": TWICE + "flags: {nvidiaDriverRoot: /x}"},
+            None,
+            2,
+            ["gputui-time-slicing-2"],
+        ),
+    ],
+)
+def test_a_node_gets_the_least_that_gives_it_the_sharing(configs, label, replicas, expected):
+    plan = chart(configs, labels={CONFIG: label} if label else None).plan(
+        through("a", through=RELEASE, replicas=replicas)
+    )
+    assert [change.new and change.new[:21] for change in plan.labels] == expected
+    assert bool(plan.diff) == str(expected).startswith("['gputui")
+
+
+def test_a_new_key_keeps_the_other_settings_of_the_owners_default():
+    plan = chart({"default": "version: v1\nflags: {nvidiaDriverRoot: /run/nvidia/driver}"}).plan(ON_RELEASE)
+    (edit,) = plan.pools[0].owner.first
+    assert yaml.safe_load(edit.new)["flags"] == {"nvidiaDriverRoot": "/run/nvidia/driver"}
+
+
+def test_whole_cards_under_an_operator_without_a_config_need_no_write_to_it():
+    plan = operator().plan(through("a"))
+    assert (plan.labels, plan.diff, steps(plan)) == ([], "", {"dev/a": "keep"})
+
+
+def test_two_pools_make_the_first_config_once():
+    plan = operator(gpu_node(), gpu_node("b")).plan(through("a", replicas=2), through("b", name="two", replicas=4))
+    assert [[edit.path[:1] for edit in pool.owner.first] for pool in plan.pools] == [[(), ("spec",)], [("data",)]]
+
+
+def test_a_custom_file_of_layouts_carries_each_cards_own_names():
+    scene = operator(gpu_node(model="A100-SXM4-80GB"), gpu_node("b", "A30"), strategy="mixed")
+    creation, _ = scene.plan(through("a", mig={"1g.10gb": 3})).pools[0].owner.first
+    configs = yaml.safe_load(creation.new["data"]["config.yaml"])["mig-configs"]
+    assert [(entry["device-filter"][0], len(entry["mig-devices"])) for entry in configs["all-balanced"]] == [
+        ("0x20B210DE", 3),
+        ("0x20B710DE", 2),
+    ]
+    assert configs["all-disabled"] == [{"devices": "all", "mig-enabled": False}]
+
+
+@pytest.mark.parametrize(
+    ("choice", "step", "is_refused"),
+    [(None, "partition", True), ("skip", "skip", False), ("drain", "partition", False)],
+)
+def test_any_pod_makes_a_node_busy_for_a_layout(choice, step, is_refused):
+    plan = a100("single").add(workload("train", on="a")).plan(through("a", mig={"7g.80gb": 1}), when_busy=choice)
+    assert (steps(plan), plan.lacks_busy_choice) == ({"dev/a": step}, is_refused)
+    assert "busy" in found(plan.findings, "warning")
+
+
+def test_a_pool_of_its_own_is_told_to_go_through_the_owner():
+    blocking = next(one for one in Scene.plan(operator(), pool("a")).findings if one.code == "other-owner")
+    assert "`through: gpu-operator`" in blocking.fix
