@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gputui import vendors
 from gputui.changing import ownfolder
+from gputui.changing.through import export as through
 from gputui.cluster.api import ignoring
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
@@ -73,11 +74,14 @@ def write_folder(
         for finding in target.findings:
             if finding.severity == "error":
                 raise GputuiError(finding.message, finding.fix)
-    _require_free_nodes(targets, fleet)
+    own_releases = [target for target in targets if not target.pool.through]
+    _require_free_nodes(own_releases, fleet)
     export = _Export(folder)
     try:
-        for target in targets:
+        for target in own_releases:
             _write_pool(session, export, target, fleet)
+        for owned in through.folders(session, [target for target in targets if target.pool.through], fleet):
+            _write_through_owner(export, owned)
         kustomization = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
         export.files["kustomization.yaml"] = to_yaml(
             {**kustomization, "resources": [*export.resources.values()]}
@@ -116,7 +120,11 @@ def _own_files(export: _Export) -> set[str]:
 def cautions(targets: Sequence[Target], dropped: Sequence[str]) -> Iterator[Finding]:
     for target in targets:
         name = target.pool.name
-        if not target.pool.selector:
+        if target.pool.through:
+            message = f"The pool {name} goes by node labels, and Git cannot label nodes."
+            fix = f"After the sync, run `gputui apply`. {name}/labels.sh switches all nodes at once, and drains none."
+            yield Finding("warning", "git-cannot-label", message, fix=fix)
+        elif not target.pool.selector:
             message = f"The pool {name} chooses its nodes by name, and Git cannot label nodes."
             fix = f"Run {name}/labels.sh whenever its nodes change, or choose them by a selector."
             yield Finding("warning", "git-cannot-label", message, fix=fix)
@@ -180,6 +188,19 @@ def _write_pool(session: Session, export: _Export, target: Target, fleet: Fleet)
     export.files |= {f"{pool.name}/{name}": text.encode() for name, text in files.items()}
     export.files[f"{pool.name}/{'chart.tgz' if chart in export.files else 'chart'}"] = PurePosixPath("..", chart)
     export.resources |= {path: path for path in (f"{pool.name}/manifests.yaml", f"{pool.name}/record.yaml")}
+
+
+def _write_through_owner(export: _Export, folder: through.Folder) -> None:
+    files = {name: to_yaml(document) for name, document in folder.documents.items()}
+    applying = []
+    for config_map in folder.config_maps:
+        ref = Ref.of(config_map)
+        files[f"{ref.name}.yaml"] = to_yaml(config_map)
+        applying.append(["kubectl", "apply", "--filename", f"{ref.name}.yaml"])
+        export.resources.setdefault(str(ref), f"{folder.pool}/{ref.name}.yaml")  # pools may share it
+    files["labels.sh"] = _script(folder.labelling)
+    files["install.sh"] = _script([*applying, *folder.patching, ["sh", "./labels.sh"]])
+    export.files |= {f"{folder.pool}/{name}": text.encode() for name, text in files.items()}
 
 
 def _pinned(target: Target) -> Pool:

@@ -8,6 +8,9 @@ from gputui.changing.operation import Operation
 from gputui.changing.outcome import Outcome
 from gputui.changing.postmortem import evidence
 from gputui.changing.progress import Interrupted, Progress
+from gputui.changing.through.check import OwnerCheck
+from gputui.changing.through.observe import observe_owner
+from gputui.changing.through.synced import turns_to_await
 from gputui.changing.verify import Check, Wanted
 from gputui.cluster.api import ApiError
 from gputui.cluster.session import Session
@@ -15,7 +18,8 @@ from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.findings import Finding
 from gputui.model.objects import DaemonSet, Node, Pod, Ref
-from gputui.model.plan import Intent, Target
+from gputui.model.owner import Turn
+from gputui.model.plan import Intent, Observed, Target
 from gputui.model.poolpods import checksum_of
 from gputui.model.setting import CHECKSUM_ANNOTATION, Expected, describe
 from gputui.model.snapshot import Snapshot
@@ -29,6 +33,12 @@ class Goal(NamedTuple):
 
     expected: Expected
     wanted: Wanted
+    turn: Turn | None = None  # under an owner
+
+    def check(self, name: str, snapshot: Snapshot, now: float) -> Check:
+        if self.turn and name in snapshot.nodes:
+            return OwnerCheck(snapshot.nodes[name], self.turn, self.wanted, now)
+        return Check(name, self.expected, self.wanted, now)
 
 
 class Demands(NamedTuple):
@@ -52,8 +62,8 @@ class _Synced(Wanted):
 class _Followed:
     """One node's Check. A verdict holds only as long as what it rests on."""
 
-    def __init__(self, node: str, goal: Goal, now: float) -> None:
-        self.goal, self.check = goal, Check(node, goal.expected, goal.wanted, now)
+    def __init__(self, node: str, goal: Goal, snapshot: Snapshot, now: float) -> None:
+        self.goal, self.check = goal, goal.check(node, snapshot, now)
         self._grounds: object = None
 
     def observe(self, snapshot: Snapshot, now: float) -> None:
@@ -63,7 +73,7 @@ class _Followed:
         if self.check.stage == "verified":
             if grounds == self._grounds:
                 return
-            self.check = Check(name, self.goal.expected, self.goal.wanted, now)
+            self.check = self.goal.check(name, snapshot, now)
         self._grounds = grounds
         self.check.observe(snapshot, now)
 
@@ -76,6 +86,7 @@ class Verification:
         self._hashes: dict[tuple[str, int], str] = {}  # by a DaemonSet's uid and generation
         self._fleet = Fleet(session.store.fresh())
         self._targets = targets.resolve_all(intents, self._fleet)
+        self._owners: dict[str, Observed] = {}  # by pool, as last read
         self._demanded: dict[str, Demands] = {}
         self._next_reread = 0.0
         self._trouble: GputuiError | None = None  # what kept the last look from the cluster
@@ -99,6 +110,11 @@ class Verification:
     def _demands(self, target: Target, fleet: Fleet) -> Demands:
         """What this pool's nodes must show, and what the Check of each follows."""
         pool = target.pool
+        if pool.through:
+            if pool.name not in self._owners:
+                self._owners[pool.name] = observe_owner(self._session, target, fleet)
+            turns, plugin, lacking = turns_to_await(target, self._targets, self._owners[pool.name], fleet)
+            return Demands({node: Goal(turn.expected, plugin, turn) for node, turn in turns.items()}, lacking)
         daemon_sets, lacking = arrival.daemon_sets(pool, fleet)
         hashes = {found.key: self._template_hash(found) for found in daemon_sets}
         if not all(hashes.values()):
@@ -130,7 +146,7 @@ class Verification:
             for node, goal in goals.items():
                 followed = before.get((pool, node))
                 if not followed or followed.goal != goal or lacking:
-                    followed = _Followed(node, goal, now)
+                    followed = _Followed(node, goal, snapshot, now)
                 if not lacking:
                     followed.observe(snapshot, now)
                 self._followed[pool, node] = followed
@@ -158,6 +174,8 @@ class Verification:
         is_due = self._operation.now() >= self._next_reread
         if snapshot is self._fleet.snapshot and not is_due:
             return
+        if is_due:
+            self._owners.clear()
         self._fleet = fleet = Fleet(snapshot, self._fleet)
         self._targets = targets.resolve_all(self._intents, fleet)
         self._demanded = {target.pool.name: self._demands(target, fleet) for target in self._targets}
