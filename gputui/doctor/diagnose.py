@@ -5,6 +5,7 @@ from dataclasses import replace
 from gputui import vendors
 from gputui.cluster.session import Session
 from gputui.doctor.clusterwide import cluster_wide, left_cordoned
+from gputui.doctor.members import unlabelled
 from gputui.doctor.nodecheck import NodeCheck
 from gputui.doctor.podreader import PodReader
 from gputui.errors import GputuiError
@@ -39,6 +40,7 @@ def diagnose(session: Session, node: str | None = None) -> list[Finding]:
     per_case = session.in_parallel(lambda case: examine(fleet, *case, reader), cases)
     findings = [finding for found in per_case for finding in found]
     findings += [left_cordoned(view.node) for view in views if view.node.cordoned and view.node.cordoned_by]
+    findings += [finding for view in views if view.gpus for finding in unlabelled(view, fleet)]
     return ranked(findings if node else [*findings, *cluster_wide(fleet)])
 
 
