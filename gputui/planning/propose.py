@@ -10,10 +10,14 @@ from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Remedy
 from gputui.model.objects import Json
 from gputui.model.platforms import platform_of
-from gputui.model.pool import Pool
+from gputui.model.pool import GPU_OPERATOR, Pool
 from gputui.model.setting import Expected
 from gputui.planning import adoption, units
+from gputui.planning.through import effective
+from gputui.planning.through.layouts import card_of
 from gputui.text import plural, some
+from gputui.vendors.nvidia import adopt, migmanager
+from gputui.vendors.nvidia.mig import OFF_NAME, Card
 from gputui.vendors.validate import changed, validate
 
 
@@ -48,6 +52,25 @@ def pool_name(fleet: Fleet, vendor_name: str) -> str:
     return next(name for name in names if name not in fleet.snapshot.records)
 
 
+def through(fleet: Fleet, views: Sequence[NodeView], vendor_name: str) -> str | None:
+    """The owner that serves all these nodes, if a pool can go through it."""
+    plugins = [fleet.plugin_through(view, vendor_name) for view in views]
+    owners = {plugin and plugin.through for plugin in plugins}
+    return owners.pop() if len(owners) == 1 else None
+
+
+def mig_card(views: Sequence[NodeView], owner: str | None) -> Card | None:
+    """The card to draw, if mig-manager runs on all these nodes and their cards have the same profiles."""
+    cards = [card_of(view.node) for view in views if view.node.labels.get(migmanager.PARTITIONS_LABEL) == "true"]
+    if owner != GPU_OPERATOR or not cards or len(cards) < len(views):
+        return None
+    return cards[0] if all(card and cards[0] and card.profiles == cards[0].profiles for card in cards) else None
+
+
+def is_partitioned(view: NodeView) -> bool:
+    return view.node.labels.get(migmanager.LAYOUT_LABEL, OFF_NAME) != OFF_NAME
+
+
 def platform_defaults(views: Sequence[NodeView], vendor_name: str, runtime_classes: Sequence[str] | None) -> Defaults:
     """`runtime_classes` is None where they cannot be listed."""
     wanted = vendors.ALL[vendor_name].runtime_class
@@ -68,17 +91,29 @@ def platform_defaults(views: Sequence[NodeView], vendor_name: str, runtime_class
 
 def result(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> dict[Result, list[str]]:
     """Each result with the nodes that it holds for."""
-    maker = vendors.ALL[pool.vendor]
-    setting = maker.setting(pool)
     groups: dict[Result, list[str]] = {}
     for view in views:
-        hardware = fleet.hardware(view, pool.vendor)
-        errors = [obstacle.message for obstacle in maker.obstacles(pool, hardware) if obstacle.severity == "error"]
-        expected = maker.expect(setting, hardware)
-        whole = all(maker.are_cards(name, hardware) for name in expected.devices)
-        found = Result(errors[0], blocked=True) if errors else Result(_arithmetic(expected, whole))
-        groups.setdefault(found, []).append(view.name)
+        groups.setdefault(_result_on(view, pool, fleet), []).append(view.name)
     return groups
+
+
+def _result_on(view: NodeView, pool: Pool, fleet: Fleet) -> Result:
+    maker, hardware, layout = vendors.ALL[pool.vendor], fleet.hardware(view, pool.vendor), pool.mig
+    if pool.through and (plugin := fleet.plugin_through(view, pool.vendor)):
+        fixed = adopt.with_config(plugin.daemon_set.pod_spec, {}).options.get("migStrategy")
+        strategy = effective.strategy_needed(pool, fixed or (plugin.setting.layout if plugin.setting else "none"))
+        if fixed not in (None, strategy):
+            return Result(f"this needs the MIG strategy {strategy}, and its owner sets {fixed}", blocked=True)
+        pool = effective.under_strategy(pool, strategy)
+    if layout is not None:
+        expected = effective.expected_of(layout, hardware.cards, maker.setting(pool))
+        if None in expected.devices.values():
+            return Result(f"each card → {effective.expected_of(layout, 1, expected.setting)}")
+        return Result(f"{plural(hardware.cards or 0, 'card')} → {expected}")
+    if errors := [obstacle.message for obstacle in maker.obstacles(pool, hardware) if obstacle.severity == "error"]:
+        return Result(errors[0], blocked=True)
+    expected = maker.expect(maker.setting(pool), hardware)
+    return Result(_arithmetic(expected, all(maker.are_cards(name, hardware) for name in expected.devices)))
 
 
 def against_mixed_units(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> str:
@@ -106,9 +141,9 @@ def _arithmetic(expected: Expected, whole: bool) -> str:
 
 def remedied(fleet: Fleet, view: NodeView, remedy: Remedy) -> Pool:
     """The pool that carries out a fix: the node's own, one that takes its plugin over, or a new one."""
+    if own := fleet.pool_of(view, remedy.vendor):
+        return changed(own, remedy.fields)
     for owner in view.owners_of(remedy.vendor):
-        if owner.pool in fleet.ownership.pools:
-            return changed(fleet.ownership.pools[owner.name], remedy.fields)
         if owner.kind.can_take_over:
             return changed(
                 adoption.read_pool(fleet, owner.daemon_set, pool_name(fleet, remedy.vendor)).pool, remedy.fields

@@ -8,8 +8,6 @@ from gputui.model import labels
 from gputui.model.objects import Json
 from gputui.model.plan import Intent
 from gputui.model.pool import Pool
-from gputui.planning.format1 import ran_of
-from gputui.planning.versions import pinned
 from gputui.vendors.validate import changed
 
 
@@ -21,6 +19,7 @@ class Draft:
     vendor: str = ""
     forms: dict[str, Json] = field(default_factory=dict)  # the pool's other fields, by vendor
     editing: Pool | None = None
+    layout: dict[str, int] = field(default_factory=dict)  # in the MIG editor
     _as_typed: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -29,8 +28,25 @@ class Draft:
         aliases = record.current.aliases if record else {}
         as_typed = {aliases.get(typed, typed): typed for typed in pool.nodes}
         form = {key: value for key, value in pool.to_json().items() if key not in ("nodes", "selector")}
-        selector = dict(pool.selector) or None
-        return cls(set(as_typed), selector, False, pool.vendor, {pool.vendor: form}, pool if record else None, as_typed)
+        selector, editing = dict(pool.selector) or None, pool if record else None
+        return cls(set(as_typed), selector, False, pool.vendor, {pool.vendor: form}, editing, pool.mig or {}, as_typed)
+
+    @classmethod
+    def for_node(cls, view: NodeView, vendor: str, fleet: Fleet) -> "Draft":
+        """To change one node's sharing: its pool, or a new pool of its own if a list can give it up."""
+        from gputui.planning import adoption, propose  # the monitor's first rows do not wait for the planner
+
+        pool = fleet.pool_of(view, vendor)
+        name = propose.pool_name(fleet, vendor)
+        if pool and (pool.selector or len(pool.nodes) == 1):
+            return cls.of(pool, fleet)
+        for owner in (owner for owner in view.owners_of(vendor) if owner.kind.can_take_over):
+            return cls.of(adoption.read_pool(fleet, owner.daemon_set, name).pool, fleet)
+        form = {"name": name, "vendor": vendor, "through": propose.through(fleet, [view], vendor)}
+        if pool:
+            form = {key: value for key, value in pool.to_json().items() if key not in ("nodes", "takeOver")} | form
+        form = {key: value for key, value in form.items() if value}
+        return cls({view.name}, None, False, vendor, {vendor: form}, layout=(pool and pool.mig) or {})
 
     def views(self, fleet: Fleet) -> list[NodeView]:
         if self.selector is None:
@@ -46,6 +62,9 @@ class Draft:
 
     def intents(self, pool: Pool, fleet: Fleet) -> list[Intent]:
         """The pool with its version pinned, and each pool that gives up nodes to it."""
+        from gputui.planning.format1 import ran_of
+        from gputui.planning.versions import pinned
+
         taken = {view.name for view in self.views(fleet)}
         record = fleet.snapshot.records.get(pool.name)
         ran = ran_of(record.current) if record and record.pool.chart == pool.chart else None

@@ -32,7 +32,7 @@ def screen_for(route: routes.Route, fleet: Fleet) -> Page:
 
 def _wizard_step(route: routes.Route, fleet: Fleet) -> Page:
     from gputui.planning import adoption
-    from gputui.ui.wizard import applying, nodes, pools, preview, sharing, vendor
+    from gputui.ui.wizard import applying, mig, nodes, pools, preview, sharing, vendor
 
     match route:
         case routes.ToSetup() if fleet.snapshot.records or adoption.candidates(fleet):
@@ -45,6 +45,8 @@ def _wizard_step(route: routes.Route, fleet: Fleet) -> Page:
             return vendor.VendorStep(draft)
         case routes.ToSharingStep(draft, name, reasons, start_at):
             return sharing.SharingStep(draft, name, reasons, start_at)
+        case routes.ToMigStep(draft, fields, card):
+            return mig.MigStep(draft, fields, card)
         case routes.ToPreview(intents, in_wizard):
             return preview.PreviewStep(intents, in_wizard)
         case routes.ToApply(plan, in_wizard, plan_again):

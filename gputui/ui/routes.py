@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gputui.model.objects import Json
 from gputui.model.plan import Intent, Plan
 from gputui.ui.draft import Draft
+from gputui.vendors.nvidia.mig import Card
 
 Start = Literal["auto", "setup", "watch"]
 
@@ -59,6 +61,13 @@ class ToSharingStep(Route):
     vendor: str
     reasons: list[str]
     start_at: str = ""  # a field
+
+
+@dataclass
+class ToMigStep(Route):
+    draft: Draft
+    fields: Json  # the pool's others
+    card: Card
 
 
 @dataclass

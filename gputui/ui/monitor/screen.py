@@ -6,8 +6,10 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widgets import ContentSwitcher, Tab, Tabs
 
+from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent
+from gputui.text import plural
 from gputui.ui import routes
 from gputui.ui.draft import Draft
 from gputui.ui.monitor import panes
@@ -27,6 +29,7 @@ class Monitor(Page):
     BINDINGS = [
         Binding("enter", "details", "Details", id="details"),
         Binding("d", "doctor", "Doctor", tooltip="Diagnose this node", id="doctor"),
+        Binding("s", "sharing", "Sharing", tooltip="Change how this node's GPUs are shared", id="sharing"),
         Binding("a", "setup", "Set up", tooltip="Add or edit a pool in the wizard", id="setup"),
         Binding("e", "edit", "Edit", id="edit"),
         Binding("u", "change_pool('undo')", "Undo", tooltip="Preview going back one change", id="undo"),
@@ -86,6 +89,9 @@ class Monitor(Page):
         self._feed.show(*map(panes.change_line, self.session.store.feed(last=room)))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "sharing":
+            view = self._fleet_nodes.view if self._view == "nodes" else None
+            return bool(view and view.gpus) and not self.gputui.launch.read_only
         if action in _ON_A_NODE:
             return self._view == "nodes" and bool(self._fleet_nodes.view)
         if action in _ON_A_POOL:
@@ -132,6 +138,19 @@ class Monitor(Page):
     def action_doctor_all(self) -> None:
 
         self.go(routes.ToDoctor())
+
+    def action_sharing(self) -> None:
+        view = self._fleet_nodes.view
+        assert view
+        vendor = next(iter(view.gpus))
+        try:
+            draft = Draft.for_node(view, vendor, self.fleet)
+        except GputuiError as error:
+            self.gputui.complain(error)
+            return
+        others = len(draft.views(self.fleet)) - 1
+        reasons = [f"This changes {plural(others, 'more node')} too, with the same plugin."] if others else []
+        self.go(routes.ToSharingStep(draft, vendor, reasons))
 
     def action_setup(self) -> None:
 

@@ -11,9 +11,10 @@ from textual.containers import VerticalGroup, VerticalScroll
 
 from gputui import vendors
 from gputui.model.objects import Json, dig
-from gputui.model.pool import Pool, Sharing
+from gputui.model.pool import GPU_OPERATOR, OWN_UNDER_AN_OWNER, Pool, Sharing, owner_title
 from gputui.planning import poolfile, propose
-from gputui.text import Line, nodes_text
+from gputui.present.proposal import result_lines
+from gputui.text import Line
 from gputui.ui import routes
 from gputui.ui.draft import Draft
 from gputui.ui.page import Page
@@ -24,8 +25,10 @@ from gputui.vendors.validate import InvalidPool, Problem, put, validate
 
 _TITLES = {"none": "Whole cards", "time-slicing": "Time-slicing", "mps": "MPS"}
 _PROPOSED_REPLICAS = 4
-_ELSEWHERE = ("name", "vendor", "nodes", "selector", "sharing", "options", "takeOver")
-_MOST_RESULTS = 4
+_ELSEWHERE = ("name", "vendor", "nodes", "selector", "sharing", "options", "takeOver", "through", "mig")
+_MIG = Option(
+    "mig", "MIG", "Each card is split in hardware, with its own memory for each part. You choose the parts next."
+)
 
 
 class SharingStep(Page):
@@ -46,28 +49,36 @@ class SharingStep(Page):
         self._toggle = Text(Line("▸ Advanced (ctrl+o)", "accent"), id="toggle")
         self._advanced = VerticalGroup(id="advanced")
         self._pool: Pool | None = None
+        self._through: str | None = self._form.get("through")
 
     def body(self) -> ComposeResult:
         vendor, form = self._vendor, self._form
         form.setdefault("sharing", {}).setdefault("replicas", _PROPOSED_REPLICAS)
         options = [Option(mode, _TITLES.get(mode, mode), meaning) for mode, meaning in vendor.modes.items()]
-        self._picker = Picker(options, form["sharing"].get("mode", "none"))
+        self._card = propose.mig_card(self._draft.views(self.fleet), self._through)
+        chosen = form["sharing"].get("mode", "none")
+        if self._card:
+            options.append(_MIG)
+            chosen = _MIG.value if self._draft.layout and chosen == "none" else chosen
+        self._picker = Picker(options, chosen)
         sharing, pool = (model.model_json_schema()["properties"] for model in (Sharing, Pool))
         own = vendor.options.model_json_schema()["properties"]
         skipped = (*_ELSEWHERE, *(() if vendor.official else ("chart", "chartVersion")))
-        yield Text(Line(f"How do pods share the {vendor.title} GPUs?", "heading"), classes="lead")
+        way = f" (through {owner_title(self._through)})" if self._through else ""
+        yield Text(Line(f"How do pods share the {vendor.title} GPUs?{way}", "heading"), classes="lead")
         with VerticalScroll(can_focus=False):
             yield self._picker
             if len(options) == 1:
                 yield Text(Line(f"Sharing is unavailable. {vendor.limits}", "dim"), classes="aside")
             yield from self._fields("sharing.", sharing, ["replicas", "rename"] if vendor.renames else ["replicas"])
             yield from self._fields("", pool, [] if self._draft.editing else ["name"])
-            yield from self._fields("options.", own, vendor.main_options)
+            main_options = () if self._through else vendor.main_options
+            yield from self._fields("options.", own, main_options)
             if self._reasons:
                 yield Text(*(Line(reason, "warn") for reason in self._reasons), classes="aside")
             yield self._toggle
             with self._advanced:
-                yield from self._fields("options.", own, [key for key in own if key not in vendor.main_options])
+                yield from self._fields("options.", own, [key for key in own if key not in main_options])
                 yield from self._fields("", pool, [key for key in pool if key not in skipped])
         yield self._result
         yield self._help
@@ -75,16 +86,22 @@ class SharingStep(Page):
     def _fields(self, prefix: str, schemas: Json, keys: Sequence[str]) -> Iterator[Field]:
         for key in keys:
             path = prefix + key
+            if self._through and prefix != "sharing." and path not in OWN_UNDER_AN_OWNER:
+                continue
             yield Field(
                 path, schemas[key], dig(self._form, *path.split(".")), self._vendor.image if key == "image" else ""
             )
+
+    @property
+    def _splits(self) -> bool:
+        return self._picker.value == _MIG.value
 
     def on_mount(self) -> None:
         self._check()
         self._go_to([field for field in self.query(Field) if field.path == self._start_at])
 
     def on_picker_changed(self) -> None:
-        self._form["sharing"]["mode"] = self._picker.value
+        self._form["sharing"]["mode"] = "none" if self._splits else self._picker.value
         self._check()
 
     def on_field_edited(self, event: Field.Edited) -> None:
@@ -109,7 +126,9 @@ class SharingStep(Page):
             self._picker.focus()
 
     def action_next(self) -> None:
-        if self._pool:
+        if self._pool and self._card and self._splits:
+            self.go(routes.ToMigStep(self._draft, self._pool.to_json(), self._card))
+        elif self._pool:
             intents = self._draft.intents(poolfile.anchored(self._pool, Path()), self.fleet)
             self.go(routes.ToPreview(intents, in_wizard=True))
         self._go_to(list(self.query(".invalid").results(Field)))
@@ -121,10 +140,17 @@ class SharingStep(Page):
             else:
                 self.call_after_refresh(field.take_focus)
 
-    def _check(self) -> None:
-        data, shared = deepcopy(self._form) | self._draft.choice_of_nodes(), self._picker.value != "none"
-        if not shared:
+    def _fields_as_chosen(self) -> Json:
+        data = deepcopy(self._form) | self._draft.choice_of_nodes()
+        if self._picker.value in ("none", _MIG.value):
             del data["sharing"]
+        if self._picker.value == "none" and self._through == GPU_OPERATOR:  # whole cards means that none is split
+            data["mig"] = "none" if any(map(propose.is_partitioned, self._draft.views(self.fleet))) else None
+        return data
+
+    def _check(self) -> None:
+        data = self._fields_as_chosen()
+        shared = "sharing" in data
         fields = list(self.query(Field))
         problems = [Problem(tuple(field.path.split(".")), field.unreadable) for field in fields if field.unreadable]
         if not self._draft.editing and data.get("name") in self.fleet.snapshot.records:
@@ -142,23 +168,9 @@ class SharingStep(Page):
                 if f"{problem.field}.".replace("[", ".").startswith(f"{field.path}.")
             )
             field.complain(next(own, ""))
-        self._result.show(
-            *(
-                self._results(self._pool)
-                if self._pool
-                else [Line(f"✗ {problems[0].field}: {problems[0].message}", "bad")]
-            )
-        )
-
-    def _results(self, pool: Pool) -> list[Line]:
-        lines = []
-        for result, nodes in propose.result(self.fleet, pool, self._draft.views(self.fleet)).items():
-            if result.blocked:
-                lines.append(Line(f"{nodes_text(nodes)}: ✗ {result.text}", "bad"))
-            else:
-                lines.append(Line(f"{nodes_text(nodes)}: {result.text}", "good"))
-        if len(lines) > _MOST_RESULTS:
-            lines = [*lines[:_MOST_RESULTS], Line("… and more in the preview", "dim")]
-        if proposal := propose.against_mixed_units(self.fleet, pool, self._draft.views(self.fleet)):
-            lines.append(Line(f"! {proposal}", "warn"))
-        return lines or [Line("The selector matches no node yet: see allowEmpty under Advanced.", "warn")]
+        if not self._pool:
+            self._result.show(Line(f"✗ {problems[0].field}: {problems[0].message}", "bad"))
+        elif self._splits:
+            self._result.show(Line("Enter opens the card, to choose its parts.", "accent"))
+        else:
+            self._result.show(*result_lines(self.fleet, self._pool, self._draft.views(self.fleet)))

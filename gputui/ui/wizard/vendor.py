@@ -8,6 +8,7 @@ from textual.binding import Binding
 from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.fleet.nodeview import NodeView
+from gputui.model.pool import owner_title
 from gputui.planning import propose
 from gputui.text import Line, plural, some
 from gputui.ui import routes
@@ -55,6 +56,8 @@ class VendorStep(Page):
     def _explain(self) -> None:
         vendor = vendors.ALL[self._picker.value]
         lines = [Line(vendor.limits, "dim")]
+        if through := propose.through(self.fleet, self._views, vendor.name):
+            lines = [Line(f"The change goes through {owner_title(through)}, which runs the plugin on these nodes.")]
         if self._draft.editing:
             lines.insert(0, Line("A pool's vendor does not change."))
         if others := [view.name for view in self._views if view.is_gpu_node and vendor.name not in view.gpus]:
@@ -75,6 +78,10 @@ class VendorStep(Page):
         self._asking = False
         draft, name = self._draft, self._picker.value
         defaults = propose.platform_defaults(self._views, name, runtime_classes)
-        draft.forms.setdefault(name, {"name": propose.pool_name(self.fleet, name), "vendor": name, **defaults.fields})
+        through = draft.editing.through if draft.editing else propose.through(self.fleet, self._views, name)
+        if draft.forms.get(name, {}).get("through") != through:  # other nodes were picked since
+            draft.forms.pop(name, None)
+        fields = {"through": through} if through else defaults.fields
+        draft.forms.setdefault(name, {"name": propose.pool_name(self.fleet, name), "vendor": name, **fields})
         if self.is_active:
-            self.go(routes.ToSharingStep(draft, name, [] if draft.editing else defaults.reasons))
+            self.go(routes.ToSharingStep(draft, name, [] if draft.editing or through else defaults.reasons))

@@ -1,0 +1,46 @@
+"""A MIG layout as a drawing of one card, and the card's profiles as a list."""
+
+from gputui.text import Line, columns
+from gputui.vendors.nvidia import mig
+from gputui.vendors.nvidia.mig import Card, Layout
+
+_WIDTH = 70  # of the whole card
+
+
+def card_lines(layout: Layout, card: Card, name: str = "") -> list[Line]:
+    """Each box is as wide as its compute slices. mig-manager chooses their real places."""
+    per_slice = _WIDTH // card.compute_slices
+    boxes = [
+        (profile, mig.compute_of(profile) * per_slice - 1)
+        for profile in card.profiles
+        for _ in range(layout.get(profile, 0))
+    ]
+    boxes += [("·", per_slice - 1)] * (card.compute_slices - mig.compute_in(layout))
+    use = (
+        f"{mig.compute_in(layout)} of {card.compute_slices} compute slices, "
+        f"{card.memory_of(layout)} of {card.memory_slices} memory slices"
+    )
+    return [
+        Line(f"┌{'┬'.join('─' * width for _, width in boxes)}┐", "accent"),
+        Line(f"│{'│'.join(text[:width].center(width) for text, width in boxes)}│", "accent"),
+        Line(f"└{'┴'.join('─' * width for _, width in boxes)}┘", "accent"),
+        Line(f" {use}{f' ({name})' if name else ''}", "dim"),
+    ]
+
+
+def profile_lines(layout: Layout, card: Card, cursor: int) -> list[Line]:
+    rows = [("", "PROFILE", "ON EACH CARD", "ROOM FOR")]
+    for index, profile in enumerate(card.profiles):
+        more = _room_for(profile, layout, card)
+        rows.append(
+            ("▸" if index == cursor else "", profile, str(layout.get(profile, "")), f"{more} more" if more else "")
+        )
+    header, *body = columns(rows)
+    return [Line(header, "dim"), *(Line(text, "heading" if index == cursor else "") for index, text in enumerate(body))]
+
+
+def _room_for(profile: str, layout: Layout, card: Card) -> int:
+    more = 0
+    while not mig.misfit({**layout, profile: layout.get(profile, 0) + more + 1}, card):
+        more += 1
+    return more

@@ -1,0 +1,97 @@
+"""Step 4 for MIG: one card's slices, and the instances on them."""
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import VerticalScroll
+
+from gputui.model.objects import Json
+from gputui.model.pool import Pool
+from gputui.planning import propose
+from gputui.present.card import card_lines, profile_lines
+from gputui.present.proposal import result_lines
+from gputui.text import Line
+from gputui.ui import routes
+from gputui.ui.draft import Draft
+from gputui.ui.page import Page
+from gputui.ui.widgets.paint import Text
+from gputui.vendors.nvidia import mig
+from gputui.vendors.nvidia.mig import Card
+from gputui.vendors.validate import validate
+
+
+class MigStep(Page):
+    STEP = "Sharing"
+    AUTO_FOCUS = ""
+    BINDINGS = [
+        Binding("enter", "next", "Next"),
+        Binding("up,k", "move(-1)", "Previous profile", show=False),
+        Binding("down,j", "move(1)", "Profile", key_display="↑↓"),
+        Binding("right,plus,l", "add(1)", "Add", key_display="→"),
+        Binding("left,minus,h", "add(-1)", "Remove", key_display="←"),
+        Binding("u", "usual", "Usual layouts", tooltip="Go through the layouts that mig-manager has names for"),
+    ]
+
+    def __init__(self, draft: Draft, fields: Json, card: Card) -> None:
+        """`fields` are the pool's others."""
+        super().__init__()
+        self._draft, self._fields, self._card = draft, fields, card
+        self._usual = {
+            name: layout for name, layout in card.usual_layouts().items() if layout.keys() <= set(card.plain_profiles)
+        }
+        self._layout: dict[str, int] = {}
+        self._cursor = 0
+        self._drawing, self._profiles = Text(classes="card"), Text(classes="card")
+        self._result = Text(id="result")
+
+    def body(self) -> ComposeResult:
+        yield Text(Line(f"How is each {self._card.title} split?", "heading"), classes="lead")
+        with VerticalScroll(can_focus=False):
+            yield self._drawing
+            yield self._profiles
+        yield self._result
+
+    def on_mount(self) -> None:
+        kept = self._draft.layout if self._draft.layout and not mig.misfit(self._draft.layout, self._card) else None
+        self._set(kept or next(layout for layout in self._usual.values() if self._can_run(layout)))
+
+    def action_move(self, step: int) -> None:
+        self._cursor = (self._cursor + step) % len(self._card.profiles)
+        self._draw()
+
+    def action_add(self, step: int) -> None:
+        profile = list(self._card.profiles)[self._cursor]
+        counts = self._layout | {profile: self._layout.get(profile, 0) + step}
+        layout = {name: count for name, count in counts.items() if count > 0}
+        if reason := mig.misfit(layout, self._card):
+            self._result.show(Line(f"✗ No room: {reason}.", "bad"))
+        else:
+            self._set(layout)
+
+    def action_usual(self) -> None:
+        layouts = list(self._usual.values())
+        self._set(layouts[(layouts.index(self._layout) + 1) % len(layouts)] if self._layout in layouts else layouts[0])
+
+    def action_next(self) -> None:
+        if self._layout:
+            self.go(routes.ToPreview(self._draft.intents(self._pool(self._layout), self.fleet), in_wizard=True))
+
+    def _pool(self, layout: mig.Layout) -> Pool:
+        return validate(self._fields | {"mig": dict(layout)})
+
+    def _can_run(self, layout: mig.Layout) -> bool:
+        """A uniform layout is proposed even where nothing can run, and the result line then says why."""
+        results = propose.result(self.fleet, self._pool(layout), self._draft.views(self.fleet))
+        return len(layout) == 1 or not any(result.blocked for result in results)
+
+    def _set(self, layout: mig.Layout) -> None:
+        self._layout = self._draft.layout = dict(layout)
+        self._draw()
+
+    def _draw(self) -> None:
+        name = next((name for name, layout in self._usual.items() if layout == self._layout), "")
+        self._drawing.show(*card_lines(self._layout, self._card, name))
+        self._profiles.show(*profile_lines(self._layout, self._card, self._cursor))
+        if self._layout:
+            self._result.show(*result_lines(self.fleet, self._pool(self._layout), self._draft.views(self.fleet)))
+        else:
+            self._result.show(Line("Add a profile with →, or press u for a usual layout.", "warn"))
