@@ -105,6 +105,12 @@ def namespaces() -> Pane[Holding]:
     )
 
 
+def _pool_state(record: Record) -> Line:
+    if record.state == "exported":  # nobody has verified it, and nothing has failed
+        return Line("· exported")
+    return Line(f"✓ {record.state}", "good") if record.is_verified else Line(f"✗ {record.state}", "bad")
+
+
 def pools() -> Pane[Record]:
     def summary(record: Record) -> str:
         from gputui.present.history import pool_summary
@@ -119,11 +125,7 @@ def pools() -> Pane[Record]:
     columns: list[Column[Record]] = [
         Column("POOL", lambda record: record.name, least=12),
         Column("NAMESPACE", lambda record: record.pool.namespace, expendable=1),
-        Column(
-            "STATE",
-            lambda record: f"{'✓' if record.is_verified else '✗'} {record.state}",
-            tone=lambda record: "good" if record.is_verified else "bad",
-        ),
+        Column("STATE", lambda record: _pool_state(record).text, tone=lambda record: _pool_state(record).tone),
         Column("WHAT", summary, least=36),
     ]
     return Pane(

@@ -130,18 +130,19 @@ class PreviewStep(Page):
         assert self.plan
         targets = [pool.target for pool in self.plan.pools if not pool.target.removing]
 
-        def write(path: Path) -> Path:
+        def write(path: Path) -> list[str]:
+            warnings = []
             if path.suffix in (".yaml", ".yml"):
                 export.write_file(path, [target.pool for target in targets])
             else:
-                export.write_folder(self.session, path, targets, Fleet(self.session.store.fresh()))
-            return path.absolute()
+                warnings = export.write_folder(self.session, path, targets, Fleet(self.session.store.fresh()))
+            return [f"Wrote {path.absolute()}", *(f"{warning.message} {warning.fix}" for warning in warnings)]
 
         def answered(name: str | None) -> None:
             if name:
                 self.background(
                     lambda: write(Path(name).expanduser()),
-                    lambda path: self.notify(clean(f"Wrote {path}"), markup=False),
+                    lambda said: self.notify(clean("\n".join(said)), markup=False),
                 )
 
         hint = "A name with .yaml gets the pool file; any other, a folder with chart, values, manifests and labels."
