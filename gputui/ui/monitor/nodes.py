@@ -64,7 +64,7 @@ _COLUMNS: list[Column[Row]] = [
 
 class Nodes(NodeList[Row]):
     BINDINGS = [
-        Binding("c", "cpu_nodes", "CPU nodes", tooltip="Show or hide nodes without a sign of a GPU", id="cpu"),
+        Binding("c", "cpu_nodes", "CPUs", tooltip="Show or hide nodes without a sign of a GPU", id="cpu"),
         *(
             Binding(key, f"sort('{title}')", f"Sort by {title.lower()}", show=False, id=f"sort-{title}")
             for title, (key, _) in _SORTS.items()

@@ -29,7 +29,7 @@ class Monitor(Page):
     BINDINGS = [
         Binding("enter", "details", "Details", id="details"),
         Binding("d", "doctor", "Doctor", tooltip="Diagnose this node", id="doctor"),
-        Binding("s", "sharing", "Sharing", tooltip="Change how this node's GPUs are shared", id="sharing"),
+        Binding("s", "sharing", "Share", tooltip="Change how this node's GPUs are shared", id="sharing"),
         Binding("a", "setup", "Set up", tooltip="Add or edit a pool in the wizard", id="setup"),
         Binding("e", "edit", "Edit", id="edit"),
         Binding("u", "change_pool('undo')", "Undo", tooltip="Preview going back one change", id="undo"),
