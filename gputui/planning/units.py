@@ -44,7 +44,7 @@ def mixed_units(plans: Sequence[PoolPlan], fleet: Fleet) -> Iterator[Finding]:
 def _offers(plan: PoolPlan) -> dict[str, list[str]]:
     """The nodes that will offer each resource."""
     offers: dict[str, list[str]] = {}
-    for forecast in plan.forecasts:
+    for forecast in (forecast for forecast in plan.forecasts if forecast.node in plan.target.members):
         for resource in forecast.expected.counts if forecast.expected else {}:
             offers.setdefault(resource, []).append(forecast.node)
     return offers
