@@ -54,7 +54,7 @@ def _impact(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
     if plan.changed:
         title = owner_title(plan.pool.through or "")
         yield Finding("info", "through", f"The pool {plan.pool.name} goes through {title}, by node labels.")
-    if plan.nodes("partition"):
+    if any(plan.owner.turns[forecast.node].partitions for forecast in plan.nodes("partition", "revert")):
         message = "Each node is cordoned while its cards are rebuilt. If that fails, it gets its old layout back."
         yield Finding("info", "partitions", message)
     if plan.pool.selector and plan.record.names and not plan.target.removing:

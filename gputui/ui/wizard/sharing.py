@@ -58,7 +58,7 @@ class SharingStep(Page):
         self._card = propose.mig_card(self._draft.views(self.fleet), self._through)
         chosen = form["sharing"].get("mode", "none")
         if self._card:
-            options.append(_MIG)
+            options = [options[0]._replace(meaning="Each pod gets whole cards, and MIG is off."), *options[1:], _MIG]
             chosen = _MIG.value if self._draft.layout and chosen == "none" else chosen
         self._picker = Picker(options, chosen)
         sharing, pool = (model.model_json_schema()["properties"] for model in (Sharing, Pool))
