@@ -60,6 +60,7 @@ class Revision(Struct, frozen=True, omit_defaults=True, rename="camel"):
     ran: Ran | None = None  # None in a revision of format 1
     worked: Worked = ""  # on some of its nodes or on all. Unlike the state, a later failure does not take it back
     changes: tuple[str, ...] = ()  # ids of the changes that lie between `undo_to` and this. Other pools may share one
+    relaid: dict[str, str] = {}  # by node: the MIG label that those changes replaced
     traded: bool = False  # those changes moved nodes between this pool and another
     removed: tuple["Revision", ...] = ()  # the pools that those changes took away, as they last worked
 
@@ -105,9 +106,10 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
     booked: dict[str, Setting] = {}
     originals: tuple[Original, ...] = ()
     objects: tuple[Ref, ...] = ()
-    # These four only for a pool that goes through an owner.
+    # These five only for a pool that goes through an owner.
     names: tuple[str, ...] = ()  # of the keys and layouts that it asks for
     earlier_names: tuple[str, ...] = ()  # a node pool's template may still have one
+    layouts_due: dict[str, str] = {}  # by node: the MIG label that an undo has yet to write back
     last_served: dict[str, LastServed] = {}  # by node, while a change is under way
     watched: dict[str, Counts] = {}  # every node's counts, while the operator restarts its pods
     removing: Literal["", "remove", "undo"] = ""
@@ -179,4 +181,6 @@ class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return replace(self, revisions=(*self.revisions[:-1], revision))
 
     def followed_by(self, revision: Revision) -> "Record":
-        return replace(self, revisions=(*self.revisions, revision), removing="", removed_by="", undone=())
+        return replace(
+            self, revisions=(*self.revisions, revision), removing="", removed_by="", undone=(), layouts_due={}
+        )

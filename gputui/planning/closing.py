@@ -67,5 +67,6 @@ def verified_through_owner(plan: PoolPlan, record: Record, verified: Collection[
         record.in_state("verified"),
         devices={name: seen for name, seen in devices.items() if name in own},
         borrowed=tuple(loans),
+        layouts_due={name: label for name, label in record.layouts_due.items() if name in unverified},
         last_served={name: served for name, served in record.last_served.items() if name in unverified},
     )

@@ -15,7 +15,7 @@ from gputui.model.plan import Intent, Target
 from gputui.model.podspec import main_container, pod_spec
 from gputui.model.pool import Pool
 from gputui.model.poolpods import checksum_of
-from gputui.model.record import FORMAT, HISTORY_UNKNOWN, Ran, Record, Revision
+from gputui.model.record import FORMAT, HISTORY_UNKNOWN, Record, Revision
 from gputui.model.setting import CHECKSUM_ANNOTATION
 from gputui.model.snapshot import Snapshot
 from gputui.planning import members, trust, undo, versions
@@ -108,7 +108,8 @@ def _resolve(intent: Intent, fleet: Fleet, before: Record | None, change: str) -
         return _removal(intent, snapshot, before, replace(before, removing="undo", undone=intent.takes_back))
     trust.require_vouched(before, snapshot)
     revision = _brought_back(earlier, before.current.number + 1, fleet, before)
-    record = replace(before.followed_by(revision), undone=intent.takes_back)
+    due = undo.layouts_replaced(before, intent.takes_back, snapshot)
+    record = replace(before.followed_by(revision), undone=intent.takes_back, layouts_due=due)
     return _target(intent, snapshot, before, record, config_drifted(fleet, before))
 
 
@@ -189,7 +190,7 @@ def _with_ran(revision: Revision, before: Record, snapshot: Snapshot) -> Revisio
     """A newer gputui changes nothing by itself: its defaults come with the next change of the pods' settings."""
     pool, current = revision.as_pool, before.current
     if pool.through:
-        return replace(revision, ran=_ran_through_owner(revision, before))
+        return replace(revision, ran=build(pool, revision))
     never_worked = current.state == "failed" and not current.worked
     if never_worked or not versions.has_same_pods(pool, current) or not snapshot.vouches_for(before):
         return replace(revision, ran=build(pool, revision))
@@ -199,17 +200,6 @@ def _with_ran(revision: Revision, before: Record, snapshot: Snapshot) -> Revisio
     if _has_same_needs(revision, current) and revision.restarts == current.restarts:
         return replace(revision, ran=ran_of(current))
     return replace(revision, ran=build(versions.pinned(pool, ran_of(current)), revision))
-
-
-def _ran_through_owner(revision: Revision, before: Record) -> Ran:
-    """Without `mig`, it notes the layout that it leaves alone, which a later undo to it needs."""
-    pool, earlier = revision.as_pool, before.last_working
-    if versions.is_same_pool(pool, before.current):
-        return ran_of(before.current)
-    ran = build(pool, revision)
-    if pool.mig is None and earlier:
-        return replace(ran, values=ran.values | {"mig": ran_of(earlier).values.get("mig")})
-    return ran
 
 
 def _judged(record: Record, fleet: Fleet) -> Record:
@@ -252,7 +242,7 @@ def _followed_by(before: Record, revision: Revision, change: str) -> Record:
         return before.followed_by(replace(revision, undo_to=current.number, changes=(change,)))
     # Going back past a failed move needs the other pool too. One that only stood in the same file is left alone.
     changes = (*current.changes, change) if current.traded else (change,)
-    revision = replace(revision, changes=changes, traded=current.traded, removed=current.removed)
+    revision = replace(revision, changes=changes, traded=current.traded, relaid=current.relaid, removed=current.removed)
     return before.followed_by(replace(revision, undo_to=current.undo_to))
 
 

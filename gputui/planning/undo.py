@@ -54,6 +54,14 @@ def destination(record: Record, takes_back: Sequence[str]) -> Revision | None:
     raise GputuiError(f"The history of {record.name} goes back no further.", "Apply a pool file, or remove it.")
 
 
+def layouts_replaced(record: Record, takes_back: Sequence[str], snapshot: Snapshot) -> dict[str, str]:
+    """By node, the MIG label from before these changes, in whichever pool they gave it another."""
+    changes = set(takes_back)
+    others = [other for other in snapshot.records.values() if changes.intersection(other.current.changes)]
+    undone = (revision for taking_part in (*others, record) for revision in _undone(taking_part, changes))
+    return {node: label for revision in undone for node, label in revision.relaid.items()}
+
+
 def changed_since(takes_back: Sequence[str], planned: Sequence[str], snapshot: Snapshot) -> Iterator[str]:
     """The pools that took part in the change, and keep it because a later one lies on top."""
     for name, record in snapshot.records.items():

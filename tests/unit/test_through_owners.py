@@ -8,6 +8,7 @@ from gputui.model.objects import Ref
 from gputui.model.owner import OwnerState
 from gputui.model.plan import Observed
 from gputui.planning import targets
+from gputui.planning.closing import verified_through_owner
 from gputui.planning.planner import plan_pools
 from gputui.sandbox import manifests, operands
 from gputui.sandbox.installs import chart_objects, operator_objects
@@ -32,6 +33,25 @@ class Owned(Scene):
         observed = Observed(owner=OwnerState(plugin.daemon_set, self.policy, config_maps, daemon_sets))
         seen = [(target, observed) for target in targets.resolve_all(intents, fleet)]
         return plan_pools(intents, seen, fleet, when_busy=when_busy)
+
+    def after(self, *wanted):
+        """Labels and records, as a verified change leaves them."""
+        plan = self.plan(*wanted)
+        assert not plan.blocked, plan.findings
+        for change in plan.labels:
+            self.nodes[change.node] = self.nodes[change.node].with_label(change.key, change.new)
+        for own in plan.pools:
+            state = own.owner.state.after(own.owner.first + own.owner.last)
+            self.policy = state.policy
+            self.objects |= {Ref.of(config_map): config_map for config_map in state.config_maps.values()}
+            record = verified_through_owner(own, own.record, self.nodes, self.snapshot)
+            self.stored[own.pool.name] = record
+            if own.target.removing:
+                del self.stored[own.pool.name]
+        return self
+
+    def layouts(self):
+        return [known.labels[LAYOUT] for known in self.nodes.values()]
 
 
 def gpu_node(name="a", model="L4", labels=None):
@@ -172,3 +192,24 @@ def test_any_pod_makes_a_node_busy_for_a_layout(choice, step, is_refused):
 def test_a_pool_of_its_own_is_told_to_go_through_the_owner():
     blocking = next(one for one in Scene.plan(operator(), pool("a")).findings if one.code == "other-owner")
     assert "`through: gpu-operator`" in blocking.fix
+
+
+SEVEN = {"1g.10gb": 7}
+
+
+def two_a100s():
+    return operator(*(gpu_node(name, "A100-SXM4-80GB") for name in "ab"), strategy="mixed")
+
+
+def test_an_undo_takes_back_only_the_layouts_that_its_change_made():
+    scene = two_a100s().after(through("a", mig=SEVEN)).after(through("a", "b"))
+    scene.change("a", labels={LAYOUT: "all-3g.40gb"})
+    assert scene.after(through("a", "b", replicas=2)).after("undo dev").layouts() == ["all-3g.40gb", "all-disabled"]
+    assert scene.after(through("a", "b", mig=SEVEN)).after("undo dev").layouts() == ["all-3g.40gb", "all-disabled"]
+    assert scene.change("b", labels={LAYOUT: "all-balanced"}).plan(through("a", "b")).labels == []
+
+
+def test_an_undone_move_brings_back_a_layout_that_the_first_pool_had_left_alone():
+    scene = two_a100s().change("b", labels={LAYOUT: "all-balanced"}).after(through("a", "b"))
+    scene.after(through("a"), through("b", name="two", mig=SEVEN))
+    assert scene.after("undo two").layouts() == ["all-disabled", "all-balanced"]

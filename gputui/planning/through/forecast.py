@@ -22,7 +22,6 @@ from gputui.planning.through.loans import Loans
 from gputui.planning.through.nodes import Labels, OwnedNode
 from gputui.vendors.nvidia import migmanager
 from gputui.vendors.nvidia.hardware import CONFIG_LABEL
-from gputui.vendors.nvidia.mig import Layout
 from gputui.vendors.nvidia.migmanager import LAYOUT_LABEL
 
 
@@ -45,7 +44,7 @@ class OwnerForecaster:
         self._layouts = Layouts(state, mig_manager) if mig_manager else None
         strategy = effective.strategy_needed(self._pool, self._keys.default_strategy)
         self._effective = effective.under_strategy(self._pool, strategy)
-        self._layout = _layout_asked(target)
+        self._layout = self._pool.mig
         self._served = [view for view in fleet.gpu_nodes if state.plugin.key in {one.daemon_set for one in view.owners}]
 
     def plan(self, observed: Observed) -> PoolPlan:
@@ -87,8 +86,8 @@ class OwnerForecaster:
         labels: Labels = {CONFIG_LABEL: self._keys.label_for(self._effective, node.labels.get(CONFIG_LABEL))}
         if self._layout is not None and self._layouts and migmanager.PARTITIONS_LABEL in node.labels:
             labels[LAYOUT_LABEL] = self._layouts.name_for(self._layout, node)
-        elif self._target.record.current.action == "undo" and LAYOUT_LABEL in before_any_pool:
-            labels[LAYOUT_LABEL] = before_any_pool[LAYOUT_LABEL]
+        elif due := self._target.record.layouts_due.get(node.name):
+            labels[LAYOUT_LABEL] = due
         return labels
 
     def _turn(self, node: OwnedNode, labels: Labels) -> Turn:
@@ -193,6 +192,13 @@ class OwnerForecaster:
         counts = {view.name: vendors.only(vendor, view.node.advertised) for view in self._served if view.node.ready}
         watched = {name: own for name, own in counts.items() if own} if any(edit.restart for edit in first) else {}
         last_served: dict[str, LastServed] = {name: node.last_served for name, node in nodes.items()}
+        if record.current.action == "apply" and not record.removing:
+            relaid = {
+                name: served.layout
+                for name, served in last_served.items()
+                if served.layout and labels[name].get(LAYOUT_LABEL, served.layout) != served.layout
+            }
+            record = record.with_current(structs.replace(record.current, relaid=relaid | record.current.relaid))
         return structs.replace(
             record,
             borrowed=self._loans.with_changes(labels),
@@ -201,12 +207,3 @@ class OwnerForecaster:
             last_served=last_served,
             watched=watched | record.watched,
         )
-
-
-def _layout_asked(target: Target) -> Layout | None:
-    """A pool without `mig` leaves the layout alone. An undo to such a revision restores the one that it left."""
-    current = target.record.current
-    if target.pool.mig is not None or current.action != "undo" or not current.ran:
-        return target.pool.mig
-    left_alone: Layout | None = current.ran.values.get("mig")
-    return left_alone

@@ -14,7 +14,7 @@ from gputui.planning.through.layouts import Layouts
 from gputui.vendors.base import Hardware
 from gputui.vendors.nvidia import migmanager
 from gputui.vendors.nvidia.hardware import CONFIG_LABEL
-from gputui.vendors.nvidia.mig import Layout
+from gputui.vendors.nvidia.mig import OFF_NAME, Layout
 from gputui.vendors.nvidia.migmanager import LAYOUT_LABEL
 from gputui.vendors.nvidia.options import GPU
 
@@ -38,7 +38,7 @@ class OwnedNode:
         cards, layout = self.hardware.cards, self.layout_named(name)
         if not cards and layout:  # under strategy single the label counts instances
             cards = (number(node.labels.get(f"{GPU}.count")) or 0) // sum(layout.values())
-        return LastServed(node.labels.get(CONFIG_LABEL), name, cards or None)
+        return LastServed(node.labels.get(CONFIG_LABEL), name or OFF_NAME, cards or None)
 
     def layout_named(self, name: str | None) -> Layout | None:
         return self.layouts.named(self.view.node).get(name or "") if self.layouts else None
