@@ -23,9 +23,7 @@ class Batch:
         self._first_failure: float | None = None
         self._checks = [delivery.check(forecast, self._last_progress) for forecast in forecasts]
         self._open = self._checks
-        self._switching = {
-            forecast.node for forecast in forecasts if forecast.before and forecast.step in ("restart", "move", "leave")
-        }
+        self._switching = {forecast.node for forecast in forecasts if forecast.before and forecast.step != "keep"}
         self._next_look_at_pulls = 0.0
 
     def verify(self) -> list[Check]:

@@ -1,8 +1,12 @@
 """MIG layouts through the GPU Operator's mig-manager."""
 
+from gputui.changing.apply import apply
+from gputui.changing.preview import make_plan
+from gputui.changing.progress import Progress
 from gputui.sandbox import manifests
 from tests.support.cluster import GPU, codes, eventually
 from tests.support.owned import LAYOUT, install_operator, owners_objects, through
+from tests.support.scene import intent
 
 SMALL, MEDIUM, LARGE = (f"nvidia.com/mig-{profile}" for profile in ("1g.10gb", "2g.20gb", "3g.40gb"))
 BALANCED = {"1g.10gb": 2, "2g.20gb": 1, "3g.40gb": 1}
@@ -81,3 +85,12 @@ def test_a_run_that_is_killed_while_a_layout_fails_is_undone(cluster):
 
     cluster.run("undo", "dev", "--yes", "--recover")
     assert owners_objects(cluster) == before and cluster.advertised("a") == WHOLE
+
+
+def test_a_node_that_stays_down_under_its_new_layout_halts_the_rollout(cluster):
+    install_operator(cluster, {"a": "A100", "b": "A100"})
+    session = cluster.session()
+    plan = make_plan(session, [intent(through("a", "b", mig={"1g.10gb": 7}))])
+    progress = Progress(on_node=lambda state: state.stage == "partitioning" and cluster.set_ready("a", False))
+    outcome = apply(session, plan, progress, timeout=4)
+    assert outcome.nodes_at("dev", "failed") == {"a"} and cluster.labels("b")[LAYOUT] == "all-disabled"

@@ -46,8 +46,12 @@ class OwnerCheck(Check):
         self._has_seen_partitioning = False
 
     def observe(self, snapshot: Snapshot, now: float) -> None:
-        super().observe(snapshot, now)
         node = snapshot.nodes.get(self.node)
+        if node and not node.ready and self._turn.partitions:  # a change of MIG mode may stop the kubelet, or reboot
+            self.stage, self.detail = "partitioning", "the node is not Ready"
+            self.begin_anew(now)
+            return
+        super().observe(snapshot, now)
         if not node or self.stage == "skipped":
             return
         if self.pod and self.pod.is_failing and not self._is_broken(self.pod):
