@@ -94,3 +94,10 @@ def test_a_node_that_stays_down_under_its_new_layout_halts_the_rollout(cluster):
     progress = Progress(on_node=lambda state: state.stage == "partitioning" and cluster.set_ready("a", False))
     outcome = apply(session, plan, progress, timeout=4)
     assert outcome.nodes_at("dev", "failed") == {"a"} and cluster.labels("b")[LAYOUT] == "all-disabled"
+
+
+def test_the_first_config_may_follow_a_layout_in_one_file(cluster):
+    install_operator(cluster, {"a": "A100", "b": "L4"})
+    output = cluster.apply(through("a", mig={"1g.10gb": 7}), through("b", name="two", replicas=4))
+    assert "0 of 2 are back" in output
+    assert (cluster.advertised("a"), cluster.advertised("b")) == ({GPU: 14}, {GPU: 8})

@@ -1,6 +1,6 @@
 """One pool's change through its owner: keys first, then each node's labels, and last whatever is left over."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 from msgspec import structs
@@ -46,7 +46,7 @@ class OwnerChange:
         if not plan.owner:  # a removal, after the owner was uninstalled
             journal.delete()
             return
-        self._make(plan.owner.first, journal.record.watched, may_take_back=True)
+        self._make(plan.owner.first, may_take_back=True)
         if not self._halted:
             if journal.record.watched or (journal.record.current.state == "started" and not plan.target.removing):
                 journal.save(structs.replace(journal.record.in_state("released"), watched={}))
@@ -58,23 +58,32 @@ class OwnerChange:
     def _halted(self) -> bool:
         return self._operation.outcome.has_failed(self._pool)
 
-    def _make(self, edits: Iterable[Edit], counts: Mapping[str, Counts], may_take_back: bool) -> None:
+    def _make(self, edits: Iterable[Edit], may_take_back: bool) -> None:
         operation = self._operation
         for edit in edits:
             operation.checkpoint(f"{'Changing' if edit.path else 'Creating' if edit.new else 'Deleting'} {edit.ref}")
-            operation.session.objects.edit(edit)
-            failure = edit.restart and RestartWatch(operation, self._pool, edit.restart, counts).run()
-            if not failure:
+            if not edit.restart:
+                operation.session.objects.edit(edit)
                 continue
-            if may_take_back and (back := edit.inverted).restart:
+            counts = self._counts_before_restart(journalled=may_take_back)
+            if not (failure := RestartWatch(operation, self._pool, edit, counts).run()):
+                continue
+            if may_take_back:
                 operation.checkpoint(f"{failure.node} did not come back; taking the change to {edit.ref} back")
-                operation.session.objects.edit(back)
-                still_lost = RestartWatch(operation, self._pool, back.restart, counts).run()
+                still_lost = RestartWatch(operation, self._pool, edit.inverted, counts).run()
                 reason = f"{failure.reason}. The change to {edit.ref} is taken back"
                 failure = replace(failure, reason=reason, lost_gpus=bool(still_lost))
             operation.outcome.failures.append(failure)
             operation.reached(self._pool, failure.node, "failed", failure.reason)
             return
+
+    def _counts_before_restart(self, journalled: bool) -> dict[str, Counts]:
+        """As they are now, since an earlier pool of the plan may have changed some; or as a cut-off run saw them."""
+        record, nodes = self._journal.record, self._operation.snapshot().nodes.values()
+        counts = {node.name: own for node in nodes if (own := vendors.only(self.plan.pool.vendor, node.advertised))}
+        if journalled and not record.watched:
+            self._journal.save(structs.replace(record, watched=counts))
+        return counts | record.watched
 
     def _close(self) -> None:
         operation, plan, journal = self._operation, self.plan, self._journal
@@ -105,5 +114,4 @@ class OwnerChange:
         state = read_owner(session, owner.state.plugin, bool(owner.state.policy))
         unused = tidying.leftovers(state, tidying.names_in_use(snapshot.nodes.values(), snapshot.records.values()))
         shown = {(edit.ref, edit.path) for edit in owner.last}
-        counts = {name: vendors.only(self.plan.pool.vendor, node.advertised) for name, node in snapshot.nodes.items()}
-        self._make([edit for edit in unused if (edit.ref, edit.path) in shown], counts, may_take_back=False)
+        self._make([edit for edit in unused if (edit.ref, edit.path) in shown], may_take_back=False)

@@ -8,7 +8,7 @@ from gputui.changing.outcome import Failure
 from gputui.changing.verify import full_period
 from gputui.errors import GputuiError
 from gputui.model.objects import Counts, Node, Pod
-from gputui.model.owner import Restart
+from gputui.model.owner import Edit
 from gputui.model.podspec import config_map_names, pod_spec
 from gputui.model.setting import describe
 from gputui.model.snapshot import Snapshot
@@ -17,18 +17,21 @@ _PATIENCE = 4  # status periods for the count, once the new pod is Ready or fail
 
 
 class RestartWatch:
-    def __init__(self, operation: Operation, pool: str, restart: Restart, counts: Mapping[str, Counts]) -> None:
+    def __init__(self, operation: Operation, pool: str, edit: Edit, counts: Mapping[str, Counts]) -> None:
         """`counts` are what the nodes advertised before."""
-        self._operation, self._pool, self._restart, self._counts = operation, pool, restart, counts
+        assert edit.restart
+        self._operation, self._pool, self._counts = operation, pool, counts
+        self._edit, self._restart = edit, edit.restart
         self._since: dict[str, tuple[bool, float]] = {}  # whether a node with a new pod has its count, and since when
         self._last_move = operation.now()
 
     def run(self) -> Failure | None:
-        """The first node that does not come back."""
+        """Makes the edit. Returns the first node that does not come back."""
         operation, name = self._operation, self._restart.daemon_set.name
+        waiting = self._nodes_with_pod()  # a moment later, the first of them is between two pods
+        operation.session.objects.edit(self._edit)
         operation.wait_until(lambda _: self._is_rendered(), f"the operator to change the DaemonSet {name}")
-        pods = operation.snapshot().pods.values()
-        waiting = {pod.node for pod in pods if pod.daemon_set == self._restart.daemon_set.key and pod.node}
+        waiting |= self._nodes_with_pod()
         total = len(waiting)
         while waiting:
             operation.checkpoint(f"{name} restarts on every node: {total - len(waiting):,} of {total:,} are back")
@@ -37,6 +40,10 @@ class RestartWatch:
                 return outcome
             waiting -= outcome
         return None
+
+    def _nodes_with_pod(self) -> set[str]:
+        pods = self._operation.snapshot().pods.values()
+        return {pod.node or pod.meant_for for pod in pods if pod.daemon_set == self._restart.daemon_set.key}
 
     def _is_rendered(self) -> bool:
         live = self._operation.session.objects.find(self._restart.daemon_set)

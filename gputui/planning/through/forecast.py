@@ -61,7 +61,7 @@ class OwnerForecaster:
         return PoolPlan(
             target=target,
             observed=observed,
-            record=self._record(nodes, labels, first),
+            record=self._record(nodes, labels),
             labels=tuple(LabelWrite(change, Phase.AT_TURN) for change in writes),
             forecasts=tuple(forecasts),
             left_cordoned=tuple(busy.left_cordoned(self._pool.name, self._fleet)),
@@ -184,13 +184,11 @@ class OwnerForecaster:
             if field.name and is_own(field.config_map) and field.path not in {edit.path for edit in edits}:
                 yield field.attachment(field.name)
 
-    def _record(self, nodes: dict[str, OwnedNode], labels: dict[str, Labels], first: tuple[Edit, ...]) -> Record:
-        record, vendor = self._target.record, self._pool.vendor
+    def _record(self, nodes: dict[str, OwnedNode], labels: dict[str, Labels]) -> Record:
+        record = self._target.record
         names = {value for name in self._target.members for value in labels[name].values() if value}
         if self._pool.selector and not self._target.removing:
             names.update(filter(None, [self._keys.label_for(self._effective, None)]))
-        counts = {view.name: vendors.only(vendor, view.node.advertised) for view in self._served if view.node.ready}
-        watched = {name: own for name, own in counts.items() if own} if any(edit.restart for edit in first) else {}
         last_served: dict[str, LastServed] = {name: node.last_served for name, node in nodes.items()}
         if record.current.action == "apply" and not record.removing:
             relaid = {
@@ -205,5 +203,4 @@ class OwnerForecaster:
             names=tuple(sorted(names)),
             earlier_names=tuple(sorted({*record.earlier_names, *record.names} - names)) if self._pool.selector else (),
             last_served=last_served,
-            watched=watched | record.watched,
         )
