@@ -50,6 +50,7 @@ CODES: dict[str, dict[str, str]] = {
         "template-label": "Nodes that join later need the pool's labels in their node pool's template",
         "partitions": "Nodes are cordoned and get another MIG layout",
         "mig-misfit": "The MIG layout does not fit the node's cards",
+        "mig-by-hand": "The node has MIG instances that its label does not name, and the change would destroy them",
         "no-mig-manager": "No mig-manager runs on the node",
     },
     "A plan: the chart and the API server": {

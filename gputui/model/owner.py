@@ -104,6 +104,7 @@ class Turn(NamedTuple):
     labels: tuple[LabelChange, ...]
     expected: Expected
     partitions: bool = False
+    rebuilds: bool = False  # the layout is known to be another, so mig-manager will restart the plugin
 
 
 @dataclass(frozen=True)

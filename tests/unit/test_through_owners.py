@@ -213,3 +213,23 @@ def test_an_undone_move_brings_back_a_layout_that_the_first_pool_had_left_alone(
     scene = two_a100s().change("b", labels={LAYOUT: "all-balanced"}).after(through("a", "b"))
     scene.after(through("a"), through("b", name="two", mig=SEVEN))
     assert scene.after("undo two").layouts() == ["all-disabled", "all-balanced"]
+
+
+@pytest.mark.parametrize(
+    "wanted", [through("b", mig=SEVEN), through("b", mig="none"), through("a", mig={"1g.10gb": 3})]
+)
+def test_a_layout_that_was_made_by_hand_is_not_destroyed(wanted):
+    scene = two_a100s().change("b", has={"nvidia.com/mig-3g.40gb": 4})
+    assert [(one.code, one.node) for one in scene.plan(wanted).findings if one.severity == "error"] == [
+        ("mig-by-hand", "b")
+    ]
+    assert not scene.plan(through("a", mig=SEVEN)).blocked
+
+
+def test_a_name_that_an_unknown_card_uses_is_not_lost_in_one_file_for_all():
+    balanced = {"all-balanced": [{"devices": "all", "mig-enabled": True, "mig-devices": {"1g.36gb": 2, "3g.144gb": 1}}]}
+    generated = {"b-mig-config": {"config.yaml": yaml.safe_dump({"mig-configs": balanced})}}
+    nodes = gpu_node(model="A100-SXM4-80GB"), gpu_node("b", "X900")
+    scene, wanted = operator(*nodes, strategy="mixed", config_maps=generated), through("a", mig={"1g.10gb": 3})
+    assert not scene.plan(wanted).blocked and "3g.144gb" not in scene.plan(wanted).diff
+    assert found(scene.change("b", labels={LAYOUT: "all-balanced"}).plan(wanted).findings, "error") == {"owner-config"}

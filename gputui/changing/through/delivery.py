@@ -49,7 +49,7 @@ class OwnerDelivery:
 
     def check(self, forecast: Forecast, now: float) -> Check:
         turn, wanted, node = self._owner.turns[forecast.node], self._wanted, self._before_turn[forecast.node]
-        if turn.partitions and migmanager.is_settled(node) and turn.expected.met_by(forecast.before):
+        if turn.rebuilds and migmanager.is_settled(node) and turn.expected.met_by(forecast.before):
             # A whole card and a 7g instance both count 1, so only the plugin's restart shows the change.
             old = self._operation.snapshot().plugin_pod(node.name, self._plan.pool.vendor)
             wanted = replace(wanted, retried=frozenset([old.uid] if old else []))

@@ -10,6 +10,7 @@ from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.busy import WhenBusy
 from gputui.model.findings import Finding
+from gputui.model.objects import Node
 from gputui.model.owner import Edit, OwnerPlan, OwnerState, Turn
 from gputui.model.plan import Forecast, LabelWrite, Observed, Phase, PoolPlan, Step, Target
 from gputui.model.record import LastServed, Record
@@ -46,6 +47,10 @@ class OwnerForecaster:
         self._effective = effective.under_strategy(self._pool, strategy)
         self._layout = self._pool.mig
         self._served = [view for view in fleet.gpu_nodes if state.plugin.key in {one.daemon_set for one in view.owners}]
+
+    @property
+    def _partitionable(self) -> list[Node]:
+        return [node for node in self._fleet.snapshot.nodes.values() if migmanager.PARTITIONS_LABEL in node.labels]
 
     def plan(self, observed: Observed) -> PoolPlan:
         target = self._target
@@ -142,6 +147,7 @@ class OwnerForecaster:
             yield from self._vendor.obstacles(self._effective, self._fleet.hardware(view, self._pool.vendor))
         elif self._layout or migmanager.PARTITIONS_LABEL in view.node.labels:  # or there is nothing to turn off
             yield from obstacles.of_layout(self._layout, view, self._layouts)
+            yield from obstacles.split_by_hand([view.node], self._fleet.snapshot)
 
     def _elsewhere(self) -> Iterator[Forecast]:
         for name, pool in self._loans.handed_over.items():
@@ -155,6 +161,9 @@ class OwnerForecaster:
         state, keys = self._state, self._keys
         findings = list(obstacles.of_setting(self._effective, state, keys))
         edits = list(self._layout_edits(labels))
+        if edits and self._layouts:
+            edited = Layouts(state.after(edits), self._layouts.mig_manager)
+            findings += obstacles.of_new_file(self._layouts, edited, self._partitionable)
         key = keys.label_for(self._effective, None)
         is_needed = key and (self._pool.selector or any(own[CONFIG_LABEL] == key for own in labels.values()))
         if key and is_needed and not (keys.manager and key in keys.data):
@@ -173,8 +182,7 @@ class OwnerForecaster:
             return
         for name, node in self._target.members.items():
             if (layout_name := labels[name].get(LAYOUT_LABEL)) and layouts.lacks(layout_name, node):
-                managed = [view.node for view in self._served if migmanager.PARTITIONS_LABEL in view.node.labels]
-                yield from layouts.edits_for(layout_name, self._layout, managed)
+                yield from layouts.edits_for(layout_name, self._layout, self._partitionable)
                 return
 
     def _unwatched(self, edits: list[Edit]) -> Iterator[Edit]:

@@ -89,7 +89,7 @@ class Layouts:
                     card_of(node),
                     entries,
                 )
-        return {name: _for_all(by_model) for name, by_model in by_name.items()}
+        return {name: entries for name, by_model in by_name.items() if (entries := _for_all(by_model))}
 
 
 def _for_all(by_model: Mapping[str, tuple[Card | None, list[Json]]]) -> list[Json]:
@@ -98,6 +98,8 @@ def _for_all(by_model: Mapping[str, tuple[Card | None, list[Json]]]) -> list[Jso
         return first
     merged: list[Json] = []
     for card, entries in by_model.values():
-        filtered = (migmanager.only_for(card, entry) if card else entry for entry in entries)
+        # An unknown card's entry without a filter would be applied to the others too.
+        filtered = [migmanager.only_for(card, entry) if card else entry for entry in entries]
+        filtered = [entry for entry in filtered if entry.get("device-filter")]
         merged += [entry for entry in filtered if entry not in merged]
     return merged

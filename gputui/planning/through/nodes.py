@@ -49,7 +49,9 @@ class OwnedNode:
         changes = tuple(LabelChange(node.name, key, old[key], new) for key, new in labels.items() if new != old[key])
         has_new_name = labels.get(LAYOUT_LABEL) != old.get(LAYOUT_LABEL)
         partitions = LAYOUT_LABEL in labels and (has_new_name or not migmanager.is_settled(node))
-        return Turn(changes, self._expected(setting, layout, partitions), partitions)
+        had = self.layout_named(node.labels.get(LAYOUT_LABEL))
+        rebuilds = partitions and None not in (had, layout) and had != layout
+        return Turn(changes, self._expected(setting, layout, partitions), partitions, rebuilds)
 
     def _expected(self, setting: Setting | None, layout: Layout | None, partitions: bool) -> Expected:
         if setting and layout is not None:

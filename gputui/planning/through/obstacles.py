@@ -9,6 +9,7 @@ from gputui.model.objects import Node, dig
 from gputui.model.owner import Edit, OwnerState
 from gputui.model.podspec import Traits, image_version, main_container, pod_spec
 from gputui.model.pool import Pool
+from gputui.model.snapshot import Snapshot
 from gputui.planning.through.attaching import MIG_FIELD
 from gputui.planning.through.keepers import how_to_set, keeper_of
 from gputui.planning.through.keys import Keys
@@ -16,7 +17,7 @@ from gputui.planning.through.layouts import Layouts, card_of
 from gputui.vendors.nvidia import configmanager, mig
 from gputui.vendors.nvidia.hardware import PRODUCT
 from gputui.vendors.nvidia.mig import Layout
-from gputui.vendors.nvidia.migmanager import PARTITIONS_LABEL
+from gputui.vendors.nvidia.migmanager import LAYOUT_LABEL, PARTITIONS_LABEL, is_split_by_hand
 from gputui.vendors.nvidia.pod import MPS_DAEMON
 from gputui.vendors.validate import InvalidPool, validate
 
@@ -117,3 +118,23 @@ def _misfit(layout: Layout, node: Node, layouts: Layouts) -> str | None:
     """None where nothing tells."""
     card = card_of(node) or mig.card_with(layouts.most_instances_on(node))
     return mig.misfit(layout, card) if card else None
+
+
+def split_by_hand(nodes: Iterable[Node], snapshot: Snapshot) -> Iterator[Finding]:
+    """On a node that a pool has partitioned, the labels may only be late."""
+    loans = (loan for record in snapshot.records.values() for loan in record.borrowed)
+    known = {loan.node for loan in loans if loan.key == LAYOUT_LABEL}
+    for node in nodes:
+        if is_split_by_hand(node) and node.name not in known:
+            message = "The node has MIG instances that no label names. This would destroy them, with no way back."
+            fix = f"Label it {LAYOUT_LABEL} with that layout's name, or turn MIG off there."
+            yield Finding("error", "mig-by-hand", message, node=node.name, fix=fix)
+
+
+def of_new_file(before: Layouts, after: Layouts, nodes: Iterable[Node]) -> Iterator[Finding]:
+    for node in nodes:
+        name = node.labels.get(LAYOUT_LABEL, "")
+        if (layout := before.named(node).get(name)) is not None and after.named(node).get(name) != layout:
+            message = f"In one file for all nodes, gputui cannot keep what {name} means on this kind of card."
+            fix = "Choose a layout that has a name already, or write the operator's MIG config yourself."
+            yield Finding("error", "owner-config", message, node=node.name, fix=fix)

@@ -10,7 +10,7 @@ from gputui.model.labels import format_pairs
 from gputui.model.owner import OwnerPlan, OwnerState
 from gputui.model.plan import Observed, PoolPlan, Target
 from gputui.model.pool import owner_title
-from gputui.planning.through import tidying
+from gputui.planning.through import obstacles, tidying
 from gputui.planning.through.forecast import OwnerForecaster
 from gputui.planning.through.keys import PLACEHOLDER, Keys
 from gputui.text import plural, some
@@ -80,6 +80,11 @@ def _restarts(owner: OwnerPlan, fleet: Fleet) -> Iterator[Finding]:
         retries = unsettled and restart.daemon_set.key != owner.state.plugin.key
         evidence = f"it then tries its failed layout again on {some(unsettled)}" if retries else ""
         yield Finding("warning", "owner-restarts", message, evidence=evidence)
+        if restart.daemon_set.key != owner.state.plugin.key:  # at its start, mig-manager enforces each label
+            labelled_nodes = (
+                nodes[name] for name in on if name in nodes and migmanager.LAYOUT_LABEL in nodes[name].labels
+            )
+            yield from obstacles.split_by_hand(labelled_nodes, fleet.snapshot)
     before, after = Keys(owner.state), Keys(owner.state.after(owner.first))
     if after.manager and not before.manager:
         labelled = ((name, node.labels.get(CONFIG_LABEL, "")) for name, node in sorted(nodes.items()))

@@ -7,7 +7,9 @@ from typing import Any
 import yaml
 
 from gputui.model.objects import Json, Node, dig
+from gputui.vendors.nvidia.hardware import PRODUCT
 from gputui.vendors.nvidia.mig import OFF_NAME, Card, Layout
+from gputui.vendors.nvidia.options import MIG
 
 IMAGE = "mig-manager"  # a fragment
 LAYOUT_LABEL = "nvidia.com/mig.config"
@@ -35,6 +37,12 @@ def has_paused_plugin(node: Node) -> bool:
 
 def is_settled(node: Node) -> bool:
     return not (is_at_work(node) or has_failed(node) or has_paused_plugin(node))
+
+
+def is_split_by_hand(node: Node) -> bool:
+    """It has instances that its label does not account for, and that mig-manager would destroy."""
+    has_instances = "-MIG-" in node.labels.get(PRODUCT, "") or any(name.startswith(MIG) for name in node.advertised)
+    return has_instances and is_settled(node) and node.labels.get(LAYOUT_LABEL, OFF_NAME) == OFF_NAME
 
 
 def absence(node: Node, partitions: bool) -> str | None:
