@@ -86,6 +86,7 @@ def test_a_layout_has_one_spelling(typed, stored):
         (through("a", image="v0.19.0"), "image", "gpu-operator decides this"),
         (through("a", namespace="gpus"), "namespace", "gpu-operator decides this"),
         (through("a", options={"gds": True}), "options.gds", "gpu-operator decides this"),
+        (through(selector={"nvidia.com/gpu.product": "NVIDIA-L4"}, replicas=2), "selector", "the pool itself changes"),
         (through("a", vendor="intel"), "through", "GpuDevicePlugin"),
         (through("a", through="helm:nvdp"), "through", "helm:NAMESPACE/RELEASE"),
     ],

@@ -92,12 +92,29 @@ def rules(pool: Pool, version: tuple[int, ...]) -> Iterable[Broken]:
         if name in pool.options and version < _GDS_AND_MOFED_SINCE:
             yield Broken(f"options.{name}", "needs plugin v0.13.0 or newer; older ones ignore it")
     yield from _env_rules(pool, options)
+    yield from _owner_rules(pool, options)
+
+
+def _owner_rules(pool: Pool, options: Options) -> Iterable[Broken]:
+    for key in pool.selector:
+        if _changes_label(pool, key):
+            yield Broken("selector", f"the pool itself changes {key}: select by instance type or node pool instead")
     if pool.mig and (reason := mig.misfit_anywhere(pool.mig)):
         yield Broken("mig", reason)
     if pool.mig and pool.sharing.mode == "mps":
         yield Broken("sharing.mode", "MPS does not work on MIG instances: use time-slicing")
     if pool.mig and len(pool.mig) > 1 and options.mig_strategy == "single":
         yield Broken("options.migStrategy", "several profiles need mixed")
+
+
+def _changes_label(pool: Pool, key: str) -> bool:
+    """Under an owner, GPU Feature Discovery follows the node's config. The nodes would drop out of their own pool."""
+    changed = [r"gpu\.(replicas|sharing-strategy)", r"mps\.capable", r"device-plugin\.config"]
+    if pool.sharing.mode != "none" and not pool.sharing.rename:
+        changed.append(r"gpu\.product")
+    if pool.mig is not None:
+        changed += [r"gpu\.(product|count|memory)", r"mig-.*", r"mig\.config.*"]
+    return bool(pool.through and re.fullmatch(rf"nvidia\.com/({'|'.join(changed)})", key))
 
 
 def _device_list_rules(strategies: Sequence[str], version: tuple[int, ...]) -> Iterable[Broken]:
