@@ -91,6 +91,10 @@ def test_a_node_that_joins_a_selector_is_flagged_until_it_has_the_label(cluster)
     cluster.apply(wanted)
     assert counts(cluster, "ab") == [4, 4] and "unlabelled-member" not in codes(cluster.doctor())
 
+    cluster.tool("kubectl", "label", "--overwrite", "node", "b", "nvidia.com/gpu.deploy.device-plugin=false")
+    eventually(lambda: "b" not in cluster.pods(PLUGIN))
+    assert "1 verified, 1 removed" in cluster.run("remove", "dev", "--yes").output and cluster.labelled(CONFIG) == {}
+
 
 def test_a_change_killed_at_each_write_is_finished_and_so_is_its_removal(cluster):
     install_operator(cluster, {"a": "L4"})

@@ -233,3 +233,9 @@ def test_a_name_that_an_unknown_card_uses_is_not_lost_in_one_file_for_all():
     scene, wanted = operator(*nodes, strategy="mixed", config_maps=generated), through("a", mig={"1g.10gb": 3})
     assert not scene.plan(wanted).blocked and "3g.144gb" not in scene.plan(wanted).diff
     assert found(scene.change("b", labels={LAYOUT: "all-balanced"}).plan(wanted).findings, "error") == {"owner-config"}
+
+
+def test_a_node_that_another_pools_selector_merely_matches_is_given_back():
+    scene = two_a100s().change("b", labels={"tier": "all"})
+    scene.after(through("a", mig=SEVEN), through(name="all", selector={"tier": "all"}))
+    assert scene.change("a", labels={"tier": "all"}).after("remove dev").layouts() == ["all-disabled"] * 2

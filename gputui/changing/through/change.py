@@ -51,7 +51,10 @@ class OwnerChange:
             if journal.record.watched or (journal.record.current.state == "started" and not plan.target.removing):
                 journal.save(structs.replace(journal.record.in_state("released"), watched={}))
             nodes = plan.nodes("keep", "reconfigure", "partition", "revert")
-            Rollout(operation, plan, OwnerDelivery(operation, plan), journal).run(nodes)
+            Rollout(operation, plan, OwnerDelivery(operation, plan), journal).run([one for one in nodes if one.runs])
+            for unserved in (forecast.node for forecast in nodes if not forecast.runs):  # no count can verify these
+                operation.write_labels(plan.owner.turns[unserved].labels)
+                operation.reached(self._pool, unserved, "removed")
         self._close()
 
     @property
@@ -87,7 +90,9 @@ class OwnerChange:
 
     def _close(self) -> None:
         operation, plan, journal = self._operation, self.plan, self._journal
-        verified = operation.outcome.nodes_at(self._pool, "verified")
+        verified = operation.outcome.nodes_at(self._pool, "verified") | operation.outcome.nodes_at(
+            self._pool, "removed"
+        )
         skipped = operation.outcome.nodes_at(self._pool, "skipped")
         if plan.target.removing and skipped and not self._halted:
             problem = f"The pool {self._pool} stays, since {some(sorted(skipped))} could not be given back."

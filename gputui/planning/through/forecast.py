@@ -13,6 +13,7 @@ from gputui.model.findings import Finding
 from gputui.model.objects import Node
 from gputui.model.owner import Edit, OwnerPlan, OwnerState, Turn
 from gputui.model.plan import Forecast, LabelWrite, Observed, Phase, PoolPlan, Step, Target
+from gputui.model.podspec import pod_spec
 from gputui.model.record import LastServed, Record
 from gputui.planning import busy
 from gputui.planning.through import effective, obstacles
@@ -46,7 +47,9 @@ class OwnerForecaster:
         strategy = effective.strategy_needed(self._pool, self._keys.default_strategy)
         self._effective = effective.under_strategy(self._pool, strategy)
         self._layout = self._pool.mig
-        self._served = [view for view in fleet.gpu_nodes if state.plugin.key in {one.daemon_set for one in view.owners}]
+        self._served = {
+            view.name: view for view in fleet.gpu_nodes if state.plugin.key in {one.daemon_set for one in view.owners}
+        }
 
     @property
     def _partitionable(self) -> list[Node]:
@@ -87,6 +90,8 @@ class OwnerForecaster:
         if self._keys.config_under(before_any_pool.get(CONFIG_LABEL)) is None and CONFIG_LABEL in before_any_pool:
             before_any_pool[CONFIG_LABEL] = None  # that key is gone
         if node.name not in self._target.members:
+            if not self._can_partition(owned.view):  # nothing would build the old layout, or verify it
+                before_any_pool.pop(LAYOUT_LABEL, None)
             return {CONFIG_LABEL: node.labels.get(CONFIG_LABEL)} | before_any_pool
         labels: Labels = {CONFIG_LABEL: self._keys.label_for(self._effective, node.labels.get(CONFIG_LABEL))}
         if self._layout is not None and self._layouts and migmanager.PARTITIONS_LABEL in node.labels:
@@ -94,6 +99,10 @@ class OwnerForecaster:
         elif due := self._target.record.layouts_due.get(node.name):
             labels[LAYOUT_LABEL] = due
         return labels
+
+    def _can_partition(self, view: NodeView) -> bool:
+        runs_here = self._layouts and not vendors.refusal(pod_spec(self._layouts.mig_manager), view.node)
+        return bool(runs_here) and view.name in self._served
 
     def _turn(self, node: OwnedNode, labels: Labels) -> Turn:
         if node.view.name not in self._target.members:
@@ -125,16 +134,16 @@ class OwnerForecaster:
             pool=self._pool.name,
             node=view.name,
             step=step if is_member else "revert",
-            runs=view in self._served,
+            runs=view.name in self._served,
             before=vendors.only(self._pool.vendor, view.node.advertised),
-            expected=turn.expected,
+            expected=turn.expected if view.name in self._served else None,
         )
         findings = [finding.on(view.name) for finding in self._obstacles(view)] if is_member else []
         if errors := [finding for finding in findings if finding.severity == "error"]:
             return replace(forecast, step="blocked", note=errors[0].code), findings
         if absence := migmanager.absence(view.node, turn.partitions):
             return replace(forecast, step="skip", note=absence), findings
-        if step == "keep":
+        if step == "keep" or not forecast.runs:
             return forecast, findings
         switch = busy.switch_of(view, self._pool.vendor, turn.expected, self._fleet, turn.partitions)
         forecast, of_pods = busy.minding_pods(replace(forecast, switch=switch), view, self._when_busy)
@@ -169,7 +178,9 @@ class OwnerForecaster:
         if key and is_needed and not (keys.manager and key in keys.data):
             findings += obstacles.of_new_key(key, state, keys)
             if state.policy or keys.manager:
-                stale = {label for view in self._served if (label := view.node.labels.get(CONFIG_LABEL))} - {key}
+                stale = {label for view in self._served.values() if (label := view.node.labels.get(CONFIG_LABEL))} - {
+                    key
+                }
                 edits += keys.edits_for(key, keys.text_for(self._effective), stale)
         if key and self._pool.sharing.mode == "mps":
             findings += obstacles.of_mps_by_label(state, self._target.members.values())

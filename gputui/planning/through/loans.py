@@ -34,8 +34,11 @@ class Loans:
         had = {loan.node for loan in target.record.borrowed}
         had.update(members.chosen(target.before.current, snapshot) if target.before else ())
         left = sorted(had.intersection(snapshot.nodes) - target.members.keys())
-        self.handed_over = {name: self._rival_of[name] for name in left if name in self._rival_of}
-        self.leavers = [name for name in left if name not in self._rival_of and self.old_values(snapshot.nodes[name])]
+        # A pool outside the plan that merely matches the node would not learn its old values.
+        taken = {name for rival in rivals for name in rival.members}
+        taken.update(loan.node for record in records if record.name not in planned for loan in record.borrowed)
+        self.handed_over = {name: self._rival_of[name] for name in left if name in self._rival_of and name in taken}
+        self.leavers = [name for name in left if name not in self.handed_over and self.old_values(snapshot.nodes[name])]
 
     def old_values(self, node: Node) -> Labels:
         values: Labels = {}

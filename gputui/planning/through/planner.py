@@ -10,6 +10,7 @@ from gputui.model.labels import format_pairs
 from gputui.model.owner import OwnerPlan, OwnerState
 from gputui.model.plan import Observed, PoolPlan, Target
 from gputui.model.pool import owner_title
+from gputui.planning.busy import left_cordoned
 from gputui.planning.through import obstacles, tidying
 from gputui.planning.through.forecast import OwnerForecaster
 from gputui.planning.through.keys import PLACEHOLDER, Keys
@@ -25,7 +26,8 @@ def plan_through_owners(
     states: dict[str, OwnerState] = {}
     for target, seen in sorted(observed, key=lambda pair: pair[0].removing):
         if not seen.owner:
-            plans.append(PoolPlan(target, seen, target.record, findings=(*target.findings, *seen.findings)))
+            findings, cordoned = (*target.findings, *seen.findings), tuple(left_cordoned(target.pool.name, fleet))
+            plans.append(PoolPlan(target, seen, target.record, left_cordoned=cordoned, findings=findings))
             continue
         state = states.get(seen.owner.plugin.key, seen.owner)
         plans.append(plan := OwnerForecaster(target, everyone, state, fleet, when_busy).plan(seen))
