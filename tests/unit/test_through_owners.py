@@ -239,3 +239,16 @@ def test_a_node_that_another_pools_selector_merely_matches_is_given_back():
     scene = two_a100s().change("b", labels={"tier": "all"})
     scene.after(through("a", mig=SEVEN), through(name="all", selector={"tier": "all"}))
     assert scene.change("a", labels={"tier": "all"}).after("remove dev").layouts() == ["all-disabled"] * 2
+
+
+def test_a_default_that_the_policy_names_already_gets_a_key():
+    creation, _ = (
+        operator(devicePlugin={"config": {"default": "any"}}).plan(through("a", replicas=2)).pools[0].owner.first
+    )
+    assert yaml.safe_load(creation.new["data"]["any"]) == {"version": "v1"}
+
+
+@pytest.mark.parametrize("text", ['{\n\t"version": "v1"\n}', "a: 2024-13-45", "flags: x"])
+def test_an_odd_default_key_is_no_crash(text):
+    plan = chart({"default": text}).plan(ON_RELEASE | {"options": {"migStrategy": "single"}})
+    assert "migStrategy: single" in plan.diff

@@ -26,9 +26,9 @@ class Keys:
         self._state, self._spec = state, state.plugin.pod_spec
         self.field = PolicyField(state, PLUGIN_FIELD, Ref.of(state.plugin.manifest))
         self.manager = configmanager.manager_of(self._spec)
+        self._default = dig(state.policy, *PLUGIN_FIELD[:-1], "default") or ""
         if state.policy:  # the DaemonSet follows it, a moment later
-            default = dig(state.policy, *PLUGIN_FIELD[:-1], "default") or ""
-            self.manager = ConfigManager(self.field.name, default) if self.field.name else None
+            self.manager = ConfigManager(self.field.name, self._default) if self.field.name else None
         self.name = self.manager.config_map if self.manager else OWN_CONFIG_MAP
         self.config_map = state.config_maps.get(self.name)
         self.data: dict[str, str] = dig(self.config_map, "data") or {}
@@ -68,7 +68,8 @@ class Keys:
         config.pop("sharing", None)
         strategy = pool.options.get("migStrategy", "none")
         if strategy != self.default_strategy:
-            config["flags"] = (config.get("flags") or {}) | {"migStrategy": strategy}
+            flags = config.get("flags")
+            config["flags"] = (flags if isinstance(flags, dict) else {}) | {"migStrategy": strategy}
         return to_yaml(config | ({"sharing": sharing_block(pool)} if pool.sharing.mode != "none" else {}))
 
     def label_for(self, pool: Pool, current: str | None) -> str | None:
@@ -83,7 +84,8 @@ class Keys:
 
     def edits_for(self, key: str, text: str, stale_labels: Collection[str]) -> Iterator[Edit]:
         """The ConfigMap before the policy, since its pods roll even if that is missing."""
-        missing = {key: text} | ({} if self.manager else dict.fromkeys(sorted(stale_labels), PLACEHOLDER))
+        woken = [] if self.manager else sorted(filter(None, {*stale_labels, self._default}))
+        missing = dict.fromkeys(woken, PLACEHOLDER) | {key: text}
         if not self.config_map:
             yield self.field.creation(self.name, missing)
         else:

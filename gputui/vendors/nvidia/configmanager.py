@@ -1,6 +1,7 @@
 """NVIDIA's config-manager: the sidecar that gives a plugin the config which its node's label names."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 import yaml
@@ -65,4 +66,7 @@ def parsed(text: str) -> Json | None:
 
 def typed(text: str) -> Json:
     """With numbers and booleans as such, for writing it again."""
-    return dict(yaml.safe_load(text)) if parsed(text) else {}
+    as_text = parsed(text) or {}
+    with suppress(yaml.YAMLError, ValueError):  # such as on 2024-13-45, which looks like a date
+        return dict(yaml.load(text, yaml.CSafeLoader)) if as_text else {}
+    return as_text
