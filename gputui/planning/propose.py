@@ -17,7 +17,7 @@ from gputui.planning.through import effective
 from gputui.planning.through.layouts import card_of
 from gputui.text import plural, some
 from gputui.vendors.nvidia import adopt, migmanager
-from gputui.vendors.nvidia.mig import OFF_NAME, Card
+from gputui.vendors.nvidia.mig import Card
 from gputui.vendors.validate import changed, validate
 
 
@@ -67,8 +67,10 @@ def mig_card(views: Sequence[NodeView], owner: str | None) -> Card | None:
     return cards[0] if all(card and cards[0] and card.profiles == cards[0].profiles for card in cards) else None
 
 
-def is_partitioned(view: NodeView) -> bool:
-    return view.node.labels.get(migmanager.LAYOUT_LABEL, OFF_NAME) != OFF_NAME
+def present_layout(views: Sequence[NodeView], card: Card) -> dict[str, int]:
+    """Empty unless all these nodes have the same usual layout."""
+    names = {view.node.labels.get(migmanager.LAYOUT_LABEL, "") for view in views}
+    return dict(card.usual_layouts().get(names.pop(), {})) if len(names) == 1 else {}
 
 
 def platform_defaults(views: Sequence[NodeView], vendor_name: str, runtime_classes: Sequence[str] | None) -> Defaults:

@@ -1,7 +1,7 @@
 """A cluster with the GPU Operator, by keyboard."""
 
 from tests.support.cluster import GPU, eventually
-from tests.support.owned import owners_objects
+from tests.support.owned import LAYOUT, install_operator, owners_objects
 from tests.support.ui import operating
 
 
@@ -44,3 +44,15 @@ async def test_two_nodes_are_sliced_and_an_a100_is_partitioned_and_undo_restores
         await user.press("y", then="✓ Done")
     assert owners_objects(cluster) == before and cluster.leftovers() == []
     assert cluster.advertised("l4-1") == cluster.advertised("a100-1") == {GPU: 2}
+
+
+async def test_a_node_that_is_partitioned_keeps_its_layout_unless_whole_cards_are_chosen(cluster):
+    install_operator(cluster, {"a": "A100"})
+    cluster.tool("kubectl", "label", "--overwrite", "node", "a", f"{LAYOUT}=all-3g.40gb")
+    eventually(lambda: cluster.advertised("a") == {GPU: 4} and "-MIG-" in cluster.labels("a")[f"{GPU}.product"])
+    async with operating(cluster) as user:
+        await user.sees("1 Nodes", "✓ ok")
+        await user.press("s", then="(•) MIG")
+        await user.sees("MIG is turned off")
+        await user.press("enter", then="(all-3g.40gb)")
+        await user.press("u", "u", "u", then="needs the MIG strategy mixed")

@@ -16,7 +16,7 @@ from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Text
 from gputui.vendors.nvidia import mig
 from gputui.vendors.nvidia.mig import Card
-from gputui.vendors.validate import validate
+from gputui.vendors.validate import InvalidPool, validate
 
 
 class MigStep(Page):
@@ -72,16 +72,23 @@ class MigStep(Page):
         self._set(layouts[(layouts.index(self._layout) + 1) % len(layouts)] if self._layout in layouts else layouts[0])
 
     def action_next(self) -> None:
-        if self._layout:
-            self.go(routes.ToPreview(self._draft.intents(self._pool(self._layout), self.fleet), in_wizard=True))
+        if isinstance(pool := self._pool(self._layout), Pool):
+            self.go(routes.ToPreview(self._draft.intents(pool, self.fleet), in_wizard=True))
 
-    def _pool(self, layout: mig.Layout) -> Pool:
-        return validate(self._fields | {"mig": dict(layout)})
+    def _pool(self, layout: mig.Layout) -> Pool | Line:
+        """Or why there is none."""
+        if not layout:
+            return Line("Add a profile with →, or press u for a usual layout.", "warn")
+        try:
+            return validate(self._fields | {"mig": dict(layout)})
+        except InvalidPool as error:
+            return Line(f"✗ {error.problems[0].field}: {error.problems[0].message}", "bad")
 
     def _can_run(self, layout: mig.Layout) -> bool:
         """A uniform layout is proposed even where nothing can run, and the result line then says why."""
-        results = propose.result(self.fleet, self._pool(layout), self._draft.views(self.fleet))
-        return len(layout) == 1 or not any(result.blocked for result in results)
+        pool, views = self._pool(layout), self._draft.views(self.fleet)
+        runs = isinstance(pool, Pool) and not any(one.blocked for one in propose.result(self.fleet, pool, views))
+        return runs or len(layout) == 1
 
     def _set(self, layout: mig.Layout) -> None:
         self._layout = self._draft.layout = dict(layout)
@@ -91,7 +98,5 @@ class MigStep(Page):
         name = next((name for name, layout in self._usual.items() if layout == self._layout), "")
         self._drawing.show(*card_lines(self._layout, self._card, name))
         self._profiles.show(*profile_lines(self._layout, self._card, self._cursor))
-        if self._layout:
-            self._result.show(*result_lines(self.fleet, self._pool(self._layout), self._draft.views(self.fleet)))
-        else:
-            self._result.show(Line("Add a profile with →, or press u for a usual layout.", "warn"))
+        pool, views = self._pool(self._layout), self._draft.views(self.fleet)
+        self._result.show(*(result_lines(self.fleet, pool, views) if isinstance(pool, Pool) else [pool]))

@@ -11,7 +11,7 @@ from textual.containers import VerticalGroup, VerticalScroll
 
 from gputui import vendors
 from gputui.model.objects import Json, dig
-from gputui.model.pool import GPU_OPERATOR, OWN_UNDER_AN_OWNER, Pool, Sharing, owner_title
+from gputui.model.pool import OWN_UNDER_AN_OWNER, Pool, Sharing, owner_title
 from gputui.planning import poolfile, propose
 from gputui.present.proposal import result_lines
 from gputui.text import Line
@@ -49,6 +49,7 @@ class SharingStep(Page):
         self._toggle = Text(Line("▸ Advanced (ctrl+o)", "accent"), id="toggle")
         self._advanced = VerticalGroup(id="advanced")
         self._pool: Pool | None = None
+        self._is_split = False  # the nodes have a layout that the editor can show
         self._through: str | None = self._form.get("through")
 
     def body(self) -> ComposeResult:
@@ -58,8 +59,14 @@ class SharingStep(Page):
         self._card = propose.mig_card(self._draft.views(self.fleet), self._through)
         chosen = form["sharing"].get("mode", "none")
         if self._card:
-            options = [options[0]._replace(meaning="Each pod gets whole cards, and MIG is off."), *options[1:], _MIG]
-            chosen = _MIG.value if self._draft.layout and chosen == "none" else chosen
+            options.append(_MIG)
+            present = propose.present_layout(self._draft.views(self.fleet), self._card)
+            self._is_split = bool(present) or isinstance(form.get("mig"), dict)
+            self._draft.layout = self._draft.layout or present
+        if self._is_split:
+            options[0] = options[0]._replace(meaning="Each pod gets whole cards, and MIG is turned off.")
+        if self._card and self._draft.layout and chosen == "none":
+            chosen = _MIG.value
         self._picker = Picker(options, chosen)
         sharing, pool = (model.model_json_schema()["properties"] for model in (Sharing, Pool))
         own = vendor.options.model_json_schema()["properties"]
@@ -144,8 +151,8 @@ class SharingStep(Page):
         data = deepcopy(self._form) | self._draft.choice_of_nodes()
         if self._picker.value in ("none", _MIG.value):
             del data["sharing"]
-        if self._picker.value == "none" and self._through == GPU_OPERATOR:  # whole cards means that none is split
-            data["mig"] = "none" if any(map(propose.is_partitioned, self._draft.views(self.fleet))) else None
+        if self._picker.value == "none" and self._is_split:  # MIG was proposed, and the operator has moved away
+            data["mig"] = "none"
         return data
 
     def _check(self) -> None:
