@@ -16,6 +16,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The real node's tests mostly wait, and take turns. At the start one worker has them all, while others work."""
+    items.sort(key=lambda test: test.path.parent.name != "node")
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     """No test reads the user's kubeconfig or settings, or reaches a chart repository."""
