@@ -46,7 +46,8 @@ def _managed(**metadata):
     return plugin
 
 
-_POLICY = {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "name": "cluster-policy", "uid": "1"}
+# No such version is served. Otherwise the garbage collector would find the owner missing, and delete the DaemonSet.
+_POLICY = {"apiVersion": "nvidia.com/v0", "kind": "ClusterPolicy", "name": "cluster-policy", "uid": "1"}
 
 
 @pytest.mark.parametrize(
