@@ -252,3 +252,18 @@ def test_a_default_that_the_policy_names_already_gets_a_key():
 def test_an_odd_default_key_is_no_crash(text):
     plan = chart({"default": text}).plan(ON_RELEASE | {"options": {"migStrategy": "single"}})
     assert "migStrategy: single" in plan.diff
+
+
+@pytest.mark.parametrize(
+    ("spec", "wanted", "says"),
+    [
+        ({"daemonsets": {"updateStrategy": "OnDelete"}}, {"replicas": 2}, "delete pods -l app=gpu-feature-discovery"),
+        (
+            {"devicePlugin": {"env": [{"name": "MIG_STRATEGY", "value": "none"}]}},
+            {"mig": SEVEN},
+            "out of devicePlugin.env",
+        ),
+    ],
+)
+def test_the_advice_follows_the_policy(spec, wanted, says):
+    assert any(says in finding.fix for finding in a100(**spec).plan(through("a", **wanted)).findings)

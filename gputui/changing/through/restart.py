@@ -12,6 +12,7 @@ from gputui.model.owner import Edit
 from gputui.model.podspec import config_map_names, pod_spec
 from gputui.model.setting import describe
 from gputui.model.snapshot import Snapshot
+from gputui.vendors.nvidia import migmanager
 
 _PATIENCE = 4  # status periods for the count, once the new pod is Ready or failing
 
@@ -77,7 +78,7 @@ class RestartWatch:
         had, has = self._counts.get(node.name), vendors.only("nvidia", node.advertised)
         if not had:
             return True
-        if not (pod.ready or pod.is_failing or pod.restarted):
+        if migmanager.is_at_work(node) or not (pod.ready or pod.is_failing or pod.restarted):
             return False
         is_right, now = pod.ready and has == had, self._operation.now()
         if node.name not in self._since or self._since[node.name][0] != is_right:

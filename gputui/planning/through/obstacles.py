@@ -31,6 +31,8 @@ def of_setting(effective: Pool, state: OwnerState, keys: Keys) -> Iterator[Findi
         message = f"The pool needs the MIG strategy {strategy}, and its owner sets {keys.fixed_strategy} for all nodes."
         value = "mig.strategy" if state.policy else "migStrategy"
         fix = f"That restarts the plugin on every node. {how_to_set(state, {value: strategy})}"
+        if any(one.get("name") == "MIG_STRATEGY" for one in dig(state.policy, "spec", "devicePlugin", "env") or ()):
+            fix = f"Take MIG_STRATEGY out of devicePlugin.env, where it beats mig.strategy. {fix}"
         yield Finding("error", "owner-field", message, fix=fix)
     try:
         validate(effective.to_json() | {"image": main_container(state.plugin.pod_spec)["image"]})

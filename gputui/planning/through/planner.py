@@ -1,5 +1,6 @@
 """The plans of all pools that go through an owner. Each sees the owner's objects as the one before leaves them."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from gputui.fleet.fleet import Fleet
 from gputui.model.busy import WhenBusy
 from gputui.model.findings import Finding
 from gputui.model.labels import format_pairs
+from gputui.model.objects import dig
 from gputui.model.owner import OwnerPlan, OwnerState
 from gputui.model.plan import Observed, PoolPlan, Target
 from gputui.model.pool import owner_title
@@ -70,6 +72,15 @@ def _impact(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
         yield Finding("warning", "template-label", message, fix="Take them out of the node pool's template.")
 
 
+def _others_restart(state: OwnerState) -> Finding:
+    """They mount the same ConfigMap, and gputui does not watch them."""
+    if dig(state.policy, "spec", "daemonsets", "updateStrategy") != "OnDelete":
+        return Finding("info", "owner-restarts", "GPU Feature Discovery and any MPS daemon restart with it.")
+    message = "Under OnDelete, GPU Feature Discovery keeps its old pods and labels, and the policy stays notReady."
+    command = shlex.join(["kubectl", "-n", state.namespace, "delete", "pods", "-l", "app=gpu-feature-discovery"])
+    return Finding("warning", "owner-restarts", message, fix=f"Afterwards, run: {command}")
+
+
 def _restarts(owner: OwnerPlan, fleet: Fleet) -> Iterator[Finding]:
     nodes = fleet.snapshot.nodes
     for restart in filter(None, (edit.restart for edit in owner.first + owner.last)):
@@ -82,7 +93,9 @@ def _restarts(owner: OwnerPlan, fleet: Fleet) -> Iterator[Finding]:
         retries = unsettled and restart.daemon_set.key != owner.state.plugin.key
         evidence = f"it then tries its failed layout again on {some(unsettled)}" if retries else ""
         yield Finding("warning", "owner-restarts", message, evidence=evidence)
-        if restart.daemon_set.key != owner.state.plugin.key:  # at its start, mig-manager enforces each label
+        if restart.daemon_set.key == owner.state.plugin.key:
+            yield _others_restart(owner.state)
+        else:  # at its start, mig-manager enforces each label
             labelled_nodes = (
                 nodes[name] for name in on if name in nodes and migmanager.LAYOUT_LABEL in nodes[name].labels
             )
