@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gputui import vendors
 from gputui.doctor import symptoms
+from gputui.doctor.partitioning import failed_layout
 from gputui.doctor.podreader import PodReader
 from gputui.doctor.registered import Registered
 from gputui.fleet.fleet import Fleet
@@ -54,6 +55,8 @@ class NodeCheck:
                 "The GPUs are managed by DRA, so none is allocatable; that is not a fault.",
                 evidence=f"{devices} devices in ResourceSlices of {staying[0].name}",
             )
+        elif self._vendor.partitioner_image and (failure := failed_layout(self._view, self._reader)):
+            yield failure
         elif not (self._fleet.snapshot.knows("daemonsets") and self._fleet.snapshot.knows("pods")):
             yield from self._without_sight()
         elif not staying:

@@ -136,6 +136,7 @@ CODES: dict[str, dict[str, str]] = {
         "driver-library": "NVIDIA's driver library is invisible to the plugin",
         "driver-mismatch": "NVIDIA's driver is installed, and does not work",
         "driver-missing": "AMD's or Intel's kernel driver is not loaded",
+        "mig-failed": "mig-manager could not build the node's MIG layout",
         "mig-privileges": "The plugin may not read MIG instances",
         "mps-daemon": "The plugin waits for the MPS daemon",
         "kubelet-socket": "The plugin cannot use the kubelet's socket",

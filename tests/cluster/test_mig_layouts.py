@@ -4,7 +4,7 @@ from gputui.changing.apply import apply
 from gputui.changing.preview import make_plan
 from gputui.changing.progress import Progress
 from gputui.sandbox import manifests
-from tests.support.cluster import GPU, codes, eventually
+from tests.support.cluster import GPU, codes, eventually, finding
 from tests.support.owned import LAYOUT, install_operator, owners_objects, through
 from tests.support.scene import intent
 
@@ -82,6 +82,7 @@ def test_a_run_that_is_killed_while_a_layout_fails_is_undone(cluster):
     running.kill()
     running.communicate()
     eventually(lambda: cluster.labels("a")[f"{LAYOUT}.state"] == "failed")
+    assert "creating GPU instance" in finding(cluster.doctor(code=1), "mig-failed")["evidence"]
 
     cluster.run("undo", "dev", "--yes", "--recover")
     assert owners_objects(cluster) == before and cluster.advertised("a") == WHOLE
