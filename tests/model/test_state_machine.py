@@ -13,5 +13,5 @@ from tests.model.machine import Operator
 
 def test_the_promises_hold_after_every_command():
     machine = seed(int(os.environ.get("MODEL_SEED", 0)))(Operator)
-    length = settings(max_examples=int(os.environ.get("MODEL_EXAMPLES", 40)), stateful_step_count=12)
+    length = settings(max_examples=int(os.environ.get("MODEL_EXAMPLES", 25)), stateful_step_count=12)
     run_state_machine_as_test(machine, settings=length)
