@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from msgspec import structs
 
@@ -47,6 +48,7 @@ class OwnerForecaster:
         strategy = effective.strategy_needed(self._pool, self._keys.default_strategy)
         self._effective = effective.under_strategy(self._pool, strategy)
         self._layout = self._pool.mig
+        self._key_for = cache(partial(self._keys.label_for, self._effective))  # by a node's present label
         self._served = {
             view.name: view for view in fleet.gpu_nodes if state.plugin.key in {one.daemon_set for one in view.owners}
         }
@@ -93,7 +95,7 @@ class OwnerForecaster:
             if not self._can_partition(owned.view):  # nothing would build the old layout, or verify it
                 before_any_pool.pop(LAYOUT_LABEL, None)
             return {CONFIG_LABEL: node.labels.get(CONFIG_LABEL)} | before_any_pool
-        labels: Labels = {CONFIG_LABEL: self._keys.label_for(self._effective, node.labels.get(CONFIG_LABEL))}
+        labels: Labels = {CONFIG_LABEL: self._key_for(node.labels.get(CONFIG_LABEL))}
         if self._layout is not None and self._layouts and migmanager.PARTITIONS_LABEL in node.labels:
             labels[LAYOUT_LABEL] = self._layouts.name_for(self._layout, node)
         elif due := self._target.record.layouts_due.get(node.name):
@@ -173,7 +175,7 @@ class OwnerForecaster:
         if edits and self._layouts:
             edited = Layouts(state.after(edits), self._layouts.mig_manager)
             findings += obstacles.of_new_file(self._layouts, edited, self._partitionable)
-        key = keys.label_for(self._effective, None)
+        key = self._key_for(None)
         is_needed = key and (self._pool.selector or any(own[CONFIG_LABEL] == key for own in labels.values()))
         if key and is_needed and not (keys.manager and key in keys.data):
             findings += obstacles.of_new_key(key, state, keys)
@@ -207,7 +209,7 @@ class OwnerForecaster:
         record = self._target.record
         names = {value for name in self._target.members for value in labels[name].values() if value}
         if self._pool.selector and not self._target.removing:
-            names.update(filter(None, [self._keys.label_for(self._effective, None)]))
+            names.update(filter(None, [self._key_for(None)]))
         last_served: dict[str, LastServed] = {name: node.last_served for name, node in nodes.items()}
         if record.current.action == "apply" and not record.removing:
             relaid = {
