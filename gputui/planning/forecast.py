@@ -13,6 +13,7 @@ from gputui.model.findings import Finding
 from gputui.model.objects import Node, Pod
 from gputui.model.placement import Refusal
 from gputui.model.plan import Forecast, Observed, PoolPlan, Step, Target
+from gputui.model.pool import named_in
 from gputui.model.poolpods import belongs_to, is_helper
 from gputui.model.record import Record
 from gputui.model.setting import Devices
@@ -176,10 +177,14 @@ class Forecaster:
             yield Forecast(self._pool.name, name, "skip", runs=False, note="has left the cluster")
 
     def _lets_go_by_selector(self, forecasts: list[Forecast]) -> bool:
-        """Whether the pool's live DaemonSets would land on a node that becomes another's, once it has no label."""
-        given = {name for rival in self._rivals.values() for name in rival.members} - self._target.members.keys()
-        given.update(forecast.node for forecast in forecasts if forecast.heir)
+        """Whether the pool's live DaemonSets would land on a node that is or becomes another's, without its label."""
         nodes = self._fleet.snapshot.nodes
+        given = {name for rival in self._rivals.values() for name in rival.members}
+        given.update(
+            name for name, node in nodes.items() if named_in(node.labels.get(self._pool.label)) in self._rivals
+        )
+        given -= self._target.members.keys()
+        given.update(forecast.node for forecast in forecasts if forecast.heir)
         return any(self._rendered.selects_now(nodes[name].with_label(self._pool.label, None)) for name in given)
 
     def _record(self, forecasts: list[Forecast]) -> Record:

@@ -117,3 +117,9 @@ def test_half_of_a_swap_that_was_cut_off_does_not_pass_for_done(operator):
     operator.apply(swapped, cut=2)
     assert operator.apply(swapped[1:]) == 2
     assert operator.apply(swapped) == 0 and counts(operator) == [2, 8, 2, 8]
+
+
+def test_two_pools_that_go_together_do_not_pass_a_node_between_them(operator):
+    operator.apply([named("a", "n1"), new_pool("b", RACK_1)])
+    operator.world.nodes["n1"] = operator.world.nodes["n1"].with_label("rack", "1")
+    assert operator.change("remove", "a", "b") == 0 and not operator.world.doubled
