@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gputui import vendors
 from gputui.fleet import ownerkinds
 from gputui.fleet.ownerkinds import OwnerKind
+from gputui.model.marks import ARGO_CD_KEYS, FLUX_KEYS, marks_on
 from gputui.model.objects import DaemonSet, Node, Pod, dig
 from gputui.model.pool import GPU_OPERATOR, RELEASE_PREFIX, Pool
 from gputui.model.poolpods import INSTANCE_LABEL, checksum_of
@@ -105,17 +106,17 @@ def _export_of(daemon_set: DaemonSet, kind: OwnerKind) -> str:
 def _manager(daemon_set: DaemonSet) -> tuple[OwnerKind, str, str]:
     """Its kind, name and off switch. The outermost counts: Flux may run Helm, which may install an operator."""
     metadata, vendor = daemon_set.manifest["metadata"], vendors.ALL[daemon_set.vendor]
-    marks = {**metadata.get("labels", {}), **metadata.get("annotations", {})}
+    marks = marks_on(daemon_set.manifest)
     if parents := metadata.get("ownerReferences"):
         kind, name = parents[0]["kind"], parents[0]["name"]
         switch = vendor.operator_off_switch if kind == vendor.operator_kind else f"Change that {kind} {_EXCLUDE}."
         return ownerkinds.OPERATOR, f"{kind}/{name}", switch
-    application = marks.get("argocd.argoproj.io/tracking-id") or marks.get("argocd.argoproj.io/instance")
+    application = next(filter(None, map(marks.get, ARGO_CD_KEYS)), None)
     if application or any("argocd" in manager for manager in metadata["managers"]):
         name = (application or marks.get(INSTANCE_LABEL, daemon_set.name)).partition(":")[0]
         switch = f"In Git, remove the plugin from the application {name}, or change it {_EXCLUDE}."
         return ownerkinds.ARGO_CD, name, switch
-    if name := marks.get("helm.toolkit.fluxcd.io/name") or marks.get("kustomize.toolkit.fluxcd.io/name"):
+    if name := next(filter(None, map(marks.get, FLUX_KEYS)), None):
         return ownerkinds.FLUX, name, f"In Git, remove the plugin from {name}, or change it {_EXCLUDE}."
     if pool := pool_of(daemon_set):
         return ownerkinds.POOL, pool, f"Take the node out of the pool {pool}; in one file with both pools, it is moved."
@@ -130,7 +131,7 @@ def _manager(daemon_set: DaemonSet) -> tuple[OwnerKind, str, str]:
 
 def _through(daemon_set: DaemonSet) -> str:
     metadata = daemon_set.manifest["metadata"]
-    marks = {**metadata.get("labels", {}), **metadata.get("annotations", {})}
+    marks = marks_on(daemon_set.manifest)
     if parents := metadata.get("ownerReferences"):
         return GPU_OPERATOR if parents[0]["kind"] == vendors.ALL[daemon_set.vendor].operator_kind else ""
     if checksum_of(daemon_set.manifest):  # a pool's own, or its export

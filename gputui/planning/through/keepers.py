@@ -5,23 +5,22 @@ import shlex
 from collections.abc import Mapping
 from typing import Literal
 
+from gputui.model.marks import ARGO_CD_KEYS, FLUX_KEYS, marks_on
 from gputui.model.objects import Json, Ref, dig
 from gputui.model.owner import Edit, OwnerState
+from gputui.model.poolpods import INSTANCE_LABEL
 from gputui.model.release import HELM_NAMESPACE, HELM_RELEASE
 
 Keeper = Literal["", "Helm", "Argo CD", "Flux"]
 
-_MARKS: dict[Keeper, tuple[str, ...]] = {
-    "Argo CD": ("argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"),
-    "Flux": ("helm.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/name"),
-}
+_MARKS: dict[Keeper, tuple[str, ...]] = {"Argo CD": ARGO_CD_KEYS, "Flux": FLUX_KEYS}
 _MANAGERS: dict[Keeper, tuple[str, ...]] = {"Argo CD": ("argocd",), "Flux": ("helm-controller", "kustomize-controller")}
 
 
 def keeper_of(manifest: Json, path: tuple[str, ...] = ()) -> Keeper:
     """Git keeps a whole object. Helm keeps only the fields that its chart renders, and leaves added ones alone."""
     metadata = manifest["metadata"]
-    marks, writers = _marks(manifest), metadata.get("managedFields") or ()
+    marks, writers = marks_on(manifest), metadata.get("managedFields") or ()
     for keeper, keys in _MARKS.items():
         has_written = any(writer.get("manager", "").startswith(_MANAGERS[keeper]) for writer in writers)
         if has_written or any(key in marks for key in keys):
@@ -34,7 +33,7 @@ def keeper_of(manifest: Json, path: tuple[str, ...] = ()) -> Keeper:
 def how_to_set(state: OwnerState, values: Mapping[str, str]) -> str:
     """`values` are the chart's, such as mig.strategy. Under the operator they are also the policy's fields."""
     manifest = state.policy or state.plugin.manifest
-    marks, keeper = _marks(manifest), keeper_of(manifest)
+    marks, keeper = marks_on(manifest), keeper_of(manifest)
     settings = ", ".join(f"{key}: {json.dumps(value)}" for key, value in values.items())
     if keeper and not state.policy:
         return f"{keeper} applies the release. In Git, set its values {settings}."
@@ -53,7 +52,7 @@ def how_to_set(state: OwnerState, values: Mapping[str, str]) -> str:
 
 def _helm_upgrade(state: OwnerState, marks: Mapping[str, str], values: Mapping[str, str]) -> str:
     repository, chart = ("nvidia", "gpu-operator") if state.policy else ("nvdp", "nvidia-device-plugin")
-    release = marks.get(HELM_RELEASE) or marks.get("app.kubernetes.io/instance", "")
+    release = marks.get(HELM_RELEASE) or marks.get(INSTANCE_LABEL, "")
     words = ["helm", "upgrade", release, f"{repository}/{chart}", "-n", marks.get(HELM_NAMESPACE, state.namespace)]
     if version := marks.get("helm.sh/chart", "").removeprefix(f"{chart}-"):
         words += ["--version", version]
@@ -61,7 +60,3 @@ def _helm_upgrade(state: OwnerState, marks: Mapping[str, str], values: Mapping[s
     for key, value in values.items():
         words += ["--set", f"{key}={value}"]
     return shlex.join(words)
-
-
-def _marks(manifest: Json) -> dict[str, str]:
-    return {**(dig(manifest, "metadata", "labels") or {}), **(dig(manifest, "metadata", "annotations") or {})}
