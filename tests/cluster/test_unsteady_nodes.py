@@ -43,6 +43,7 @@ def test_undo_restarts_only_the_pods_that_had_their_turn(cluster):
     cluster.apply(pool("a", "b", replicas=4), code=1)
     cluster.machine("a").driver = True
     cluster.reboot("b")
+    eventually(lambda: cluster.advertised("b"))  # or undo would rightly retry a plugin that serves nothing
     cluster.run("undo", "dev", "--yes")
     assert cluster.advertised("b") == {GPU: 4} and cluster.pods()["b"] == untouched
 

@@ -147,8 +147,14 @@ class Cluster:
         self.api.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": list(map(taint, taints)) or None}})
 
     def reboot(self, name):
-        """The node's pods stay, and their containers start again."""
+        """The node's pods stay, and their containers start again. On return, its counts from before are gone."""
         self.sandbox.kubelets.reboot(name)
+        self._await_kubelets()
+
+    def _await_kubelets(self):
+        idle = threading.Event()
+        self.sandbox.kubelets._after(0, idle.set)
+        assert idle.wait(30)
 
     def daemon_set(self, name="gputui-dev-plugin"):
         return self.api.find(f"{DAEMON_SETS}/{name}")
@@ -232,10 +238,8 @@ class Cluster:
         for kind in ("ResourceQuota", "Secret", "Event", "ConfigMap", "ServiceAccount", "Pod"):
             self._delete_all("v1", kind)
         # A kubelet that is still at work on this test's nodes would report their counts for the next test's.
-        idle = threading.Event()
         eventually(lambda: not self.sandbox.kubelets.runs)
-        self.sandbox.kubelets._after(0, idle.set)
-        assert idle.wait(30)
+        self._await_kubelets()
 
     def _delete_all(self, version, kind):
         blank = {"apiVersion": version, "kind": kind}
