@@ -29,6 +29,8 @@ PERIOD = 0.4
 SYSTEM = "/api/v1/namespaces/kube-system"
 DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+_WORKLOADS = (("apps/v1", "Deployment"), ("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"), ("batch/v1", "Job"))
+_AT_ONCE = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
 _OURS = {"labelSelector": "!apiserver.kubernetes.io/identity"}
 
 
@@ -150,6 +152,7 @@ class Cluster:
         """The node's pods stay, and their containers start again. On return, its counts from before are gone."""
         self.sandbox.kubelets.reboot(name)
         self._await_kubelets()
+        eventually(lambda: not self.sandbox.kubelets._hosts[name].restarting)
 
     def _await_kubelets(self):
         idle = threading.Event()
@@ -227,6 +230,8 @@ class Cluster:
             self.api.send("DELETE", "/apis/nvidia.com/v1/clusterpolicies")
         for path in ("/api/v1/nodes", "/apis/node.k8s.io/v1/runtimeclasses", "/apis/resource.k8s.io/v1/resourceslices"):
             self.api.send("DELETE", path)
+        for version, kind in _WORKLOADS:
+            self._delete_all(version, kind)
         if self._delete_all("apps/v1", "DaemonSet"):
             self._await_daemon_set_controller()
         self._delete_all("apps/v1", "ControllerRevision")
@@ -247,9 +252,7 @@ class Cluster:
         doomed = [found for found in listed if not re.search("^default$|apiserver", found["metadata"]["name"])]
         for found in doomed:
             with ignoring(404):
-                self.api.send(
-                    "DELETE", f"{collection(found | blank)}/{found['metadata']['name']}", {"gracePeriodSeconds": 0}
-                )
+                self.api.send("DELETE", f"{collection(found | blank)}/{found['metadata']['name']}", _AT_ONCE)
         return doomed
 
     def _await_daemon_set_controller(self):
