@@ -21,7 +21,19 @@ except ImportError as error:
 
 CONTEXT = "gputui-sandbox"
 _START_TIMEOUT = 90.0
-_CONTROLLERS = ("daemonset", "disruption", "garbage-collector", "namespace", "serviceaccount", "resourcequota")
+_CONTROLLERS = (
+    "daemonset",
+    "deployment",
+    "replicaset",
+    "statefulset",
+    "job",
+    "disruption",
+    "resourceclaim",
+    "resourcequota",
+    "garbage-collector",
+    "namespace",
+    "serviceaccount",
+)
 # Sockets in the private folder, in the host:port spelling that etcd demands. It has no login of its own.
 _ETCD, _ETCD_PEER = "unix://etcd:1", "unix://etcd:2"
 
