@@ -7,6 +7,7 @@ import msgspec
 
 from gputui.cluster import decode
 from gputui.cluster.api import Query
+from gputui.cluster.decode import dra
 from gputui.model.objects import Json
 from gputui.model.record import RECORD_LABEL
 from gputui.model.snapshot import Snapshot
@@ -29,10 +30,10 @@ _SLICES = tuple(f"/apis/resource.k8s.io/{version}/resourceslices" for version in
 
 WATCHED = {
     "nodes": Kind("nodes", ("/api/v1/nodes",), decode.node, large=True),
-    "pods": Kind("pods", ("/api/v1/pods",), decode.pod, _UNFINISHED, large=True),
+    "pods": Kind("pods", ("/api/v1/pods",), decode.pod_or_tenant, _UNFINISHED, large=True),
     "daemonsets": Kind("daemon_sets", ("/apis/apps/v1/daemonsets",), _parsed(decode.daemon_set)),
     "configmaps": Kind("stored", ("/api/v1/configmaps",), _parsed(decode.record), {"labelSelector": RECORD_LABEL}),
-    "resourceslices": Kind("slices", _SLICES, _parsed(decode.device_slice)),
+    "resourceslices": Kind("slices", _SLICES, _parsed(dra.device_slice)),
 }
 
 NOTHING_YET = Snapshot(loading=frozenset(WATCHED))

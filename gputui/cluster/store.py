@@ -14,11 +14,12 @@ from gputui import vendors
 from gputui.cluster import decode
 from gputui.cluster.api import Api, ApiError, ignoring
 from gputui.cluster.kinds import WATCHED
+from gputui.cluster.ledger import Ledger
 from gputui.cluster.mirror import Mirror
 from gputui.cluster.pace import Pace
 from gputui.errors import GputuiError
 from gputui.model.changes import Change, node_changes
-from gputui.model.objects import DaemonSet, Node, PluginConfig, Pod
+from gputui.model.objects import DaemonSet, Node, PluginConfig, Pod, Tenant
 from gputui.model.podspec import config_map_names
 from gputui.model.snapshot import Snapshot
 
@@ -37,6 +38,7 @@ class Store:
         self._stopped = threading.Event()
         self._feed: deque[Change] = deque(maxlen=_FEED_LENGTH)
         self._configs: dict[str, PluginConfig] = {}
+        self._ledger = Ledger()
         self._configs_due = False
         self._own_version = 0
         self._silent_since: float | None = None
@@ -44,8 +46,8 @@ class Store:
         self._after_nodes: list[Mirror[Any]] = []
         hooks: dict[str, dict[str, Any]] = {
             "nodes": {"on_change": self._node_changed, "on_listed": self._start_rest},
-            "pods": {"on_change": self._plugin_changed},
-            "daemonsets": {"on_change": self._plugin_changed, "on_listed": self.reload_configs},
+            "pods": {"on_change": self._pod_changed},
+            "daemonsets": {"on_change": self._daemon_set_changed, "on_listed": self.reload_configs},
         }
         self._mirrors: dict[str, Mirror[Any]] = {}
         for name, kind in WATCHED.items():
@@ -104,13 +106,13 @@ class Store:
     def snapshot(self) -> Snapshot:
         with self._changed:
             if self._cached[0] != self.version:
-                items: dict[str, Any] = {
-                    WATCHED[kind].field: dict(mirror.items) for kind, mirror in self._mirrors.items()
-                }
+                kept = {kind: mirror.items for kind, mirror in self._mirrors.items()} | {"pods": self._ledger.pods}
+                items: dict[str, Any] = {WATCHED[kind].field: dict(found) for kind, found in kept.items()}
                 states = {kind: mirror.state for kind, mirror in self._mirrors.items()}
                 snapshot = Snapshot(
                     **items,
                     configs=self._configs,
+                    requested=dict(self._ledger.requested),
                     loading=frozenset(kind for kind, state in states.items() if state == "loading"),
                     forbidden=frozenset(
                         kind for kind, state in states.items() if state in ("forbidden", "unavailable")
@@ -154,9 +156,14 @@ class Store:
         if old and new and any(old.labels.get(key) != new.labels.get(key) for key in _CONFIG_LABELS):
             self._configs_due = True  # the label may name a new key
 
-    def _plugin_changed(self, old: Pod | DaemonSet | None, new: Pod | DaemonSet | None) -> None:
+    def _pod_changed(self, old: Pod | Tenant | None, new: Pod | Tenant | None) -> None:
+        self._ledger.note(old, new)
         # A config takes effect when a plugin starts, so that is when it is worth reading again.
-        if isinstance(new, DaemonSet) or (new and new.plugin_vendor and not old):
+        if isinstance(new, Pod) and new.plugin_vendor and not old:
+            self._configs_due = True
+
+    def _daemon_set_changed(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
+        if new:
             self._configs_due = True
 
     def _read_configs(self, daemon_sets: Iterable[DaemonSet]) -> dict[str, PluginConfig]:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from gputui import vendors
 from gputui.fleet.cardcount import CardCount
 from gputui.fleet.plugins import Owner
+from gputui.model.dra import DeviceSlice
 from gputui.model.evidence import Evidence
-from gputui.model.objects import DeviceSlice, Json, Node, Pod
+from gputui.model.objects import Json, Node, Pod
 from gputui.model.setting import Setting
 from gputui.text import Tone
 

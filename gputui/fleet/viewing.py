@@ -5,17 +5,14 @@ from gputui.fleet import sharing
 from gputui.fleet.cardcount import count_cards
 from gputui.fleet.nodeview import Gpus, NodeView, Usage
 from gputui.fleet.owners import Ownership
-from gputui.fleet.plugins import Owner
+from gputui.fleet.state import state_of
 from gputui.model import accounting
 from gputui.model.evidence import Evidence
-from gputui.model.objects import Counts, DeviceSlice, Node
+from gputui.model.objects import Counts, Node
 from gputui.model.setting import SHARED_SUFFIX, Setting
 from gputui.model.snapshot import Snapshot
-from gputui.text import Line, Tone
 from gputui.vendors.base import Hardware, Vendor
 from gputui.vendors.detect import detect
-
-_WORST_FIRST: tuple[Tone, ...] = ("bad", "warn")
 
 
 def view_node(node: Node, snapshot: Snapshot, ownership: Ownership) -> NodeView:
@@ -29,7 +26,7 @@ def view_node(node: Node, snapshot: Snapshot, ownership: Ownership) -> NodeView:
     gpus = {vendor: _gpus(node, found, used, snapshot, ownership) for vendor, found in evidence.items()}
     # A plugin that runs on every node does not own the ones without a GPU.
     served_by = ", ".join(dict.fromkeys(str(owner) for owner in owners if owner.vendor in gpus))
-    state = _state(node, gpus, owners, slices, snapshot.knows("daemonsets"))
+    state = state_of(node, gpus, owners, slices, snapshot.knows("daemonsets"))
     words = [
         node.name,
         *(found.model for found in gpus.values()),
@@ -78,32 +75,3 @@ def _unit(vendor: Vendor, resource: str, setting: Setting | None, hardware: Hard
     if setting or hardware.node.capacity[resource] == hardware.cards:
         return "cards"
     return "devices"
-
-
-def _state(
-    node: Node, gpus: dict[str, Gpus], owners: list[Owner], slices: list[DeviceSlice], sees_plugins: bool
-) -> Line:
-    remarks = [] if node.ready else [Line("NotReady", "bad")]
-    remarks += filter(None, (_remark(found, owners, slices, sees_plugins) for found in gpus.values()))
-    if node.cordoned:
-        remarks.append(Line("cordoned", "warn"))
-    if any(not taint.key.startswith("node.kubernetes.io/") for taint in node.taints):
-        remarks.append(Line("tainted", "good"))
-    remarks.sort(key=lambda remark: remark.tone != "bad")
-    tones = {remark.tone for remark in remarks}
-    tone: Tone = next((tone for tone in _WORST_FIRST if tone in tones), "good")
-    return Line(", ".join(dict.fromkeys(remark.text for remark in remarks)) or "ok", tone)
-
-
-def _remark(gpus: Gpus, owners: list[Owner], slices: list[DeviceSlice], sees_plugins: bool) -> Line | None:
-    if any(devices.vendor == gpus.vendor for devices in slices):
-        return Line("DRA", "good")
-    if unhealthy := sum(usage.unhealthy for usage in gpus.usage):
-        return Line(f"{unhealthy} unhealthy", "bad")
-    if any(usage.allocatable for usage in gpus.usage):
-        return None
-    if any(owner.vendor == gpus.vendor for owner in owners):
-        return Line("no GPUs", "bad")
-    if gpus.evidence.confidence == "possible":
-        return None
-    return Line("no plugin" if sees_plugins else "no GPUs", "warn")

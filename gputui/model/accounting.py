@@ -1,19 +1,24 @@
-"""How many devices a pod holds, counted as the scheduler counts them."""
+"""What a pod holds, counted as the scheduler counts them."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
 from kubernetes.utils.quantity import parse_quantity
 
-from gputui.model.objects import Counts, Json, Pod
+from gputui.model.objects import Counts, Json, Pod, dig
 
 
-def counts(quantities: Json | None, wanted: Callable[[str], bool]) -> Counts:
-    """Whole numbers for the wanted resources. The API server writes 1000 as `1k`."""
-    return {name: int(parse_quantity(value)) for name, value in (quantities or {}).items() if wanted(name)}
+def counts(quantities: Json | None, wanted: Callable[[str], bool] = bool) -> Counts:
+    """Whole numbers for the wanted resources, and CPU in thousandths. The API server writes 1000 as `1k`."""
+    return {
+        name: math.ceil(parse_quantity(value) * (1000 if name == "cpu" else 1))
+        for name, value in (quantities or {}).items()
+        if wanted(name)
+    }
 
 
-def demand(spec: Json, wanted: Callable[[str], bool]) -> Counts:
+def demand(spec: Json, wanted: Callable[[str], bool] = bool) -> Counts:
     def asked(container: Json) -> Counter[str]:
         resources = container.get("resources") or {}
         return Counter(counts({**resources.get("limits", {}), **resources.get("requests", {})}, wanted))
@@ -26,7 +31,10 @@ def demand(spec: Json, wanted: Callable[[str], bool]) -> Counts:
         else:
             start_up_peak |= sidecars + asked(container)
     running = sum(map(asked, spec["containers"]), sidecars)
-    return dict((running | start_up_peak) + Counter(counts(spec.get("overhead"), wanted)))
+    total = running | start_up_peak
+    for name, amount in counts(dig(spec, "resources", "requests"), wanted).items():  # set for the pod as a whole
+        total[name] = amount
+    return dict(total + Counter(counts(spec.get("overhead"), wanted)))
 
 
 def holds_devices(pod: Pod) -> bool:

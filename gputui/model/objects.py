@@ -1,5 +1,6 @@
 """Slim copies of Kubernetes objects: only the fields that gputui reads."""
 
+import math
 import re
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -28,6 +29,16 @@ class Taint(Struct, frozen=True, gc=False):
         return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
 
 
+class Condition(Struct, frozen=True, gc=False):
+    type: str
+    reason: str = ""
+    message: str = ""
+    since: str = ""
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.type, self.reason, self.message)))
+
+
 class Node(Struct, frozen=True, gc=False):
     name: str
     labels: dict[str, str] = {}
@@ -42,6 +53,12 @@ class Node(Struct, frozen=True, gc=False):
     status_period: float = DEFAULT_STATUS_PERIOD  # seconds between the kubelet's reports
     uid: str = ""
     cordoned_by: str = ""  # the pool whose change did that
+    offers: Counts = {}  # allocatable other than GPUs, with CPU in thousandths
+    created: str = ""
+    ready_changed: str = ""
+    troubles: tuple[Condition, ...] = ()  # its conditions that are not as they should be
+    kernel_version: str = ""
+    registered_cards: str = ""  # as HAMi's or Volcano's plugin lists them in an annotation
 
     @property
     def advertised(self) -> Counts:
@@ -76,8 +93,15 @@ class ContainerState(Struct, frozen=True, gc=False):
     ending: str = ""  # that run's reason and message, such as OOMKilled
 
 
+class Tenant(Struct, frozen=True, gc=False):
+    """A pod that has nothing to do with GPUs. It still takes CPU and memory that a GPU pod may need."""
+
+    node: str
+    needs: Counts
+
+
 class Pod(Struct, frozen=True, gc=False):
-    """A pod that asks for GPUs, serves them, or exports their metrics."""
+    """A pod that asks for GPUs, or is part of the stack that serves them."""
 
     namespace: str
     name: str
@@ -92,9 +116,21 @@ class Pod(Struct, frozen=True, gc=False):
     owner_name: str = ""
     runtime_class: str = ""
     reason: str = ""  # why it is not scheduled, or was refused
+    failure: str = ""  # the kubelet's word for that refusal, such as Evicted
+    needs: Counts = {}  # its requests other than GPUs, with CPU in thousandths
+    other_asks: dict[str, str] = {}  # for a GPU in other ways: a misspelt resource, another scheduler's annotation
+    claims: tuple[str, ...] = ()  # its ResourceClaims; a name is empty until the claim is made from its template
+    placed: str = ""  # when it got its node
+    ready_changed: str = ""
+    deployment: str = ""  # whose ReplicaSet owns it
+    scheduling: Json = {}  # while it has no node: the parts of its spec that the scheduler reads
     plugin_vendor: str = ""
     exporter_vendor: str = ""
-    # The rest is kept for plugins, their helpers and exporters only.
+    link: str = ""  # its place in the GPU stack, such as driver
+    stack_vendor: str = ""
+    opens_sockets: bool = False  # it mounts the folder where device plugins register
+    # The rest is kept for the stack's pods only; labels also while a pod waits, and containers until it is Ready.
+    images: tuple[str, ...] = ()
     meant_for: str = ""  # a DaemonSet's pod has its node before it is scheduled
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -123,7 +159,11 @@ class Pod(Struct, frozen=True, gc=False):
 
     def age(self, now: float) -> float:
         """Seconds since it last started."""
-        return now - datetime.fromisoformat(self.started).timestamp()
+        return seconds_since(self.started, now)
+
+    @property
+    def asks_for_gpus(self) -> bool:
+        return bool(self.requests or self.other_asks or self.claims)
 
     @property
     def restarted(self) -> bool:
@@ -136,6 +176,8 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def workload(self) -> str:
+        if self.deployment:
+            return f"Deployment {self.namespace}/{self.deployment}"
         if self.owner_kind:
             return f"{self.owner_kind} {self.namespace}/{self.owner_name}"
         return f"Pod {self.key}"
@@ -186,17 +228,6 @@ class PluginConfig(Struct, frozen=True):
     edited: str = ""
 
 
-class DeviceSlice(Struct, frozen=True, gc=False):
-    """The GPUs of one DRA ResourceSlice."""
-
-    name: str
-    node: str
-    vendor: str
-    driver: str
-    devices: tuple[tuple[str, str], ...]  # name, description
-    cards: frozenset[str]  # several devices may be parts of one
-
-
 class Event(Struct, frozen=True):
     warning: bool
     reason: str
@@ -225,6 +256,11 @@ class Ref(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"
+
+
+def seconds_since(timestamp: str, now: float) -> float:
+    """Without a timestamp, it is long ago."""
+    return now - datetime.fromisoformat(timestamp).timestamp() if timestamp else math.inf
 
 
 def dig(tree: Any, *path: str) -> Any:

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import TypeVar
 
 from gputui.errors import GputuiError
-from gputui.model.objects import DaemonSet, DeviceSlice, Node, PluginConfig, Pod
+from gputui.model.dra import DeviceSlice
+from gputui.model.objects import Counts, DaemonSet, Node, PluginConfig, Pod
 from gputui.model.podspec import config_map_names
 from gputui.model.record import Record
 from gputui.model.setting import Setting
@@ -33,6 +34,8 @@ class Snapshot:
     configs: Mapping[str, PluginConfig] = field(default_factory=dict)
     stored: Mapping[str, Record | GputuiError] = field(default_factory=dict)
     slices: Mapping[str, DeviceSlice] = field(default_factory=dict)
+    # By node: what all its pods request other than GPUs, with their number as `pods`.
+    requested: Mapping[str, Counts] = field(default_factory=dict)
     loading: frozenset[str] = frozenset()  # kinds whose first list is not complete
     forbidden: frozenset[str] = frozenset()  # kinds that this user may not list
     taken_at: float = field(default_factory=time.time, compare=False)
@@ -89,9 +92,9 @@ class Snapshot:
         pods = (pod for pod in self.pods_on(node) if pod.daemon_set == daemon_set)
         return min(pods, key=lambda pod: pod.terminating, default=None)
 
-    @property
+    @cached_property
     def pending(self) -> list[Pod]:
-        waiting = (pod for pod in self.pods_on("") if pod.requests and not pod.terminating)
+        waiting = (pod for pod in self.pods_on("") if pod.asks_for_gpus and not pod.terminating)
         return sorted(waiting, key=lambda pod: pod.key)
 
     def configs_of(self, daemon_set: DaemonSet) -> dict[str, PluginConfig | None]:

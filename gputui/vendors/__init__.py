@@ -1,8 +1,9 @@
 """One module per vendor. To add one, implement `base.Vendor` and list it in `ALL`."""
 
+import re
 from functools import lru_cache
 
-from gputui.model.objects import Json, Node, Pod
+from gputui.model.objects import Counts, Json, Node, Pod
 from gputui.model.placement import Refusal, controller_refusal
 from gputui.model.podspec import Traits, reaches_sockets
 from gputui.model.poolpods import is_helper
@@ -12,6 +13,8 @@ from gputui.vendors.intel import Intel
 from gputui.vendors.nvidia import Nvidia
 
 ALL: dict[str, Vendor] = {vendor.name: vendor for vendor in (Nvidia(), Amd(), Intel())}
+_GPU_LIKE = re.compile(r"(?i)gpu|^(nvidia|amd)\.com/|/mig-")
+_OTHER_DEVICES = re.compile(r"(?i)monitoring|rdma|sriov|roce|hostdev|mlnx|[/_-](ib|vf|sf|v?nic|net)([\W_\d]|$)")
 
 
 @lru_cache(maxsize=1024)
@@ -22,6 +25,16 @@ def vendor_of(resource: str) -> str:
 
 def is_gpu(resource: str) -> bool:
     return bool(vendor_of(resource))
+
+
+def gpus_and_others(counts: Counts) -> tuple[Counts, Counts]:
+    gpus = {name: count for name, count in counts.items() if is_gpu(name)}
+    return gpus, {name: count for name, count in counts.items() if name not in gpus}
+
+
+def resembles_gpu(resource: str) -> bool:
+    """For a name that is no known GPU's: a slip such as nvida.com/gpu or nvidia.com/h100, or another stack's."""
+    return bool(_GPU_LIKE.search(resource)) and not _OTHER_DEVICES.search(resource)
 
 
 def only(vendor: str, counts: dict[str, int]) -> dict[str, int]:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from gputui import vendors
 from gputui.cluster import decode
+from gputui.cluster.ledger import Ledger
 from gputui.doctor.clusterwide import cluster_wide
 from gputui.doctor.diagnose import examine
 from gputui.doctor.podreader import PodReader
@@ -60,6 +61,7 @@ class Scene:
     def __init__(self, *nodes):
         self.nodes = {made.name: made for made in nodes}
         self.pods, self.objects, self.stored, self.slices = {}, {}, {}, {}
+        self.tenants = []
         self.edited, self.forbidden, self.now = STARTED, frozenset(), AN_HOUR_LATER
 
     @property
@@ -68,6 +70,9 @@ class Scene:
             return {ref.key: manifest for ref, manifest in self.objects.items() if ref.kind == kind}
 
         daemon_sets = {key: decode.daemon_set(manifest) for key, manifest in of_kind("DaemonSet").items()}
+        ledger = Ledger()
+        for pod in (*self.pods.values(), *self.tenants):
+            ledger.note(None, pod)
         return Snapshot(
             nodes=dict(self.nodes),
             pods=dict(self.pods),
@@ -75,6 +80,7 @@ class Scene:
             configs={key: PluginConfig(found["data"], self.edited) for key, found in of_kind("ConfigMap").items()},
             stored=dict(self.stored),
             slices=dict(self.slices),
+            requested=ledger.requested,
             forbidden=self.forbidden,
             taken_at=self.now,
         )

@@ -1,209 +1,235 @@
-"""From the API's JSON to slim objects. Most of a Node, and most Pods, are skipped without being built."""
+"""Pods. A glance tells whether one matters for GPUs, and only then is it read whole."""
 
 import re
+from functools import lru_cache
 from sys import intern
+from typing import NamedTuple
 
 import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Raw, field
 
 from gputui import vendors
-from gputui.errors import GputuiError
+from gputui.cluster.decode.wire import Wire
 from gputui.model import accounting
-from gputui.model.objects import (
-    CORDON_ANNOTATION,
-    DEFAULT_STATUS_PERIOD,
-    HIDDEN_ANNOTATION,
-    ContainerState,
-    DaemonSet,
-    DeviceSlice,
-    Event,
-    Json,
-    Node,
-    Pod,
-    Taint,
-    dig,
-)
+from gputui.model.objects import HIDDEN_ANNOTATION, ContainerState, Counts, Json, Pod, Tenant, dig
 from gputui.model.podspec import config_map_names, reaches_sockets
-from gputui.model.record import Record, Revision
-from gputui.model.recordfile import read_record
 from gputui.model.setting import SETTING_ANNOTATION
+from gputui.vendors import stack
+from gputui.vendors.nvidia import schedulers
+
+_NOTHING = Raw(b"{}")
+# What the scheduler reads. Containers are left out, since their environment may hold credentials.
+_SCHEDULING = (
+    "nodeSelector",
+    "affinity",
+    "tolerations",
+    "topologySpreadConstraints",
+    "schedulerName",
+    "schedulingGates",
+    "priority",
+    "priorityClassName",
+    "hostNetwork",
+    "resourceClaims",
+)
 
 
-class _Wire(Struct, rename="camel", gc=False, frozen=True):
-    pass
-
-
-class _NodeAnnotations(_Wire, frozen=True):
-    status_period: str = field(name="gputui.io/status-period-seconds", default="")
-    cordoned_by: str = field(name=CORDON_ANNOTATION, default="")
-
-
-class _NodeMetadata(_Wire, frozen=True):
-    name: str
-    uid: str = ""
-    labels: dict[str, str] = {}
-    annotations: _NodeAnnotations = _NodeAnnotations()
-
-
-class _NodeSpec(_Wire, frozen=True):
-    taints: tuple[Taint, ...] = ()
-    unschedulable: bool = False
-
-
-class _Condition(_Wire, frozen=True):
-    type: str = ""
-    status: str = ""
-
-
-class _Address(_Wire, frozen=True):
-    address: str = ""
-
-
-class _NodeInfo(_Wire, frozen=True):
-    kubelet_version: str = ""
-    os_image: str = ""
-
-
-class _NodeStatus(_Wire, frozen=True):
-    capacity: dict[str, str] = {}
-    allocatable: dict[str, str] = {}
-    conditions: tuple[_Condition, ...] = ()
-    addresses: tuple[_Address, ...] = ()
-    node_info: _NodeInfo = _NodeInfo()
-
-
-class _Node(_Wire, frozen=True):
-    metadata: _NodeMetadata
-    spec: _NodeSpec = _NodeSpec()
-    status: _NodeStatus = _NodeStatus()
-
-
-class _Limits(_Wire, frozen=True):
-    limits: dict[str, str] = {}  # an extended resource always has a limit
-
-
-class _ContainerGlance(_Wire, frozen=True):
+class _Container(Wire, frozen=True):
     image: str = ""
-    resources: _Limits = _Limits()
+    resources: Raw = _NOTHING
+    restart_policy: str = ""
 
 
-class _HostPath(_Wire, frozen=True):
+class _HostPath(Wire, frozen=True):
     path: str = ""
 
 
-class _Volume(_Wire, frozen=True):
+class _Volume(Wire, frozen=True):
     host_path: _HostPath | None = None
 
 
-class _SpecGlance(_Wire, frozen=True):
-    containers: tuple[_ContainerGlance, ...] = ()
-    init_containers: tuple[_ContainerGlance, ...] = ()
+class _SpecGlance(Wire, frozen=True):
+    node_name: str = ""
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
     volumes: tuple[_Volume, ...] = ()
+    overhead: Raw = _NOTHING
+    resources: Raw = _NOTHING
+    resource_claims: tuple[Raw, ...] = ()
 
 
-class _PodGlance(_Wire, frozen=True):
+class _Owner(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+    controller: bool = False
+
+
+class _Fractions(Wire, frozen=True):
+    fraction: str = field(name=schedulers.KAI_FRACTION, default="")
+    memory: str = field(name=schedulers.KAI_MEMORY, default="")
+
+
+class _MetadataGlance(Wire, frozen=True):
+    name: str = ""
+    owner_references: tuple[_Owner, ...] = ()
+    annotations: _Fractions = _Fractions()
+
+
+class _Glance(Wire, frozen=True):
     spec: _SpecGlance
+    metadata: _MetadataGlance = _MetadataGlance()
 
 
-class _Metadata(_Wire, frozen=True):
+class _Metadata(Wire, frozen=True):
     name: str
     namespace: str
     uid: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    owner_references: tuple[Json, ...] = ()
     creation_timestamp: str = ""
     deletion_timestamp: str = ""
 
 
-class _Pod(_Wire, frozen=True):
+class _Pod(Wire, frozen=True):
     metadata: _Metadata
     spec: Json
     status: Json = {}
 
 
-_node = msgspec.json.Decoder(_Node).decode
-_glance = msgspec.json.Decoder(_PodGlance).decode
+class _Demand(NamedTuple):
+    gpus: Counts
+    others: Counts
+    lookalikes: dict[str, str]
+
+
+_glance = msgspec.json.Decoder(_Glance).decode
 _pod = msgspec.json.Decoder(_Pod).decode
 _PAIR = re.compile("([^,=]+)=([^,]*)")
-_READY = _Condition("Ready", "True")
-
-
-def node(raw: Raw | bytes) -> Node:
-    wire = _node(raw)
-    status, labels = wire.status, wire.metadata.labels
-    period = wire.metadata.annotations.status_period
-    return Node(
-        name=wire.metadata.name,
-        uid=wire.metadata.uid,
-        # Thousands of nodes repeat the same few dozen keys and values.
-        labels=dict(zip(map(intern, labels), map(intern, labels.values()), strict=True)),
-        taints=wire.spec.taints,
-        ready=_READY in status.conditions,
-        cordoned=wire.spec.unschedulable,
-        cordoned_by=wire.metadata.annotations.cordoned_by,
-        addresses=tuple(address.address for address in status.addresses),
-        capacity=accounting.counts(status.capacity, vendors.is_gpu),
-        allocatable=accounting.counts(status.allocatable, vendors.is_gpu),
-        kubelet_version=intern(status.node_info.kubelet_version),
-        os_image=intern(status.node_info.os_image),
-        status_period=(period.replace(".", "", 1).isdecimal() and float(period)) or DEFAULT_STATUS_PERIOD,
-    )
-
-
-def _may_matter(spec: _SpecGlance) -> bool:
-    for container in spec.containers + spec.init_containers:
-        if any(map(vendors.is_gpu, container.resources.limits)) or vendors.exported_by(container.image):
-            return True
-        if vendors.is_partitioner(container.image):
-            return True
-    return any(volume.host_path and vendors.is_plugin_path(volume.host_path.path) for volume in spec.volumes)
+_NO_OWNER = _Owner()
 
 
 def pod(raw: Raw | bytes) -> Pod | None:
     """None for a pod that has nothing to do with GPUs."""
-    glance = _glance(raw).spec
-    if not _may_matter(glance):
-        return None
-    wire = _pod(raw)
+    found = pod_or_tenant(raw)
+    return found if isinstance(found, Pod) else None
+
+
+def pod_or_tenant(raw: Raw | bytes) -> Pod | Tenant | None:
+    """Of a pod that has nothing to do with GPUs, only the room that it takes on its node."""
+    glance = _glance(raw)
+    spec, metadata = glance.spec, glance.metadata
+    demand = _demand(
+        tuple(bytes(container.resources) for container in spec.containers),
+        tuple((bytes(container.resources), container.restart_policy) for container in spec.init_containers),
+        bytes(spec.overhead),
+        bytes(spec.resources),
+    )
+    owner = next((reference for reference in metadata.owner_references if reference.controller), _NO_OWNER)
+    images = tuple(container.image for container in spec.containers)
+    paths = tuple(volume.host_path.path for volume in spec.volumes if volume.host_path)
+    part = stack.part_of(owner.kind, owner.name, metadata.name, images, paths)
+    asks = demand.gpus or demand.lookalikes or spec.resource_claims or metadata.annotations != _Fractions()
+    if (asks or part or _may_serve(images, paths)) and (whole := _whole(_pod(raw), owner, demand, part, images, paths)):
+        return whole
+    return Tenant(intern(spec.node_name), demand.others) if spec.node_name else None
+
+
+@lru_cache(maxsize=4096)  # a workload's pods all ask for the same
+def _demand(
+    containers: tuple[bytes, ...], init_containers: tuple[tuple[bytes, str], ...], overhead: bytes, shared: bytes
+) -> _Demand:
+    parse = msgspec.json.decode
+    spec = {
+        "containers": [{"resources": parse(resources)} for resources in containers],
+        "initContainers": [{"resources": parse(text), "restartPolicy": policy} for text, policy in init_containers],
+        "overhead": parse(overhead),
+        "resources": parse(shared),
+    }
+    gpus, others = vendors.gpus_and_others(accounting.demand(spec))
+    return _Demand(gpus, others, {name: str(count) for name, count in others.items() if vendors.resembles_gpu(name)})
+
+
+@lru_cache(maxsize=4096)
+def _may_serve(images: tuple[str, ...], paths: tuple[str, ...]) -> bool:
+    by_image = any(vendors.exported_by(image) or vendors.is_partitioner(image) for image in images)
+    return by_image or any(map(vendors.is_plugin_path, paths))
+
+
+def _whole(
+    wire: _Pod, owner: _Owner, demand: _Demand, part: stack.Part | None, images: tuple[str, ...], paths: tuple[str, ...]
+) -> Pod | None:
     metadata, spec, status = wire.metadata, wire.spec, wire.status
-    requests = accounting.demand(spec, vendors.is_gpu)
-    mounts_sockets = any(volume.host_path and reaches_sockets(volume.host_path.path) for volume in glance.volumes)
-    plugin = vendors.plugin_vendor(spec) if mounts_sockets else ""
-    exporter = next(filter(None, (vendors.exported_by(container.image) for container in glance.containers)), "")
-    partitions = any(vendors.is_partitioner(container.image) for container in glance.containers)
-    system = bool(plugin or exporter or partitions or SETTING_ANNOTATION in metadata.annotations)
-    if not (requests or system):
-        return None
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
-    owner: Json = next((reference for reference in metadata.owner_references if reference.get("controller")), {})
+    ready = dig(conditions, "Ready", "status") == "True"
+    plugin = vendors.plugin_vendor(spec) if any(map(reaches_sockets, paths)) else ""
+    exporter = next(filter(None, map(vendors.exported_by, images)), "")
+    partitions = any(map(vendors.is_partitioner, images))
+    system = bool(plugin or exporter or partitions or SETTING_ANNOTATION in metadata.annotations)
+    fractions = {key: metadata.annotations[key] for key in schedulers.KAI_ANNOTATIONS if key in metadata.annotations}
+    asks = bool(demand.gpus or demand.lookalikes or fractions or spec.get("resourceClaims"))
+    if part and ((ready and part.runs_everywhere) or (asks and not part.vendor)):
+        part = None
+    if not (asks or system or part):
+        return None
+    waits = asks and not spec.get("nodeName")
     hidden = dict(_PAIR.findall(metadata.annotations.get(HIDDEN_ANNOTATION, "")))
     return Pod(
         namespace=intern(metadata.namespace),
         name=metadata.name,
         uid=metadata.uid,
-        node=spec.get("nodeName", ""),
+        node=intern(spec.get("nodeName", "")),
         phase=intern(status.get("phase", "Pending")),
-        requests=requests,
+        requests=demand.gpus,
+        needs=demand.others,
+        other_asks=demand.lookalikes | fractions if fractions else demand.lookalikes,
+        claims=_claims(spec, status),
         created=metadata.creation_timestamp,
+        placed="" if waits else dig(conditions, "PodScheduled", "lastTransitionTime") or status.get("startTime") or "",
         terminating=bool(metadata.deletion_timestamp),
-        ready=dig(conditions, "Ready", "status") == "True",
-        owner_kind=intern(owner.get("kind", "")),
-        owner_name=intern(owner.get("name", "")),
+        ready=ready,
+        ready_changed=dig(conditions, "Ready", "lastTransitionTime") or "",
+        owner_kind=intern(owner.kind),
+        owner_name=intern(owner.name),
+        deployment=_deployment(owner, metadata.labels),
         runtime_class=spec.get("runtimeClassName", ""),
         reason=dig(conditions, "PodScheduled", "message") or status.get("message", ""),
+        failure=status.get("reason", ""),
+        scheduling=scheduling_of(spec) if waits else {},
         plugin_vendor=plugin,
         exporter_vendor=exporter,
-        meant_for=_pinned_node(spec) if system else "",
-        labels=metadata.labels | hidden if system else {},
+        link=part.link if part else "",
+        stack_vendor=part.vendor if part else "",
+        opens_sockets=any(map(stack.is_socket_folder, paths)),
+        images=images if system or part else (),
+        meant_for=_pinned_node(spec) if system or part else "",
+        labels=metadata.labels | hidden if system or waits else {},
         annotations=metadata.annotations if system else {},
-        containers=container_states(status) if system else (),
+        containers=container_states(status) if system or part or not ready else (),
         config_maps=tuple(config_map_names(spec)) if system else (),
         partitions=partitions,
         gated=bool(spec.get("schedulingGates")),
         hidden=bool(hidden),
         ports=tuple(port["containerPort"] for container in spec["containers"] for port in container.get("ports") or ()),
     )
+
+
+def scheduling_of(spec: Json) -> Json:
+    kept = {key: spec[key] for key in _SCHEDULING if spec.get(key)}
+    volumes = [volume for volume in spec.get("volumes") or () if {"persistentVolumeClaim", "ephemeral"} & volume.keys()]
+    ports = [port for container in spec["containers"] for port in container.get("ports") or () if port.get("hostPort")]
+    return kept | {key: found for key, found in (("volumes", volumes), ("hostPorts", ports)) if found}
+
+
+def _claims(spec: Json, status: Json) -> tuple[str, ...]:
+    """A claim from a template has no name until the controller has made it."""
+    made = {entry["name"]: entry.get("resourceClaimName", "") for entry in status.get("resourceClaimStatuses") or ()}
+    return tuple(
+        entry.get("resourceClaimName") or made.get(entry["name"], "") for entry in spec.get("resourceClaims") or ()
+    )
+
+
+def _deployment(owner: _Owner, labels: dict[str, str]) -> str:
+    suffix = f"-{labels.get('pod-template-hash')}"
+    return owner.name.removesuffix(suffix) if owner.kind == "ReplicaSet" and owner.name.endswith(suffix) else ""
 
 
 def _pinned_node(spec: Json) -> str:
@@ -235,63 +261,3 @@ def container_states(status: Json) -> tuple[ContainerState, ...]:
                 )
             )
     return tuple(states)
-
-
-def daemon_set(manifest: Json) -> DaemonSet | None:
-    """None unless it is a GPU plugin or belongs to a pool."""
-    metadata, template = manifest["metadata"], manifest["spec"]["template"]
-    vendor = vendors.plugin_vendor(template["spec"])
-    if not vendor and not dig(template, "metadata", "annotations", SETTING_ANNOTATION):
-        return None
-    kept = {key: value for key, value in metadata.items() if key not in ("managedFields", "resourceVersion")}
-    kept["managers"] = sorted({entry.get("manager", "") for entry in metadata.get("managedFields") or ()})
-    stable = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": kept, "spec": manifest["spec"]}
-    return DaemonSet(metadata["namespace"], metadata["name"], vendor, stable)
-
-
-def event(manifest: Json) -> Event:
-    return Event(
-        warning=manifest.get("type") == "Warning",
-        reason=manifest.get("reason", ""),
-        message=manifest.get("message", "").strip(),
-        at=manifest.get("lastTimestamp") or manifest.get("eventTime") or "",
-        count=manifest.get("count") or 1,
-    )
-
-
-def record(config_map: Json) -> Record | GputuiError:
-    """One that cannot be used is reported, and its pool left alone."""
-    try:
-        found = read_record(config_map)
-    except GputuiError as error:
-        return error
-    if not all(map(_has_known_options, found.revisions)):
-        place = f"ConfigMap {config_map['metadata']['namespace']}/{config_map['metadata']['name']}"
-        return GputuiError(f"{place} has a vendor or options that this gputui does not know.", "Upgrade gputui.")
-    return found
-
-
-def _has_known_options(revision: Revision) -> bool:
-    pool = revision.as_pool
-    try:
-        vendors.ALL[pool.vendor].options.model_validate(pool.options)
-    except (KeyError, ValueError):
-        return False
-    return all(map(_has_known_options, revision.removed))
-
-
-def device_slice(manifest: Json) -> DeviceSlice | None:
-    spec = manifest["spec"]
-    vendor = next((vendor for vendor in vendors.ALL.values() if vendor.dra_driver == spec["driver"]), None)
-    if not vendor or not spec.get("nodeName"):
-        return None
-    devices, cards = [], set()
-    for device in spec.get("devices") or ():
-        detail = device.get("basic", device)  # v1beta1 nests the details
-        names = (dig(detail, "attributes", key, "string") for key in ("productName", "model", "profile"))
-        words = [*names, dig(detail, "capacity", "memory", "value")]
-        devices.append((device["name"], " ".join(filter(None, words))))
-        identities = (dig(detail, "attributes", key, "string") for key in ("parentUUID", "uuid"))
-        cards.add(next(filter(None, identities), device["name"]))
-    name = manifest["metadata"]["name"]
-    return DeviceSlice(name, spec["nodeName"], vendor.name, spec["driver"], tuple(devices), frozenset(cards))

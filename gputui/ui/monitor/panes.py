@@ -1,4 +1,4 @@
-"""The monitor's other views: Pending pods, use by namespace, pools, and the feed of changes."""
+"""The monitor's other views: use by namespace, pools, and the feed of changes."""
 
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -9,9 +9,7 @@ from textual.containers import Vertical
 
 from gputui.fleet.fleet import Fleet, Holding
 from gputui.model.changes import Change
-from gputui.model.objects import Pod
 from gputui.model.record import Record
-from gputui.model.setting import describe
 from gputui.text import Line
 from gputui.ui.monitor.totals import bar
 from gputui.ui.widgets.paint import Text
@@ -63,23 +61,6 @@ class Pane(Vertical, Generic[T]):
     def _show_current(self) -> None:
         row = self.table.current
         self._about.show(*(self._detail(row) if row else ()))
-
-
-def pending() -> Pane[Pod]:
-    columns: list[Column[Pod]] = [
-        Column("POD", lambda pod: pod.key, least=20, keep_end=True),
-        Column("ASKS FOR", lambda pod: describe(pod.requests), least=22),
-        Column("WHY IT WAITS", lambda pod: pod.short_reason, least=20, tone=lambda pod: "warn"),
-    ]
-    return Pane(
-        "pending",
-        columns,
-        lambda pod: pod.key,
-        lambda fleet: fleet.snapshot.pending,
-        "pods",
-        "No GPU pod is waiting.",
-        lambda pod: [Line(pod.reason, "dim")],
-    )
 
 
 def namespaces() -> Pane[Holding]:

@@ -14,6 +14,7 @@ from gputui.ui import routes
 from gputui.ui.draft import Draft
 from gputui.ui.monitor import panes
 from gputui.ui.monitor.nodes import Nodes
+from gputui.ui.monitor.pending import pending
 from gputui.ui.monitor.totals import SAMPLE_SECONDS, Totals
 from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Text
@@ -48,7 +49,7 @@ class Monitor(Page):
         self._fleet_nodes = Nodes()
         self._pools = panes.pools()
         others: list[panes.Pane[Any]] = [
-            panes.pending(),
+            pending(),
             panes.namespaces(),
             self._pools,
             panes.changes(lambda: self.session.store.feed()),

@@ -1,0 +1,51 @@
+"""The kinds that are few, and so are parsed whole."""
+
+from gputui import vendors
+from gputui.errors import GputuiError
+from gputui.model.objects import DaemonSet, Event, Json, dig
+from gputui.model.record import Record, Revision
+from gputui.model.recordfile import read_record
+from gputui.model.setting import SETTING_ANNOTATION
+
+
+def daemon_set(manifest: Json) -> DaemonSet | None:
+    """None unless it is a GPU plugin or belongs to a pool."""
+    metadata, template = manifest["metadata"], manifest["spec"]["template"]
+    vendor = vendors.plugin_vendor(template["spec"])
+    if not vendor and not dig(template, "metadata", "annotations", SETTING_ANNOTATION):
+        return None
+    kept = {key: value for key, value in metadata.items() if key not in ("managedFields", "resourceVersion")}
+    kept["managers"] = sorted({entry.get("manager", "") for entry in metadata.get("managedFields") or ()})
+    stable = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": kept, "spec": manifest["spec"]}
+    return DaemonSet(metadata["namespace"], metadata["name"], vendor, stable)
+
+
+def event(manifest: Json) -> Event:
+    return Event(
+        warning=manifest.get("type") == "Warning",
+        reason=manifest.get("reason", ""),
+        message=manifest.get("message", "").strip(),
+        at=manifest.get("lastTimestamp") or manifest.get("eventTime") or "",
+        count=manifest.get("count") or 1,
+    )
+
+
+def record(config_map: Json) -> Record | GputuiError:
+    """One that cannot be used is reported, and its pool left alone."""
+    try:
+        found = read_record(config_map)
+    except GputuiError as error:
+        return error
+    if not all(map(_has_known_options, found.revisions)):
+        place = f"ConfigMap {config_map['metadata']['namespace']}/{config_map['metadata']['name']}"
+        return GputuiError(f"{place} has a vendor or options that this gputui does not know.", "Upgrade gputui.")
+    return found
+
+
+def _has_known_options(revision: Revision) -> bool:
+    pool = revision.as_pool
+    try:
+        vendors.ALL[pool.vendor].options.model_validate(pool.options)
+    except (KeyError, ValueError):
+        return False
+    return all(map(_has_known_options, revision.removed))

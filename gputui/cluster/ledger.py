@@ -1,0 +1,27 @@
+"""The watched pods, sorted as they change: those that matter for GPUs, and the room that all take on each node."""
+
+from gputui.model.objects import Counts, Pod, Tenant
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.pods: dict[str, Pod] = {}
+        self.requested: dict[str, Counts] = {}
+
+    def note(self, old: Pod | Tenant | None, new: Pod | Tenant | None) -> None:
+        if isinstance(new, Pod):
+            self.pods[new.key] = new
+        elif isinstance(old, Pod):
+            del self.pods[old.key]
+        if old and old.node:
+            self._book(old, -1)
+        if new and new.node:
+            self._book(new, +1)
+
+    def _book(self, pod: Pod | Tenant, sign: int) -> None:
+        total = dict(self.requested.pop(pod.node, ()))  # a copy, since snapshots share the old one
+        total["pods"] = total.get("pods", 0) + sign
+        for name, amount in pod.needs.items():
+            total[name] = total.get(name, 0) + sign * amount
+        if total["pods"]:
+            self.requested[pod.node] = total
