@@ -15,9 +15,9 @@ _ORDER = {"error": 0, "warning": 1, "info": 2}
 
 @dataclass(frozen=True)
 class Remedy:
-    """A fix one key away: restart a plugin, set up a node, change fields of its pool, or edit that in the wizard."""
+    """A fix one key away: restart a plugin, set up or cordon a node, change fields of its pool, or edit that."""
 
-    kind: Literal["restart", "setup", "change", "edit"]
+    kind: Literal["restart", "setup", "change", "edit", "cordon"]
     vendor: str = ""  # empty where it is not known
     fields: tuple[tuple[str, object], ...] = ()
     field: str = ""  # where editing starts
@@ -37,6 +37,7 @@ class Finding:
     confidence: Confidence = "certain"
     where: Place | None = None
     remedy: Remedy | None = None
+    link: str = ""  # of a node's chain, in a diagnosis
 
     def on(self, node: str) -> "Finding":
         return replace(self, node=node)
@@ -51,8 +52,12 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(dict.fromkeys(findings), key=lambda finding: _ORDER[finding.severity])
 
 
+def reaches(findings: Iterable[Finding], threshold: Severity) -> bool:
+    return any(_ORDER[finding.severity] <= _ORDER[threshold] for finding in findings)
+
+
 def has_error(findings: Iterable[Finding]) -> bool:
-    return any(finding.severity == "error" for finding in findings)
+    return reaches(findings, "error")
 
 
 class Group(NamedTuple):

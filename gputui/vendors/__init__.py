@@ -32,9 +32,15 @@ def gpus_and_others(counts: Counts) -> tuple[Counts, Counts]:
     return gpus, {name: count for name, count in counts.items() if name not in gpus}
 
 
+@lru_cache(maxsize=1024)
 def resembles_gpu(resource: str) -> bool:
     """For a name that is no known GPU's: a slip such as nvida.com/gpu or nvidia.com/h100, or another stack's."""
     return bool(_GPU_LIKE.search(resource)) and not _OTHER_DEVICES.search(resource)
+
+
+def other_stacks_gpus(node: Node) -> Counts:
+    """GPUs on offer under names that gputui does not count, such as those for virtual machines."""
+    return {name: count for name, count in node.offers.items() if count and resembles_gpu(name)}
 
 
 def only(vendor: str, counts: dict[str, int]) -> dict[str, int]:

@@ -84,8 +84,18 @@ class Amd(Vendor):
         "with amd-smi instead. gputui does not install the amdgpu driver."
     )
     silent_cause = "the amdgpu kernel driver is not loaded (no /sys/class/kfd), or the node has no AMD GPU"
+    registered_pattern = r"Found [1-9]\d* AMDGPUs"
     dra_driver = "gpu.amd.com"
     operator_kind = "DeviceConfig"
+    operator_resources = ("amd.com/v1alpha1/deviceconfigs",)
+    operator_settings = {
+        "driver": "driver.version and driver.image",
+        "plugin": "devicePlugin",
+        "labeller": "devicePlugin.nodeLabellerImage",
+        "metrics": "metricsExporter",
+        "tolerations": "devicePlugin.devicePluginTolerations",
+        "selector": "selector",
+    }
     operator_is_namespaced = True
     operator_off_switch = "Narrow the DeviceConfig's spec.selector so that it leaves this node out."
     test_command = ("ls", "-l", "/dev/kfd", "/dev/dri")
@@ -95,6 +105,16 @@ class Amd(Vendor):
             "amdgpu driver (unavailable|is not loaded)",
             "The amdgpu kernel driver is not loaded.",
             "Install the amdgpu driver on the node and load it.",
+            links=(),
+            setting="Set driver.enable to true, or load amdgpu on the node. If it is true, read the KMM pods' logs.",
+        ),
+        Sign(
+            "driver-busy",
+            "(?i)module amdgpu is in use",
+            "The amdgpu module that is loaded cannot be replaced while it is in use.",
+            "Blacklist the distribution's amdgpu module, and reboot the node.",
+            links=("driver",),
+            setting="Set driver.blacklist to true, and reboot the node.",
         ),
         Sign(
             "mixed-partitions",

@@ -90,6 +90,11 @@ class Sign(NamedTuple):
     platforms: tuple[str, ...] = ()  # only on these; list such a sign before its general twin
     without: Literal["", "runtime class", "privileged"] = ""  # only while the pod lacks this
     despite: str = ""  # only if the pod has this capability
+    links: tuple[str, ...] = ("plugin",)  # only in the pods of these links; empty for any
+    older_than: tuple[int, ...] = ()  # only before this version of the pod's image
+    kernel: str = ""  # only where the kernel's version has this text
+    setting: str = ""  # the fix where the vendor's operator runs the pod
+    cordons: bool = False  # the card is at fault, so the node should take no new pods
 
 
 class Metric(NamedTuple):
@@ -150,11 +155,14 @@ class Vendor(ABC):
     limits: ClassVar[str]  # what gputui leaves to other tools
     signs: ClassVar[tuple[Sign, ...]]
     silent_cause: ClassVar[str]  # why a Ready plugin may register nothing
+    registered_pattern: ClassVar[str]  # in its log
     unhealthy_pattern: ClassVar[str] = r"(?i)unhealthy"
     exporters: ClassVar[tuple[Exporter, ...]]
     dra_driver: ClassVar[str]
     operator_kind: ClassVar[str]
     operator_off_switch: ClassVar[str]
+    operator_resources: ClassVar[tuple[str, ...]]  # as group/version/plural, with that of `operator_kind` first
+    operator_settings: ClassVar[Mapping[str, str]]  # by link, or `tolerations` or `selector`: where that is set
     operator_is_namespaced: ClassVar[bool] = False  # its custom resource
     cloud_off_switch: ClassVar[str] = ""  # for a plugin that a cloud provider adds
     test_command: ClassVar[tuple[str, ...]]
@@ -219,6 +227,18 @@ class Vendor(ABC):
     def labelled_setting(self, labels: Mapping[str, str]) -> Setting | None:
         """The setting in effect, where a labeller publishes it."""
         return None
+
+    def registered_clue(self, node: Node) -> Clue | None:
+        """Evidence in the list of cards that another stack's plugin keeps on the Node."""
+        return None
+
+    def registered_setting(self, node: Node) -> Setting | None:
+        """The sharing in that list."""
+        return None
+
+    def other_stack(self, traits: Traits) -> str:
+        """The name of the stack whose plugin this is; empty for the vendor's own."""
+        return ""
 
     def are_cards(self, resource: str, hardware: Hardware) -> bool:
         """Whether a resource's devices are whole cards, and not partitions."""

@@ -40,7 +40,9 @@ _TELLING = (
 def detect(node: Node) -> dict[str, Evidence]:
     """Evidence by vendor, surest first. No evidence means unknown, not "no GPU"."""
     telling = tuple(item for item in node.labels.items() if _is_telling(item[0]))
-    return _evidence(telling, tuple((name, bool(count)) for name, count in node.capacity.items()))
+    resources = tuple((name, bool(count)) for name, count in node.capacity.items())
+    registered = tuple(vendor.registered_clue(node) for vendor in vendors.ALL.values()) if node.registered_cards else ()
+    return _evidence(telling, resources, registered)
 
 
 @lru_cache(maxsize=8192)
@@ -49,14 +51,16 @@ def _is_telling(key: str) -> bool:
 
 
 @lru_cache(maxsize=1024)  # a large cluster has few kinds of node
-def _evidence(telling: tuple[tuple[str, str], ...], resources: tuple[tuple[str, bool], ...]) -> dict[str, Evidence]:
+def _evidence(
+    telling: tuple[tuple[str, str], ...], resources: tuple[tuple[str, bool], ...], registered: tuple[Clue | None, ...]
+) -> dict[str, Evidence]:
     labels = dict(telling)
     clues = [Clue(vendors.vendor_of(name), "certain", f"has {name}") for name, any_left in resources if any_left]
     # The kubelet keeps a name at 0 for good once its plugin has gone.
     lost = (name for name, _ in resources if all(clue.vendor != vendors.vendor_of(name) for clue in clues))
     clues += [Clue(vendors.vendor_of(name), "likely", f"once had {name}") for name in lost]
     clues += [clue for vendor in vendors.ALL.values() for clue in vendor.clues(labels)]
-    clues += [*_cloud_clues(labels), *_instance_type_clues(labels), *_pci_clues(labels)]
+    clues += [*filter(None, registered), *_cloud_clues(labels), *_instance_type_clues(labels), *_pci_clues(labels)]
     clues += [Clue(name, "possible", "in a pool") for name in vendors.ALL if pool_label(name) in labels]
     found = (Evidence.of(own) for name in vendors.ALL if (own := [clue for clue in clues if clue.vendor == name]))
     return {evidence.vendor: evidence for evidence in sorted(found, key=lambda evidence: evidence.rank)}
@@ -87,6 +91,12 @@ def _cloud_clues(labels: Mapping[str, str]) -> Iterable[Clue]:
 def _instance_types() -> list[dict[str, Any]]:
     text = resources.files(vendors).joinpath("instance_types.yaml").read_text(encoding="utf-8")
     return list(yaml.load(text, yaml.CSafeLoader))
+
+
+@lru_cache(maxsize=1024)
+def cards_of_type(instance_type: str, vendor: str) -> int | None:
+    clues = _instance_type_clues({_INSTANCE_TYPE: instance_type})
+    return next((clue.cards for clue in clues if clue.vendor == vendor), None)
 
 
 def _instance_type_clues(labels: Mapping[str, str]) -> Iterable[Clue]:

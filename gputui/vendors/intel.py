@@ -77,8 +77,11 @@ class Intel(Vendor):
     }
     limits = "gputui does not install the i915 or xe driver. Whichever is loaded names the resource."
     silent_cause = "neither the i915 nor the xe kernel driver is loaded, or the node has no Intel GPU"
+    registered_pattern = "Device plugin for .* registered"
     dra_driver = "gpu.intel.com"
     operator_kind = "GpuDevicePlugin"
+    operator_resources = ("deviceplugin.intel.com/v1/gpudeviceplugins",)
+    operator_settings = {"plugin": "spec", "tolerations": "tolerations", "selector": "nodeSelector"}
     operator_off_switch = "Narrow the GpuDevicePlugin's spec.nodeSelector so that it leaves this node out."
     test_command = ("ls", "-l", "/dev/dri")
     signs = (

@@ -28,6 +28,7 @@ _ON_NODES = (
     ("gpu-feature-discovery", Part("labeller", "nvidia")),
     ("node-labeller|amd-?gpu.*labeller", Part("labeller", "amd")),
     ("dcgm", Part("metrics", "nvidia")),
+    ("gpu.*metrics-exporter|xpum", Part("metrics")),
 )
 # By a pod's name: Deployments' pods, and those that run once.
 _ELSEWHERE = (

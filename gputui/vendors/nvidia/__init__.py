@@ -7,7 +7,7 @@ from gputui.model.findings import Finding
 from gputui.model.podspec import Traits, image_version
 from gputui.model.pool import Pool
 from gputui.vendors.base import Broken, Vendor, Workloads
-from gputui.vendors.nvidia import adopt, hardware, migmanager, official, pod, signs
+from gputui.vendors.nvidia import adopt, hardware, migmanager, official, operator, pod, schedulers, signs, stacksigns
 from gputui.vendors.nvidia.options import GPU, Options, options_of, rules, setting
 
 _PLUGIN_ENV = {"FAIL_ON_INIT_ERROR", "MIG_STRATEGY", "PASS_DEVICE_SPECS", "DEVICE_LIST_STRATEGY"}
@@ -24,8 +24,8 @@ class Nvidia(Vendor):
     mixed_units_fix = "Set sharing.rename, so that pods opt in to slots; or options.failRequestsGreaterThanOne."
     image = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
     program = "nvidia-device-plugin"
-    resource = re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)")
-    label_prefixes = (GPU,)
+    resource = re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)|volcano\.sh/v?gpu-number")
+    label_prefixes = (GPU, hardware.TALOS_EXTENSION)
     pci_vendor = "10de"
     pci_classes = {"0300": "likely", "0302": "likely", "": "likely"}
     taint_keys = (GPU,)
@@ -40,9 +40,12 @@ class Nvidia(Vendor):
         "It partitions MIG cards only through the GPU Operator."
     )
     silent_cause = "the driver or the NVIDIA runtime hides the cards from it"
+    registered_pattern = "Registered device plugin"
     unhealthy_pattern = r"(?i)marked unhealthy|\bXid"
     dra_driver = "gpu.nvidia.com"
     operator_kind = "ClusterPolicy"
+    operator_resources = ("nvidia.com/v1/clusterpolicies", "nvidia.com/v1alpha1/nvidiadrivers")
+    operator_settings = operator.SETTINGS
     operator_off_switch = "Label the node nvidia.com/gpu.deploy.device-plugin=false to turn its plugin off."
     cloud_off_switch = "On GKE, give the node pool the label gke-no-default-nvidia-gpu-device-plugin=true."
     # On GKE the driver is mounted at /usr/local/nvidia, where only CUDA's images look by themselves.
@@ -56,10 +59,12 @@ class Nvidia(Vendor):
     helper_paths = (pod.MPS_ROOT,)
     official = official.NvidiaChart()
     exporters = (signs.DCGM,)
-    signs = signs.SIGNS
+    signs = stacksigns.SIGNS + signs.SIGNS
 
     clues = staticmethod(hardware.clues)
     labelled_setting = staticmethod(hardware.labelled_setting)
+    registered_clue = staticmethod(schedulers.clue)
+    registered_setting = staticmethod(schedulers.setting)
     expect = staticmethod(hardware.expect)
     obstacles = staticmethod(hardware.obstacles)
     are_cards = staticmethod(hardware.are_cards)
@@ -97,7 +102,12 @@ class Nvidia(Vendor):
         of_chart = image_version(f":{pool.chart_version}") if not pool.image else None
         return of_chart or super().version_of(pool)
 
+    def other_stack(self, traits: Traits) -> str:
+        return schedulers.stack_of(f"{traits.images} {traits.words}")
+
     def is_plugin(self, traits: Traits) -> bool:
+        if self.other_stack(traits):  # HAMi has plugins for other makers' cards too
+            return not re.search("ascend|mlu|dcu|npu|amd(?!64)|enflame|metax", f"{traits.images} {traits.words}")
         if re.search(r"nvidia-(gpu-)?device-plugin", traits.words) or _PLUGIN_ENV & traits.env:
             return True
         # The image is weaker evidence. Others have the same name, and NVIDIA's plugin has no use for these paths.

@@ -23,9 +23,13 @@ _SOURCES = (
 )
 
 
-def adopt(pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
+def config_path(pod_spec: Json) -> str:
     container = main_container(pod_spec)
-    path = flags(container).get("config-file", plain_env(container).get("CONFIG_FILE", ""))
+    return flags(container).get("config-file", plain_env(container).get("CONFIG_FILE", ""))
+
+
+def adopt(pod_spec: Json, configs: Mapping[str, Mapping[str, str]]) -> Adoption:
+    path = config_path(pod_spec)
     if not path:
         return with_config(pod_spec, {})
     files, chosen = _files(pod_spec, configs, path)

@@ -15,6 +15,7 @@ from gputui.vendors.nvidia.options import setting as setting_of
 
 PRODUCT = f"{GPU}.product"
 CONFIG_LABEL = "nvidia.com/device-plugin.config"
+TALOS_EXTENSION = "extensions.talos.dev/"
 MPS_LABEL = "nvidia.com/mps.capable"
 _MIG_MODELS = re.compile(r"\b(A30|A[18]00|H[128]00|H20|G[BH][23]00|B[123]00|PRO [56]000)\b")
 _BEFORE_TURING = re.compile(r"\b(V100S?|P100|P40?|K80|M60|GTX 10\d0)\b")
@@ -40,6 +41,8 @@ def clues(labels: Mapping[str, str]) -> Iterable[Clue]:
         yield Clue("nvidia", "likely", f"label {GPU}.count", cards=cards)
     if labels.get(f"{GPU}.present") == "true":
         yield Clue("nvidia", "likely", f"label {GPU}.present")
+    if extensions := [key for key in labels if key.startswith(TALOS_EXTENSION) and "nvidia" in key]:
+        yield Clue("nvidia", "likely", f"label {extensions[0]}")
 
 
 def labelled_setting(labels: Mapping[str, str]) -> Setting | None:

@@ -18,6 +18,12 @@ PLUGIN_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 PARTITIONS_LABEL = "nvidia.com/gpu.deploy.mig-manager"  # only on nodes whose cards have MIG
 CONFIG_KEY = "config.yaml"
 _CAUSE = r"(?i)error (creating|destroying|resetting)|not present|in.use|did not take effect|failed to connect"
+_CURES = {
+    "not present": f"Label the node {LAYOUT_LABEL} with a name that the ConfigMap of migManager.config has.",
+    "(?i)in.use|error destroying": "Drain the node and stop whatever has a card open. Then delete mig-manager's pod.",
+    "did not take effect|error resetting": "The cards cannot be reset here, as on some VMs. Drain the node and reboot "
+    "it, or set WITH_REBOOT=true in migManager.env.",
+}
 _TELLING_LINES = 2
 
 Configs = dict[str, list[Json]]  # by name: its entries
@@ -60,6 +66,12 @@ def telling_lines(log: list[str]) -> list[str]:
     causes = [line for line in log if re.search(_CAUSE, line)]
     errors = [line for line in log if re.search("level=(error|fatal)", line)]
     return list(dict.fromkeys(causes[-1:] + errors[-_TELLING_LINES:]))
+
+
+def cure(lines: list[str]) -> str:
+    """For a layout that failed with these telling lines."""
+    other = "Empty the node, and choose a layout that fits its cards; or undo the change."
+    return next((fix for pattern, fix in _CURES.items() if any(re.search(pattern, line) for line in lines)), other)
 
 
 def read_configs(config_map: Json | None) -> Configs | None:

@@ -73,13 +73,7 @@ SIGNS = (
         "The driver is installed but does not work: it is not loaded, or its version differs from its library's.",
         "Run `nvidia-smi` on the node. After a driver update, reboot.",
         confidence="likely",
-    ),
-    Sign(
-        "runtime-hook",
-        "nvidia-container-cli: .*error",
-        "The NVIDIA runtime cannot start containers on this node, most often because the driver is not loaded.",
-        "Run `nvidia-smi` and `nvidia-container-cli info` on the node. After a driver update, reboot.",
-        confidence="likely",
+        links=(),
     ),
     Sign(
         "mig-not-uniform",
@@ -88,6 +82,7 @@ SIGNS = (
         "Set options.migStrategy to mixed, or repartition with nvidia-mig-parted.",
         "gputui",
         changes=(("options.migStrategy", "mixed"),),
+        setting="Set mig.strategy to mixed, or give every card the same layout.",
     ),
     Sign(
         "mps-with-mig",
@@ -114,10 +109,13 @@ SIGNS = (
     ),
     Sign(
         "bad-config",
-        "no resources specified|replicas must be >= 2|unknown version|requires --mps-root|specified config",
+        "no resources specified|replicas must be >= 2|unknown version|requires --mps-root|specified config"
+        "|unable to (load|parse|finalize) config|error parsing config|no configuration files|all fallbacks failed",
         "The plugin rejects its configuration.",
         "Correct what the log names. Applying a pool writes a valid configuration.",
         "gputui",
+        links=("plugin", "labeller"),
+        setting="Correct what the log names, in the ConfigMap of devicePlugin.config.",
     ),
     Sign(
         "kubelet-socket",

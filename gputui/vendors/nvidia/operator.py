@@ -1,0 +1,87 @@
+"""The GPU Operator's labels on a node, and where its settings are."""
+
+from gputui.model.objects import Node, Pod
+from gputui.model.platforms import platform_of
+from gputui.vendors.nvidia.migmanager import PLUGIN_LABEL
+
+PRESENT_LABEL = "nvidia.com/gpu.present"
+UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
+DRIVER_LABEL = "nvidia.com/gpu.deploy.driver"
+PCI_LABELS = tuple(f"feature.node.kubernetes.io/pci-{card}.present" for card in ("10de", "0300_10de", "0302_10de"))
+SETTINGS = {
+    "discovery": "the chart's node-feature-discovery.worker",
+    "driver": "driver.version",
+    "toolkit": "toolkit",
+    "validator": "validator",
+    "plugin": "devicePlugin",
+    "MPS daemon": "devicePlugin.mps",
+    "MIG manager": "migManager",
+    "labeller": "gfd",
+    "metrics": "dcgmExporter",
+    "operator": "the chart's operator",
+    "tolerations": "daemonsets.tolerations",
+}
+_OPT_OUTS = {
+    PLUGIN_LABEL: ("false",),
+    "nvidia.com/gpu.deploy.operands": ("false",),
+    "nvidia.com/gpu.workload.config": ("vm-passthrough", "vm-vgpu"),
+}
+_K3S_SOCKET = "/run/k3s/containerd/containerd.sock"
+# Its config, and its socket.
+_CONTAINERD = {
+    "k3s": ("/var/lib/rancher/k3s/agent/etc/containerd/config.toml", _K3S_SOCKET),
+    "RKE2": ("/var/lib/rancher/rke2/agent/etc/containerd/config.toml", _K3S_SOCKET),
+    "MicroK8s": (
+        "/var/snap/microk8s/current/args/containerd-template.toml",
+        "/var/snap/microk8s/common/run/containerd.sock",
+    ),
+    "k0s": ("/etc/k0s/containerd.d/nvidia.toml", "/run/k0s/containerd.sock"),
+}
+
+
+def opt_out(node: Node) -> str:
+    """The label by which someone keeps the plugin off the node on purpose."""
+    return next(
+        (f"{key}={node.labels[key]}" for key, values in _OPT_OUTS.items() if node.labels.get(key) in values), ""
+    )
+
+
+def is_discovered(node: Node) -> bool:
+    return any(node.labels.get(key) == "true" for key in PCI_LABELS)
+
+
+def is_managed(node: Node) -> bool:
+    return DRIVER_LABEL in node.labels or PLUGIN_LABEL in node.labels
+
+
+def pause(node: Node) -> str:
+    """Why the plugin is taken off the node for a while: mig-change or driver-upgrade."""
+    value = node.labels.get(PLUGIN_LABEL, "")
+    return value.removeprefix("paused-for-") if value.startswith("paused-for-") else ""
+
+
+def upgrade_failed(node: Node) -> bool:
+    return node.labels.get(UPGRADE_LABEL) == "upgrade-failed"
+
+
+def is_upgrading(node: Node) -> bool:
+    """Waiting for its turn too."""
+    return node.labels.get(UPGRADE_LABEL, "").endswith("-required")
+
+
+def stage_of(pod: Pod) -> str:
+    """The init container that a pod has come to, such as driver-validation."""
+    return next(
+        (one.name for one in pod.containers if one.init and (one.state, one.exit_code) != ("terminated", 0)), ""
+    )
+
+
+def containerd_fix(node: Node) -> str:
+    platform = platform_of(node)
+    if platform and platform.name in _CONTAINERD:
+        config, socket = _CONTAINERD[platform.name]
+        return f"In toolkit.env, set CONTAINERD_CONFIG to {config} and CONTAINERD_SOCKET to {socket}."
+    return (
+        "In toolkit.env, set CONTAINERD_CONFIG and CONTAINERD_SOCKET to what this node's containerd uses. "
+        "Then check that `containerd config dump` on the node has the runtime nvidia."
+    )
