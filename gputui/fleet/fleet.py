@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gputui import vendors
-from gputui.fleet.cardcount import Recorded, count_cards
+from gputui.fleet import peers
+from gputui.fleet.expectation import Expectation
 from gputui.fleet.nodeview import NodeView, Usage
 from gputui.fleet.owners import Ownership
 from gputui.fleet.plugins import Owner, Plugin
@@ -43,14 +44,17 @@ class Fleet:
         )
         reusable = previous if previous and previous._basis == self._basis else None
         self.ownership: Ownership = reusable.ownership if reusable else Ownership(snapshot)
-        known = reusable.views if reusable else {}
-        self.views: dict[str, NodeView] = {}
+        known = reusable._on_their_own if reusable else {}
+        self._on_their_own: dict[str, NodeView] = {}
         for name, node in snapshot.nodes.items():
             view = known.get(name)
             if not (view and _is_current(view, node, snapshot)):
                 give_way()
                 view = view_node(node, snapshot, self.ownership)
-            self.views[name] = view
+            self._on_their_own[name] = view
+        self.oddities = peers.oddities(self._on_their_own.values())
+        odd = {name: peers.flagged(self._on_their_own[name], found) for name, found in self.oddities.items()}
+        self.views = self._on_their_own | odd if odd else self._on_their_own
 
     @cached_property
     def gpu_nodes(self) -> list[NodeView]:
@@ -106,11 +110,10 @@ class Fleet:
 
     def hardware(self, view: NodeView, vendor: str, ask_plugin: bool = True, ask_record: bool = True) -> Hardware:
         """What to hold the node to."""
-        gpus = view.gpus.get(vendor)
-        evidence = gpus.evidence if gpus else None
-        live = gpus.counted.devices if gpus and ask_plugin else None
-        recorded = self._recorded(view, vendor) if ask_record else None
-        return Hardware(view.node, evidence, count_cards(vendor, view.node, evidence, live, recorded).devices)
+        return self.expectation(view, vendor).hardware(ask_plugin, ask_record)
+
+    def expectation(self, view: NodeView, vendor: str) -> Expectation:
+        return Expectation(view.node, vendor, view.gpus.get(vendor), view.pods, self.ownership, self.snapshot.records)
 
     def occupants(self, view: NodeView, pool: Pool) -> list[Owner]:
         """Who would serve the node beside the pool. Without any, the node is free for it."""
@@ -159,13 +162,6 @@ class Fleet:
 
     def _records_of(self, vendor: str) -> list[Record]:
         return [self.snapshot.records[name] for name, pool in self.ownership.pools.items() if pool.vendor == vendor]
-
-    def _recorded(self, view: NodeView, vendor: str) -> Recorded | None:
-        for record in self._records_of(vendor):
-            if devices := record.devices_of(view.node):
-                read_other_config = any(map(self.ownership.config_changed_since, view.pods))
-                return Recorded(devices, settled=record.current.state == "verified" and not read_other_config)
-        return None
 
     def to_json(self) -> Json:
         pending = [

@@ -45,6 +45,8 @@ class Gpus(NamedTuple):
     setting: Setting | None
     counted: CardCount
     usage: tuple[Usage, ...]  # without leftover names
+    driver_version: str = ""
+    plugin_version: str = ""
 
     @property
     def vendor(self) -> str:

@@ -39,7 +39,7 @@ class Ownership:
         for vendor, driver in drivers:
             owners.append(Owner(vendor, ownerkinds.DRA, driver, "Take the DRA driver off this node."))
         for vendor in set(gpu_vendors) - {owner.vendor for owner in owners}:
-            if host := self._host(node, vendor):
+            if host := self._host(node, vendor, snapshot.pods_on(node.name)):
                 owners.append(host)
         return owners
 
@@ -63,7 +63,7 @@ class Ownership:
             elif any(pod.daemon_set == key for pod in pods):
                 yield plugin.owner._replace(leaving=refused.evicts)
 
-    def _host(self, node: Node, vendor: str) -> Owner | None:
+    def _host(self, node: Node, vendor: str, pods: list[Pod]) -> Owner | None:
         advertised = vendors.only(vendor, node.advertised)
         if host := vendors.ALL[vendor].host_plugin(node):
             if host.off_switch and not advertised:
@@ -72,16 +72,24 @@ class Ownership:
             if host.off_switch:
                 switch += f" To use a pool instead, {host.off_switch}."
             return Owner(vendor, ownerkinds.HOST, host.name, switch)
-        if self._sees_plugins and advertised:
-            switch = "Stop whatever registers the GPUs. If a plugin was just removed, try again in a few seconds."
-            return Owner(vendor, ownerkinds.UNSEEN, "plugin", switch)
-        return None
+        if not (self._sees_plugins and (advertised or vendors.other_stacks_gpus(node))):
+            return None
+        strangers = [pod for pod in pods if pod.link == "plugin" and not (pod.plugin_vendor or pod.terminating)]
+        if pod := min(strangers, key=lambda pod: (pod.stack_vendor != vendor, "gpu" not in pod.name), default=None):
+            switch = f"Delete {pod.workload}, or change it so that it leaves this node out."
+            return Owner(vendor, ownerkinds.STRANGER, pod.daemon_set, switch)
+        switch = "Stop whatever registers the GPUs. If a plugin was just removed, try again in a few seconds."
+        return Owner(vendor, ownerkinds.UNSEEN, "plugin", switch)
 
 
 def _unless_other_program(plugin: Plugin) -> Plugin:
     """A take-over keeps the image and runs the vendor's program in it. Google's plugin for GKE has no such program."""
     owner, vendor = plugin.owner, vendors.ALL[plugin.owner.vendor]
-    program = vendor.other_program(main_container(plugin.daemon_set.pod_spec))
+    program = (
+        f"the plugin of {plugin.stack}"
+        if plugin.stack
+        else vendor.other_program(main_container(plugin.daemon_set.pod_spec))
+    )
     if not (program and owner.kind.can_take_over):
         return plugin
     switch = f"It runs {program}, which is not {vendor.title}'s own plugin. Delete it, and then make a pool."

@@ -8,6 +8,7 @@ from gputui.fleet import ownerkinds
 from gputui.fleet.ownerkinds import OwnerKind
 from gputui.model.marks import ARGO_CD_KEYS, FLUX_KEYS, marks_on
 from gputui.model.objects import DaemonSet, Node, Pod, dig
+from gputui.model.podspec import Traits
 from gputui.model.pool import GPU_OPERATOR, RELEASE_PREFIX, Pool
 from gputui.model.poolpods import INSTANCE_LABEL, checksum_of
 from gputui.model.release import HELM_NAMESPACE, HELM_RELEASE
@@ -55,6 +56,7 @@ class Plugin(NamedTuple):
     by_config: Mapping[str, Setting | None]  # where a node label picks one of several
     through: str  # how a pool names it, where one can go through it
     edited: str  # when its ConfigMap last changed
+    stack: str = ""  # such as HAMi, where it is not the vendor's own plugin
 
     def setting_on(self, node: Node) -> Setting | None:
         chosen = node.labels.get(vendors.ALL[self.owner.vendor].config_label) if self.by_config else None
@@ -83,7 +85,12 @@ def pool_of(daemon_set: DaemonSet) -> str | None:
 def read_plugin(daemon_set: DaemonSet, snapshot: Snapshot) -> Plugin:
     vendor, spec = vendors.ALL[daemon_set.vendor], daemon_set.pod_spec
     configs = {name: config for name, config in snapshot.configs_of(daemon_set).items() if config}
-    adoption = vendor.adopt(spec, {name: config.data for name, config in configs.items()})
+    stack = vendor.other_stack(Traits.of(spec))
+    adoption = (
+        Adoption(complete=False)
+        if stack
+        else vendor.adopt(spec, {name: config.data for name, config in configs.items()})
+    )
     kind, name, off_switch = _manager(daemon_set)
     return Plugin(
         daemon_set=daemon_set,
@@ -91,7 +98,8 @@ def read_plugin(daemon_set: DaemonSet, snapshot: Snapshot) -> Plugin:
         adoption=adoption,
         setting=setting_of(vendor, adoption),
         by_config={key: setting_of(vendor, one) for key, one in adoption.by_config.items()},
-        through=_through(daemon_set) if vendor.delivers_through_owners else "",
+        through=_through(daemon_set) if vendor.delivers_through_owners and not stack else "",
+        stack=stack,
         edited=max((config.edited for config in configs.values()), default=""),
     )
 

@@ -42,7 +42,10 @@ def _candidates(
     """The settings that someone else's plugin may be running with, likeliest first."""
     vendor = vendors.ALL[evidence.vendor]
     configured = plugin.setting_on(node) if plugin else None
-    labelled = vendor.labelled_setting(node.labels)
+    # GPU Feature Discovery knows nothing of another stack's sharing.
+    labelled = None if plugin and plugin.stack else vendor.labelled_setting(node.labels)
+    if registered := vendor.registered_setting(node):
+        yield registered
     if configured and configured.replicas == 1:
         # GKE's plugin has no sharing in its manifest, and shares ×8 because a node label says so.
         yield from filter(None, (labelled, configured))

@@ -1,19 +1,32 @@
-"""A node's STATE in the table."""
+"""A node's STATE in the table. It is never ok where the doctor finds an error in the snapshot alone."""
 
+from collections.abc import Iterator
+
+from gputui import vendors
+from gputui.fleet import faults
+from gputui.fleet.expectation import Expectation
 from gputui.fleet.nodeview import Gpus
+from gputui.fleet.owners import Ownership
 from gputui.fleet.plugins import Owner
-from gputui.model.dra import DeviceSlice
-from gputui.model.objects import Node
+from gputui.model.objects import Node, Pod
+from gputui.model.snapshot import Snapshot
 from gputui.text import Line, Tone
+from gputui.vendors.nvidia import migmanager, operator
 
 _WORST_FIRST: tuple[Tone, ...] = ("bad", "warn")
 
 
-def state_of(
-    node: Node, gpus: dict[str, Gpus], owners: list[Owner], slices: list[DeviceSlice], sees_plugins: bool
-) -> Line:
+def state_of(node: Node, gpus: dict[str, Gpus], owners: list[Owner], snapshot: Snapshot, ownership: Ownership) -> Line:
+    pods = snapshot.pods_on(node.name)
     remarks = [] if node.ready else [Line("NotReady", "bad")]
-    remarks += filter(None, (_remark(found, owners, slices, sees_plugins) for found in gpus.values()))
+    for vendor, found in gpus.items():
+        staying = [owner for owner in owners if owner.vendor == vendor and not owner.leaving]
+        expectation = Expectation(node, vendor, found, pods, ownership, snapshot.records)
+        remarks += _of_vendor(expectation, found, staying, snapshot)
+    if gpus or owners:
+        remarks += _of_node(node)
+        if node.ready:
+            remarks += _of_pods(pods, already_bad=any(remark.tone == "bad" for remark in remarks), has_gpus=bool(gpus))
     if node.cordoned:
         remarks.append(Line("cordoned", "warn"))
     if any(not taint.key.startswith("node.kubernetes.io/") for taint in node.taints):
@@ -24,15 +37,59 @@ def state_of(
     return Line(", ".join(dict.fromkeys(remark.text for remark in remarks)) or "ok", tone)
 
 
-def _remark(gpus: Gpus, owners: list[Owner], slices: list[DeviceSlice], sees_plugins: bool) -> Line | None:
-    if any(devices.vendor == gpus.vendor for devices in slices):
-        return Line("DRA", "good")
+def _of_vendor(expectation: Expectation, gpus: Gpus, owners: list[Owner], snapshot: Snapshot) -> Iterator[Line]:
+    node = expectation.node
+    if len(owners) > 1:
+        yield Line("two plugins", "bad")
     if unhealthy := sum(usage.unhealthy for usage in gpus.usage):
-        return Line(f"{unhealthy} unhealthy", "bad")
-    if any(usage.allocatable for usage in gpus.usage):
-        return None
-    if any(owner.vendor == gpus.vendor for owner in owners):
-        return Line("no GPUs", "bad")
-    if gpus.evidence.confidence == "possible":
-        return None
-    return Line("no plugin" if sees_plugins else "no GPUs", "warn")
+        yield Line(f"{unhealthy} unhealthy", "bad")
+    elif any(owner.kind.runs_as == "dra driver" for owner in owners):
+        yield Line("DRA", "good")
+    elif vendors.only(gpus.vendor, node.advertised):
+        if node.ready and len(owners) == 1 and snapshot.knows("pods"):
+            yield from _of_counts(expectation, gpus, owners[0], snapshot)
+    elif owners and owners[0].kind.is_inferred:
+        yield Line("other stack", "good")
+    elif owners:
+        yield Line("no GPUs", "bad")
+    elif gpus.evidence.confidence != "possible":
+        yield Line("no plugin" if snapshot.knows("daemonsets") else "no GPUs", "warn")
+
+
+def _of_counts(expectation: Expectation, gpus: Gpus, owner: Owner, snapshot: Snapshot) -> Iterator[Line]:
+    pod = snapshot.plugin_pod(expectation.node.name, gpus.vendor)
+    if not pod:
+        if owner.kind.runs_as != "host process":
+            yield Line("no plugin pod", "warn")
+    elif miscount := expectation.miscount(
+        pod, {usage.resource: usage.capacity for usage in gpus.usage if usage.served}
+    ):
+        yield Line("old config" if miscount.stale_config else "wrong count", "bad")
+
+
+def _of_node(node: Node) -> Iterator[Line]:
+    if not all(map(faults.is_harmless, faults.gpu_conditions(node))):
+        yield Line("GPU fault", "bad")
+    if migmanager.has_failed(node):
+        yield Line("MIG failed", "bad")
+    if operator.upgrade_failed(node):
+        yield Line("upgrade failed", "bad")
+    if operator.pause(node):
+        yield Line("paused", "warn")
+    if faults.lacks_vgpu_memory(node):
+        yield Line("no vGPU memory", "bad")
+
+
+def _of_pods(pods: list[Pod], already_bad: bool, has_gpus: bool) -> Iterator[Line]:
+    """A plugin idles or crashes on nodes without a GPU, and many pods wait for one that has failed."""
+    unwell = [pod for pod in pods if faults.is_unwell(pod) and (has_gpus or faults.link_of(pod) == "driver")]
+    if pod := min(unwell, key=lambda pod: (not faults.fails(pod), faults.link_of(pod) != "driver"), default=None):
+        link = faults.link_of(pod)
+        name = "a GPU pod" if link == "other" else link
+        if not faults.fails(pod):
+            if not already_bad:
+                yield Line(f"{name} not ready", "warn")
+        elif not (already_bad and link == "plugin"):
+            yield Line(f"{name} fails", "bad" if link in faults.VITAL_LINKS else "warn")
+    if any(map(faults.start_error, pods)):
+        yield Line("pods cannot start", "bad")

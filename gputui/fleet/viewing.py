@@ -26,7 +26,7 @@ def view_node(node: Node, snapshot: Snapshot, ownership: Ownership) -> NodeView:
     gpus = {vendor: _gpus(node, found, used, snapshot, ownership) for vendor, found in evidence.items()}
     # A plugin that runs on every node does not own the ones without a GPU.
     served_by = ", ".join(dict.fromkeys(str(owner) for owner in owners if owner.vendor in gpus))
-    state = state_of(node, gpus, owners, slices, snapshot.knows("daemonsets"))
+    state = state_of(node, gpus, owners, snapshot, ownership)
     words = [
         node.name,
         *(found.model for found in gpus.values()),

@@ -8,9 +8,8 @@ from msgspec import structs
 from gputui import vendors
 from gputui.cluster import decode
 from gputui.cluster.ledger import Ledger
-from gputui.doctor.clusterwide import cluster_wide
-from gputui.doctor.diagnose import examine
-from gputui.doctor.podreader import PodReader
+from gputui.doctor.diagnose import diagnose_fleet, examine
+from gputui.doctor.reader import Reader
 from gputui.fleet.fleet import Fleet
 from gputui.model.diff import ObjectChange
 from gputui.model.objects import ContainerState, Event, Node, PluginConfig, Pod, Ref, Taint
@@ -135,12 +134,16 @@ class Scene:
         return self
 
     def diagnose(self, name="a", log=(), warnings=(), failed=(), vendor="nvidia"):
+        """One node's chain, where every pod has this log and these events."""
         fleet = Fleet(self.snapshot)
-        said = _Said(list(log), [Event(True, *text.split(": ", 1), STARTED) for text in warnings], failed, self.now)
-        return examine(fleet, fleet.views[name], vendor, PodReader(said))
+        said = Said(self, {"": list(log)}, {"": list(map(warning, warnings))}, failed)
+        return examine(fleet, fleet.views[name], vendor, Reader(said, said))
 
     def diagnose_cluster(self):
-        return list(cluster_wide(Fleet(self.snapshot)))
+        said = Said(self)
+        return [
+            finding for finding in diagnose_fleet(Fleet(self.snapshot), Reader(said, said)).findings if not finding.node
+        ]
 
     def _observed(self, target, render):
         release = None if target.removing else release_of(target.pool, ran_of(target.record.current))
@@ -194,14 +197,38 @@ def _pod_of(daemon_set, on):
     )
 
 
-class _Said:
-    """What a node's pods have logged, as the doctor's input."""
+def warning(text, at=STARTED, count=1):
+    return Event(True, *text.split(": ", 1), at, count)
 
-    def __init__(self, log, events, failed, now):
-        self.log = lambda pod, container, previous=False: log
-        self.events = lambda namespace, name: events
+
+class Said:
+    """What the doctor reads beyond the snapshot. Logs and events go by the start of an object's name."""
+
+    def __init__(self, scene, logs=None, events=None, failed=(), exported="", written=STARTED):
+        self._scene, self._logs, self._events = scene, logs or {}, events or {}
         self.failed = lambda namespace, on: failed
-        self.now = lambda: now
+        self.failed_pods = lambda on: failed
+        self.metrics = lambda pod, port: exported
+        self.written_at = lambda on, field: written
+        self.now = lambda: scene.now
+
+    def log(self, pod, container, previous=False):
+        return next((lines for start, lines in self._logs.items() if pod.name.startswith(start)), [])
+
+    def events(self, namespace, name):
+        return next((events for start, events in self._events.items() if name.startswith(start)), [])
+
+    def daemon_sets(self):
+        return self._of_kind("DaemonSet")
+
+    def config_maps(self, namespace):
+        return [found for found in self._of_kind("ConfigMap") if found["metadata"]["namespace"] == namespace]
+
+    def custom_resources(self, resource, known_name=""):
+        return [found for found in self._scene.objects.values() if resource.startswith(found["apiVersion"] + "/")]
+
+    def _of_kind(self, kind):
+        return [manifest for ref, manifest in self._scene.objects.items() if ref.kind == kind]
 
 
 def found(findings, *severities):

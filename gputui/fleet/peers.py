@@ -1,0 +1,108 @@
+"""Nodes that differ from their like: in cards, or in the version of the driver or the plugin."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from gputui.fleet.nodeview import Gpus, NodeView
+from gputui.model.platforms import NODE_POOL_LABELS
+from gputui.vendors.detect import cards_of_type
+from gputui.vendors.nvidia import operator
+
+Aspect = Literal["cards", "driver", "plugin"]
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_NO_TYPES = ("", "k3s", "rke2")  # these distributions put their own name there
+_MAJORITY = 2 / 3
+
+
+class Oddity(NamedTuple):
+    aspect: Aspect
+    vendor: str
+    own: str
+    usual: str
+    peers: int  # that have the usual
+    kind: str = ""  # their instance type, where that makes them peers
+
+    @property
+    def remark(self) -> str:
+        return f"{self.own} of {self.usual} cards" if self.aspect == "cards" else f"{self.aspect} {self.own}"
+
+    @property
+    def is_fault(self) -> bool:
+        """Machines of one type have the same cards. Other differences may be meant."""
+        return self.aspect == "cards" and bool(self.kind)
+
+
+def oddities(views: Iterable[NodeView]) -> dict[str, list[Oddity]]:
+    by_model: dict[tuple[str, str], list[tuple[NodeView, Gpus]]] = defaultdict(list)
+    for view in views:
+        if view.gpus and view.node.ready:
+            for vendor, gpus in view.gpus.items():
+                by_model[vendor, gpus.evidence.model].append((view, gpus))
+    found: dict[str, list[Oddity]] = defaultdict(list)
+    for (vendor, model), group in by_model.items():
+        short = dict(_short_of_its_type(vendor, group)) | dict(_cards(vendor, model, group))
+        for name, oddity in (*short.items(), *(_versions(vendor, group) if model else ())):
+            found[name].append(oddity)
+    return dict(found)
+
+
+def _short_of_its_type(vendor: str, group: list[tuple[NodeView, Gpus]]) -> Iterator[tuple[str, Oddity]]:
+    for view, gpus in group:
+        kind = view.node.labels.get(_INSTANCE_TYPE, "")
+        usual = cards_of_type(kind, vendor) if kind and gpus.counted.source == "plugin" else None
+        if usual and gpus.cards and gpus.cards < usual:
+            yield view.name, Oddity("cards", vendor, str(gpus.cards), str(usual), 0, kind)
+
+
+def flagged(view: NodeView, found: list[Oddity]) -> NodeView:
+    remarks = ", ".join(oddity.remark for oddity in found)
+    is_bad = view.tone == "bad" or any(oddity.is_fault for oddity in found)
+    state = f"{view.state}, {remarks}" if view.tone == "bad" else f"{remarks}, {view.state}".removesuffix(", ok")
+    return replace(view, state=state, tone="bad" if is_bad else "warn", words=f"{view.words} {remarks}")
+
+
+def _cards(vendor: str, model: str, group: list[tuple[NodeView, Gpus]]) -> Iterator[tuple[str, Oddity]]:
+    if len({gpus.cards for _, gpus in group}) == 1:
+        return
+    by_type: dict[tuple[str | None, ...], dict[str, int]] = defaultdict(dict)
+    for view, gpus in group:
+        if gpus.cards and gpus.counted.source != "instance type":
+            labels = view.node.labels
+            # Google's N1 machines have as many cards as their node pool attaches.
+            attached = map(labels.get, NODE_POOL_LABELS) if labels.get(_INSTANCE_TYPE, "").startswith("n1-") else ()
+            by_type[labels.get(_INSTANCE_TYPE, ""), *attached][view.name] = gpus.cards
+    for (kind, *_), cards in by_type.items():
+        of_one_type = kind not in _NO_TYPES
+        usual = max(cards.values())
+        having = sum(count == usual for count in cards.values())
+        for name, count in cards.items():
+            # Without a type, 4 beside 8 is another machine, while 7 beside 8 has lost a card.
+            is_one_short = bool(model) and usual in (4, 8, 16) and count == usual - 1
+            if count < usual and (is_one_short or (of_one_type and 2 * having >= len(cards))):
+                yield (
+                    name,
+                    Oddity("cards", vendor, str(count), str(usual), having, kind if kind and of_one_type else ""),
+                )
+
+
+def _versions(vendor: str, group: list[tuple[NodeView, Gpus]]) -> Iterator[tuple[str, Oddity]]:
+    """A driver is compared by its branch. Nodes differ as a matter of course while either is being rolled out."""
+    drivers = {view.name: gpus.driver_version.partition(".")[0] for view, gpus in group if gpus.driver_version}
+    odd = _minority("driver", vendor, drivers)
+    if odd and not any(operator.is_upgrading(view.node) for view, _ in group):
+        yield from odd
+    odd = _minority("plugin", vendor, {view.name: gpus.plugin_version for view, gpus in group if gpus.plugin_version})
+    if odd and all(pod.ready for view, _ in group for pod in view.pods if pod.plugin_vendor):
+        yield from odd
+
+
+def _minority(aspect: Aspect, vendor: str, versions: dict[str, str]) -> list[tuple[str, Oddity]]:
+    tally = Counter(versions.values())
+    if len(tally) < 2:
+        return []
+    usual, having = tally.most_common(1)[0]
+    if having < _MAJORITY * len(versions):
+        return []
+    return [(name, Oddity(aspect, vendor, own, usual, having)) for name, own in versions.items() if own != usual]
