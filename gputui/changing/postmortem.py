@@ -8,7 +8,7 @@ from gputui.changing.outcome import MOST_EXPLAINED, Failure
 from gputui.changing.verify import Check
 from gputui.cluster.session import Session
 from gputui.doctor.diagnose import examine
-from gputui.doctor.podreader import PodReader
+from gputui.doctor.reader import Reader
 from gputui.fleet.fleet import Fleet
 from gputui.model.plan import PoolPlan
 from gputui.model.pool import Pool
@@ -22,7 +22,7 @@ def explain(session: Session, plan: PoolPlan, failed: list[Check]) -> Iterator[F
 
 def evidence(session: Session, pool: Pool, failed: list[Check], had_gpus: Collection[str]) -> Iterator[Failure]:
     fleet, vendor = Fleet(session.store.fresh()), pool.vendor
-    reader = PodReader(session.pods, patient=False)
+    reader = Reader(session.pods, session.lookups, patient=False)
     for index, check in enumerate(failed):
         view = fleet.views.get(check.node)
         lost = check.node in had_gpus and not (view and vendors.only(vendor, view.node.advertised))

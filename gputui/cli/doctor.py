@@ -3,18 +3,15 @@
 from gputui.cli.options import Common
 from gputui.cli.output import say, say_json
 from gputui.doctor.diagnose import diagnose
-from gputui.model.findings import has_error
-from gputui.present.findings import findings_lines
-from gputui.text import Line
+from gputui.model.findings import Severity, reaches
+from gputui.present.diagnosis import diagnosis_json, diagnosis_lines
 
 
-def doctor(common: Common, node: str | None, as_json: bool) -> int:
+def doctor(common: Common, node: str | None, fail_on: Severity, as_json: bool) -> int:
     with common.session() as session:
-        findings = diagnose(session, node)
+        diagnosis = diagnose(session, node)
     if as_json:
-        say_json({"findings": [finding.to_json() for finding in findings]})
+        say_json({"context": session.target.context, **diagnosis_json(diagnosis)})
     else:
-        say(findings_lines(findings))
-        if all(finding.severity == "info" for finding in findings):
-            say([Line("✓ No errors or warnings.", "good")])
-    return int(has_error(findings))
+        say(diagnosis_lines(diagnosis, of_one_node=bool(node)))
+    return int(reaches(diagnosis.findings, fail_on))

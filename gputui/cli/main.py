@@ -102,13 +102,20 @@ def status(common: Common, everything: bool, output: str) -> None:
 
 @cli.command()
 @click.argument("node", required=False)
+@click.option(
+    "--fail-on",
+    type=click.Choice(["error", "warning", "info"]),
+    default="error",
+    show_default=True,
+    help="Exit 1 on a finding of this severity or a higher one.",
+)
 @options.output
 @options.common
-def doctor(common: Common, node: str | None, output: str) -> NoReturn:
+def doctor(common: Common, node: str | None, fail_on: Any, output: str) -> NoReturn:
     """Say why a node has no GPUs. Exits 1 on an error."""
     from gputui.cli.doctor import doctor
 
-    sys.exit(doctor(common, node, output == "json"))
+    sys.exit(doctor(common, node, fail_on, output == "json"))
 
 
 @cli.command()

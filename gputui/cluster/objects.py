@@ -163,6 +163,11 @@ class Objects:
         with ignoring(404, 422):
             self._patch(f"/api/v1/nodes/{node}", steps, JSON_PATCH)
 
+    def set_cordon(self, node: str, cordoned: bool) -> None:
+        """At the operator's own wish. No change of a pool lifts such a cordon."""
+        metadata = {"annotations": {CORDON_ANNOTATION: None}}
+        self._patch(f"/api/v1/nodes/{node}", {"metadata": metadata, "spec": {"unschedulable": cordoned}})
+
     def evict(self, pod: Pod) -> str:
         """Empty, or why a disruption budget does not allow it now."""
         metadata = {"name": pod.name, "namespace": pod.namespace}

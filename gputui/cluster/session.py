@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from gputui.cluster.api import Api
 from gputui.cluster.kubeconfig import Target
 from gputui.cluster.lease import Lease, holder
+from gputui.cluster.lookups import Lookups
 from gputui.cluster.objects import Objects
 from gputui.cluster.pods import Pods
 from gputui.cluster.store import Store
@@ -41,6 +42,7 @@ class Session:
         self.store = Store(self.api)
         self.objects = Objects(self.api)
         self.pods = Pods(self.api)
+        self.lookups = Lookups(self.api)
         self.clock = Clock()
         self._helm_executable = helm
 

@@ -1,31 +1,36 @@
 """The checks that concern no single node: permissions, records, and pods that wait for what nobody offers."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding
-from gputui.model.objects import Node
 from gputui.text import some
 
 
-def cluster_wide(fleet: Fleet) -> Iterator[Finding]:
-    for kind in sorted(fleet.snapshot.forbidden):
-        message = f"Cannot list {kind}, so they were not checked."
-        yield Finding("info", "not-checked", message, fix="See docs/rbac.md.")
-    yield from _records(fleet)
+def cluster_wide(fleet: Fleet, changing: Container[str]) -> Iterator[Finding]:
+    yield from _records(fleet, changing)
     yield from _unoffered(fleet)
 
 
-def left_cordoned(node: Node) -> Finding:
-    message = f"A change to the pool {node.cordoned_by} has cordoned the node."
-    fix = "If that run has ended, apply or undo the pool, which lifts the cordon."
-    return Finding("warning", "left-cordoned", message, node=node.name, fix=fix, where="gputui")
+def hidden(fleet: Fleet) -> Iterator[Finding]:
+    for kind in sorted(fleet.snapshot.forbidden):
+        message = f"Cannot list {kind}, so they were not checked."
+        yield Finding("info", "not-checked", message, fix="See docs/rbac.md.")
 
 
-def _records(fleet: Fleet) -> Iterator[Finding]:
+def left_cordoned(views: Iterable[NodeView], changing: Container[str]) -> Iterator[Finding]:
+    for node in (view.node for view in views):
+        if node.cordoned and node.cordoned_by and node.cordoned_by not in changing:
+            message = f"A change to the pool {node.cordoned_by} has cordoned the node."
+            fix = "If that run has ended, apply or undo the pool, which lifts the cordon."
+            yield Finding("warning", "left-cordoned", message, node=node.name, fix=fix, where="gputui")
+
+
+def _records(fleet: Fleet, changing: Container[str]) -> Iterator[Finding]:
     snapshot, plugins = fleet.snapshot, fleet.ownership.plugins.values()
     for stored in snapshot.stored.values():
         if isinstance(stored, GputuiError):
@@ -33,7 +38,9 @@ def _records(fleet: Fleet) -> Iterator[Finding]:
     for name, record in snapshot.records.items():
         # Nothing ever marks what Git applies as verified. The checks of its nodes tell whether it works.
         is_export = record.state == "exported" or any(plugin.owner.delivers(record.pool) for plugin in plugins)
-        if not (record.is_verified or is_export):
+        if name in changing:
+            yield Finding("info", "unverified-change", f"Someone is changing the pool {name} right now.")
+        elif not (record.is_verified or is_export):
             yield Finding(
                 "warning",
                 "unverified-change",

@@ -1,180 +1,184 @@
-"""Why a node has no GPUs: the chain from owner to health, followed to its first broken link."""
+"""Why a node has no GPUs: the chain from the node to its cards, followed to its first broken link."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.doctor import symptoms
-from gputui.doctor.partitioning import failed_layout
-from gputui.doctor.podreader import PodReader
+from gputui.doctor import idle, operators, operatorstate, patience, workloads
+from gputui.doctor.missingpod import missing_pod
+from gputui.doctor.reader import Reader
 from gputui.doctor.registered import Registered
+from gputui.doctor.stack import Stack
+from gputui.doctor.symptoms import Case
+from gputui.doctor.unregistered import unregistered
+from gputui.doctor.unserved import Unserved, placement
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
+from gputui.fleet.ownerkinds import OPERATOR, STRANGER
 from gputui.fleet.plugins import Owner, Plugin
-from gputui.model.findings import Finding, Remedy, Severity
+from gputui.model.findings import Finding, Remedy, Severity, has_error
 from gputui.model.objects import Pod
-from gputui.model.placement import Refusal
-from gputui.model.poolpods import is_helper
-from gputui.vendors import refusal
-
-# By whether the GPU is a spare one, and whether pods wait for its kind.
-_NO_PLUGIN: dict[tuple[bool, bool], Severity] = {
-    (False, True): "error",
-    (False, False): "warning",
-    (True, True): "warning",
-    (True, False): "info",
-}
+from gputui.model.setting import describe
+from gputui.vendors.nvidia import operator
 
 
 class NodeCheck:
-    def __init__(self, fleet: Fleet, view: NodeView, vendor: str, reader: PodReader) -> None:
-        self._fleet, self._view, self._reader = fleet, view, reader
+    def __init__(self, fleet: Fleet, view: NodeView, vendor: str, reader: Reader, in_depth: bool = False) -> None:
+        """`in_depth` reads the logs of running workloads too."""
+        self._fleet, self._view, self._reader, self._in_depth = fleet, view, reader, in_depth
         self._node, self._vendor = view.node, vendors.ALL[vendor]
-        self._gpus = view.gpus.get(vendor)
+        self._is_nvidia = vendor == "nvidia"
+        self._owners = [owner for owner in view.owners_of(vendor) if not owner.leaving]
         self._advertised = vendors.only(vendor, view.node.advertised)
         self._checks = Registered(fleet, view, self._vendor, reader)
+        self._runs_plugin = any(owner.kind is OPERATOR for owner in self._owners)
+        # The Operator may run the driver and the toolkit under someone else's plugin.
+        is_labelled = self._is_nvidia and operator.is_managed(view.node)
+        operated = self._runs_plugin or is_labelled or (not self._owners and operators.is_installed(fleet, vendor))
+        self.stack = Stack(fleet, view, self._vendor, reader, operated)
 
-    def follow(self, owners: list[Owner]) -> Iterator[Finding]:
-        staying = [owner for owner in owners if not owner.leaving]
+    def follow(self) -> Iterator[Finding]:
+        snapshot = self._fleet.snapshot
         if not self._node.ready:
-            yield Finding(
-                "warning",
-                "node-not-ready",
-                "The node is not Ready, so its counts are old.",
-                fix="Check its kubelet.",
-                where="host",
-            )
-        elif len(staying) > 1:
-            message = f"Several plugins serve the same GPUs: {', '.join(map(str, staying))}."
-            yield Finding("error", "two-plugins", message, fix=f"Keep one. {staying[-1].off_switch}", where="cluster")
-        elif staying and staying[0].kind.runs_as == "dra driver":
-            devices = sum(len(devices.devices) for devices in self._view.slices)
-            yield Finding(
-                "info",
-                "dra",
-                "The GPUs are managed by DRA, so none is allocatable; that is not a fault.",
-                evidence=f"{devices} devices in ResourceSlices of {staying[0].name}",
-            )
-        elif self._vendor.partitioner_image and (failure := failed_layout(self._view, self._reader)):
-            yield failure
-        elif not (self._fleet.snapshot.knows("daemonsets") and self._fleet.snapshot.knows("pods")):
+            yield self._not_ready()
+        elif len(self._owners) > 1:
+            message = f"Several plugins serve the same GPUs: {', '.join(map(str, self._owners))}."
+            fix = f"Keep one. {self._owners[-1].off_switch}"
+            yield Finding("error", "two-plugins", message, fix=fix, where="cluster")
+        elif not (snapshot.knows("daemonsets") and snapshot.knows("pods")):
             yield from self._without_sight()
-        elif not staying:
-            yield from self._without_owner()
         else:
-            yield from self._served_by(staying[0])
+            yield from self._chain()
+
+    def _chain(self) -> Iterator[Finding]:
+        early = self._before_plugin()
+        if early and (early.severity == "error" or not self._advertised):
+            yield early
+            return
+        found = [*filter(None, [early]), *self._from_plugin()]
+        yield from found
+        is_starting = any(finding.code == "starting" for finding in found)
+        told = {finding.code for finding in found if finding.severity == "error"}
+        quoted = "\n".join(finding.evidence for finding in found)
+        for finding in self.stack.after_plugin(plugin_works=not (is_starting or has_error(found))):
+            is_echo = finding.code in told - {"crash"} or finding.evidence in quoted
+            if not (is_echo or is_starting):
+                yield finding
+        if self._is_nvidia and (slow := operatorstate.slow_upgrade(self._node, self._reader)):
+            yield slow
+
+    def _before_plugin(self) -> Finding | None:
+        broken = self.stack.before_plugin()
+        if not self._is_nvidia:
+            return broken
+        if broken and operator.upgrade_failed(self._node) and broken.severity == "error":
+            return replace(broken, fix=f"{broken.fix} {operatorstate.RETRY_UPGRADE}")
+        if broken and broken.link == "driver" and not operator.upgrade_failed(self._node):
+            return broken
+        # A change of the layout restarts the validator, which then waits.
+        return operatorstate.halted(self._view, self._reader) or broken
+
+    def _not_ready(self) -> Finding:
+        node, reader = self._node, self._reader
+        if patience.is_booting(node, reader):
+            return Finding("info", "starting", "The node is new, and not Ready yet.", link="node")
+        is_recent = patience.within(patience.A_MOMENT, reader.since(node.ready_changed), node, reader)
+        severity: Severity = "warning" if node.cordoned or is_recent else "error"
+        return Finding(
+            "info" if patience.is_leaving(node) else severity,
+            "node-not-ready",
+            "The node is not Ready, so no pod can have its GPUs, and its counts are old.",
+            evidence="\n".join(str(trouble) for trouble in node.troubles if trouble.type == "Ready"),
+            fix="Check its kubelet and its container runtime.",
+            where="host",
+            link="node",
+        )
 
     def _without_sight(self) -> Iterator[Finding]:
-        if self._advertised:
+        if self._is_nvidia and (halted := operatorstate.halted(self._view, self._reader)):
+            yield halted
+        elif self._advertised:
             yield from self._checks.health(None)
+        elif self._owners and self._owners[0].kind.runs_as == "dra driver":
+            yield self._dra(self._owners[0])
         elif self._view.is_gpu_node:
             message = "The node advertises no GPUs, and you may not list the pods or DaemonSets that would say why."
             yield Finding("warning", "no-gpus", message, fix="See docs/rbac.md.", confidence="possible")
 
-    def _without_owner(self) -> Iterator[Finding]:
-        if not self._gpus:  # a plugin's pod is ending on a node that never showed a GPU
-            return
-        evidence, title = self._gpus.evidence, self._vendor.title
-        if not self._node.runs_linux:
-            yield Finding("info", "not-linux", f"The node seems to have {title} GPUs, but the plugin needs Linux.")
-            return
-        # An unused second GPU, or a CPU's own graphics, is no fault while nothing waits for it.
-        spare = evidence.confidence == "possible" or bool(self._node.advertised)
-        refusals = list(self._refusals())
-        for plugin, refused in refusals:
-            if not spare and (refused.by_taint or self._lands_nowhere(plugin)):
-                yield self._placement(plugin, refused)
-                return
-        if host := self._vendor.host_plugin(self._node):
-            message = f"{host.name} has a plugin of its own, which advertises nothing: it is broken, or turned off."
-            fix = "Read the plugin's journal on the node. If it is off on purpose, run `gputui setup`."
-            yield Finding("error", "host-plugin", message, fix=fix, where="host")
-            return
-        waiting = [pod for pod in self._fleet.snapshot.pending if vendors.only(self._vendor.name, pod.requests)]
-        elsewhere = [
-            f"{plugin.daemon_set.key} leaves it out: {refused.reason}"
-            for plugin, refused in refusals
-            if not plugin.owner.kind.is_pool
-        ]
-        pending = [f"{pod.key} is Pending: {pod.short_reason}" for pod in waiting[:1]]
-        yield Finding(
-            _NO_PLUGIN[spare, bool(waiting)],
-            "no-plugin",
-            f"The node seems to have {title} GPUs, and no plugin runs there.",
-            evidence="; ".join([*evidence.sources, *elsewhere[:1], *pending]),
-            fix="Set the node up with `gputui setup`.",
-            confidence=evidence.confidence,
-            where="gputui",
-            remedy=Remedy("setup", self._vendor.name),
-        )
+    def _from_plugin(self) -> Iterator[Finding]:
+        gpus = self._view.gpus.get(self._vendor.name)
+        if self._owners:
+            yield from self._served_by(self._owners[0])
+        elif gpus:  # else a plugin's pod is ending on a node that never showed a GPU
+            yield Unserved(self._fleet, self._view, gpus, self.stack, self._reader).cause()
 
-    def _refusals(self) -> Iterator[tuple[Plugin, Refusal]]:
-        """The vendor's plugins that leave this node out, and why."""
-        for plugin in self._fleet.ownership.plugins.values():
-            if plugin.owner.vendor == self._vendor.name and (
-                refused := refusal(plugin.daemon_set.pod_spec, self._node)
-            ):
-                yield plugin, refused
-
-    def _lands_nowhere(self, plugin: Plugin) -> bool:
-        """Someone installed it, and its selector matches no node. A label at `false` is an opt-out on purpose."""
-        kind, selector = plugin.owner.kind, plugin.daemon_set.pod_spec.get("nodeSelector", ())
-        if kind.is_pool or kind.may_serve_no_node or any(self._node.labels.get(key) == "false" for key in selector):
-            return False
-        return plugin.daemon_set.key not in self._fleet.snapshot.daemon_sets_with_pods
-
-    def _placement(self, plugin: Plugin, refused: Refusal) -> Finding:
-        message = f"The DaemonSet {plugin.daemon_set.key} puts no pod here: {refused.reason}."
-        if refused.passing:
-            return Finding("info", "no-placement", message, fix="That passes by itself. If it lasts, see what set it.")
-        if plugin.owner.kind.is_pool:
-            fix = "Apply the pool again: it derives tolerations from the nodes."
-            remedy = Remedy("change", self._vendor.name)
-            return Finding("error", "no-placement", message, fix=fix, where="gputui", remedy=remedy)
-        fix = "Add the toleration." if refused.by_taint else "Label the node, or change what the DaemonSet asks for."
-        return Finding("error", "no-placement", message, fix=fix, where="cluster")
+    def _dra(self, owner: Owner) -> Finding:
+        devices = sum(len(devices.devices) for devices in self._view.slices)
+        message = "The GPUs are managed by DRA, so none is allocatable; that is not a fault."
+        return Finding("info", "dra", message, evidence=f"{devices} devices in ResourceSlices of {owner.name}")
 
     def _served_by(self, owner: Owner) -> Iterator[Finding]:
         plugins, snapshot = self._fleet.ownership.plugins, self._fleet.snapshot
         same_owner = (plugin for plugin in plugins.values() if plugin.owner.is_same_as(owner))
         plugin = plugins.get(owner.daemon_set) or next(same_owner, None)
-        if pod := snapshot.plugin_pod(self._node.name, owner.vendor):
+        if owner.kind.runs_as == "dra driver":
+            yield self._dra(owner)
+        elif pod := snapshot.plugin_pod(self._node.name, owner.vendor):
             yield from self._running(pod, plugin)
-        elif owner.kind.runs_as == "host process" and self._advertised:
-            yield from self._checks.health(None)
         elif owner.kind.runs_as == "host process":
-            message = f"{owner.name} runs its own plugin, which advertises nothing."
-            yield Finding("error", "host-plugin", message, fix="Read the plugin's journal on the node.", where="host")
+            yield from self._unseen(owner)
         elif not plugin:
-            yield Finding(
-                "error",
-                "no-daemonset",
-                f"The DaemonSet of {owner} is missing.",
-                fix="Apply the pool again.",
-                where="gputui",
-                remedy=Remedy("change", owner.vendor),
-            )
-        elif refused := refusal(plugin.daemon_set.pod_spec, self._node):
-            yield self._placement(plugin, refused)
+            message, remedy = f"The DaemonSet of {owner} is missing.", Remedy("change", owner.vendor)
+            yield Finding("error", "no-daemonset", message, fix="Apply the pool again.", where="gputui", remedy=remedy)
+        elif refused := vendors.refusal(plugin.daemon_set.pod_spec, self._node):
+            yield placement(plugin, refused, self._node, self._reader)
         else:
-            yield symptoms.missing_pod(plugin.daemon_set, self._node, snapshot, self._reader)
+            yield missing_pod(plugin.daemon_set.key, self._node, snapshot, self._reader)
+
+    def _unseen(self, owner: Owner) -> Iterator[Finding]:
+        others = vendors.other_stacks_gpus(self._node)
+        if owner.kind is STRANGER or (others and not self._advertised):
+            message = f"The GPUs are served by {owner}, which gputui does not know, and so does not check."
+            yield Finding(
+                "info", "other-stack", message, evidence=describe(self._advertised | others), confidence="likely"
+            )
+        if self._advertised:
+            yield from self._checks.health(None)
+        elif not others:
+            message = f"{owner.name} runs its own plugin, which advertises nothing."
+            if patience.is_booting(self._node, self._reader):
+                yield Finding(
+                    "info", "starting", f"The node is new, and the plugin of {owner.name} has yet to register."
+                )
+            else:
+                yield Finding(
+                    "error", "host-plugin", message, fix="Read the plugin's journal on the node.", where="host"
+                )
 
     def _running(self, pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
         spec = plugin.daemon_set.pod_spec if plugin else None
-        case = symptoms.Case(self._vendor, self._node, pod, spec, self._reader)
+        case = Case(self._vendor, self._node, pod, self._reader, spec, self._runs_plugin)
+        mislabelled = idle.config_label(self._view, plugin) if plugin and self._is_nvidia else None
+        if mislabelled:
+            yield mislabelled
+        if mislabelled and mislabelled.severity == "error":
+            return
         if not pod.ready:
-            yield case.not_ready()
+            yield self.stack.with_toolkit_in_mind(case.not_ready())
             return
         unhealthy = list(self._checks.health(pod))
-        broken_helpers = [
-            helper for helper in filter(is_helper, self._view.pods) if not (helper.ready or helper.terminating)
-        ]
         if self._advertised or unhealthy:
             yield from self._checks.counts(pod, plugin)
             yield from unhealthy
-            yield from self._checks.shared_cards()
-            yield from self._checks.workloads(pod, plugin)
-        elif broken_helpers:
-            yield replace(case, pod=broken_helpers[0]).not_ready()
+            yield from self._in_use(pod, plugin)
+        elif helper := next((helper for helper in self.stack.pods("MPS daemon") if not helper.ready), None):
+            yield replace(case, pod=helper).not_ready()
         else:
-            yield case.unregistered()
+            yield self.stack.with_toolkit_in_mind(unregistered(case))
+
+    def _in_use(self, pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
+        yield from self._checks.shared_cards()
+        yield from self._checks.workloads(pod, plugin)
+        yield from workloads.not_starting(self._view, self._vendor, self._reader, self._runs_plugin, self._in_depth)
+        if self._is_nvidia and not (plugin and plugin.owner.kind.is_pool):
+            yield from idle.of_node(self._view, plugin)

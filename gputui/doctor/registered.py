@@ -1,11 +1,12 @@
 """The chain's last links, for a plugin that has registered: its counts, its devices' health, and its workloads."""
 
-import re
+import math
 from collections.abc import Iterator
 
 from gputui import vendors
-from gputui.doctor.podreader import PodReader
-from gputui.fleet import sharing
+from gputui.doctor import cards, patience
+from gputui.doctor.reader import Reader
+from gputui.fleet import faults, sharing
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.fleet.plugins import Plugin
@@ -16,13 +17,12 @@ from gputui.model.objects import Counts, Pod
 from gputui.model.platforms import platform_of
 from gputui.model.setting import Expected, Setting, describe
 from gputui.text import some
-from gputui.vendors.base import Hardware, Vendor
-
-_CAUSE_AND_MARK = 2  # log lines
+from gputui.vendors.base import Vendor
+from gputui.vendors.nvidia.schedulers import VOLCANO_MEMORY
 
 
 class Registered:
-    def __init__(self, fleet: Fleet, view: NodeView, vendor: Vendor, reader: PodReader) -> None:
+    def __init__(self, fleet: Fleet, view: NodeView, vendor: Vendor, reader: Reader) -> None:
         self._fleet, self._view, self._vendor, self._reader = fleet, view, vendor, reader
         self._node, self._gpus = view.node, view.gpus.get(vendor.name)
         self._restart = Remedy("restart", vendor.name)
@@ -33,26 +33,35 @@ class Registered:
             message = f"{some(leftovers)} at 0 is left over from an earlier setting, and harmless."
             lingering = any(self._node.capacity[name] for name in leftovers)
             yield Finding("info", "leftover-name", message, confidence="likely" if lingering else "certain")
-        marked = Setting.decode(pod.annotations)
-        asked = plugin.setting_on(self._node) if plugin else None
-        hardware = self._hardware(marked, asked)
-        awaits_turn = bool(marked and plugin and self._keeps_earlier_revision(pod, plugin))
-        if awaits_turn:
+        expectation, marked = self._fleet.expectation(self._view, self._vendor.name), Setting.decode(pod.annotations)
+        if expectation.awaits_turn(pod):
             message = f"The plugin still runs an earlier revision of its pool: {marked}."
             fix = "Apply the pool again, when the node is free or with --when-busy; or undo the change."
             remedy = Remedy("change", self._vendor.name)
             yield Finding("warning", "awaits-turn", message, fix=fix, where="gputui", remedy=remedy)
-        was_edited = plugin and plugin.is_newer_than(pod) and not awaits_turn
-        if plugin and asked and was_edited and (sure := self._runs_old_config(marked, asked, hardware, capacity)):
-            yield self._not_restarted(pod, plugin, asked, sure)
-        elif setting := marked or self._believable(asked):
-            expected = self._vendor.expect(setting, hardware)
-            if not expected.met_by(capacity):
-                yield self._wrong_count(capacity, expected, is_pools=bool(marked))
+        miscount = expectation.miscount(pod, capacity)
+        if miscount and plugin and miscount.stale_config:
+            yield self._not_restarted(pod, plugin, miscount.expected.setting, miscount.confidence)
+        elif miscount and self._is_settling(pod):
+            yield Finding("info", "starting", "The plugin has a new setting, and the kubelet has yet to report.")
+        elif miscount:
+            yield self._wrong_count(capacity, miscount.expected, is_pools=bool(marked))
+        if self._vendor.name == "nvidia" and faults.lacks_vgpu_memory(self._node):
+            message = f"{VOLCANO_MEMORY} is 0, so no pod that asks for GPU memory is scheduled."
+            fix = "Each MiB is a device, and the kubelet refuses so long a list. Raise the plugin's gpuMemoryFactor."
+            yield Finding("error", "vgpu-memory", message, fix=fix, confidence="likely", where="cluster", link="count")
 
-    def _keeps_earlier_revision(self, pod: Pod, plugin: Plugin) -> bool:
-        is_earlier = plugin.owner.kind.is_pool and not plugin.has_made(pod)
-        return is_earlier and not self._fleet.ownership.config_changed_since(pod)
+    def _is_settling(self, pod: Pod) -> bool:
+        """The old count stands for a moment after a restart, or after a label has picked another config."""
+        label = self._vendor.config_label
+        stood = self._reader.since_written(self._node, label) if label in self._node.labels else math.inf
+        is_relabelled = patience.within(patience.A_REPORT, stood, self._node, self._reader)
+        return is_relabelled or (self._reader.just_started(pod, self._node) and not self._is_short_of_cards())
+
+    def _is_short_of_cards(self) -> bool:
+        """No setting makes 7 of 8 cards."""
+        gpus = self._gpus
+        return bool(gpus and gpus.evidence.cards and sum(usage.capacity for usage in gpus.usage) < gpus.evidence.cards)
 
     def shared_cards(self) -> Iterator[Finding]:
         """Pods that held their GPUs through a change of device IDs."""
@@ -74,62 +83,29 @@ class Registered:
                 evidence=some(sorted(older), 8),
                 fix="Restart these pods. Until then, cordon the node, or a new pod may get the same card.",
                 where="workload",
+                link="workloads",
             )
-
-    def _hardware(self, marked: Setting | None, asked: Setting | None) -> Hardware:
-        """Someone else's plugin is held to a labeller's count, since its own would only agree with itself."""
-        hardware = self._fleet.hardware(self._view, self._vendor.name)
-        labels_count = bool(hardware.cards) and not hardware.guess
-        if not marked and labels_count and asked and asked.layout != "mixed":
-            return hardware._replace(devices=None)
-        return hardware
-
-    def _runs_old_config(
-        self, marked: Setting | None, asked: Setting, hardware: Hardware, capacity: Counts
-    ) -> Confidence | None:
-        """For a pod that is older than its config's last edit: how sure it is that the edit is not in effect."""
-        if not self._vendor.expect(asked, hardware).met_by(capacity):
-            return "certain"
-        # The config says ×4, and 8 slots would fit 2 cards; but the instance type has 8, so it runs whole.
-        in_effect = self._gpus.setting if self._gpus else None
-        if not marked and in_effect and asked.replicas > 1 and in_effect.replicas != asked.replicas:
-            return "likely"
-        return None
-
-    def _believable(self, asked: Setting | None) -> Setting | None:
-        """A manifest without sharing proves none: GKE's plugin and HAMi share by means that gputui does not read."""
-        in_effect = self._gpus.setting if self._gpus else None
-        if asked and asked.replicas == 1 and (not in_effect or in_effect.replicas > 1):
-            return None
-        return asked
 
     def _wrong_count(self, capacity: Counts, expected: Expected, is_pools: bool) -> Finding:
         remark = "apply the pool with --recount" if is_pools else "restart whatever labels the node"
         sources = self._gpus.evidence.sources if self._gpus else ()
         return Finding(
-            "error" if is_pools else "warning",
+            "error",
             "wrong-count",
             f"The node has {describe(capacity)}; expected {expected}.",
             evidence=f"setting: {expected.setting}; {'; '.join(sources)}",
             fix=f"Count the cards on the node. If they were changed on purpose, {remark}.",
             confidence="likely",
             where="host",
+            link="count",
         )
 
     def health(self, pod: Pod | None) -> Iterator[Finding]:
         for name, capacity in self._served(pod).items():
-            if (allocatable := self._node.allocatable.get(name, 0)) < capacity:
-                log = self._reader.log(pod) if pod else ()
-                telling = [line.strip() for line in log if re.search(self._vendor.unhealthy_pattern, line)]
-                yield Finding(
-                    "error",
-                    "unhealthy",
-                    f"{capacity - allocatable} of {capacity} {name} is marked unhealthy.",
-                    evidence="\n".join(telling[-_CAUSE_AND_MARK:]) or f"capacity {capacity}, allocatable {allocatable}",
-                    fix="Check the card. A restart of the plugin clears the mark but does not test the card.",
-                    where="host",
-                    remedy=self._restart if pod else None,
-                )
+            if self._node.allocatable.get(name, 0) < capacity:
+                replicas = self._gpus.setting.replicas_of(name) if self._gpus and self._gpus.setting else 1
+                log = self._reader.log(pod) if pod else None
+                yield from cards.marked(self._vendor, name, capacity, self._node, replicas, log)
 
     def workloads(self, plugin_pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
         if not plugin_pod.runtime_class or (plugin and plugin.adoption.uses_cdi):
@@ -147,6 +123,7 @@ class Registered:
                     fix=f"Add `runtimeClassName: {plugin_pod.runtime_class}` to the pod's spec.",
                     confidence="likely",
                     where="workload",
+                    link="workloads",
                 )
 
     def _served(self, pod: Pod | None) -> Counts:
@@ -169,4 +146,5 @@ class Registered:
             confidence=confidence,
             where="gputui",
             remedy=self._restart,
+            link="count",
         )

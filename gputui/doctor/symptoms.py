@@ -1,71 +1,22 @@
-"""Reading a plugin pod's status, events and log for the cause of its trouble."""
+"""Reading the status, events and log of a pod of the GPU stack for the cause of its trouble."""
 
 import re
 from dataclasses import dataclass
 
+from gputui.doctor import commonsigns, patience
 from gputui.doctor.podreader import PodReader, telling_container
-from gputui.model.findings import Finding, Remedy, Severity
-from gputui.model.objects import DaemonSet, Json, Node, Pod
+from gputui.doctor.telling import matching, most_telling
+from gputui.fleet import faults
+from gputui.model.findings import Finding, Remedy
+from gputui.model.objects import Event, Json, Node, Pod
 from gputui.model.platforms import platform_of
-from gputui.model.podspec import privileges
-from gputui.model.snapshot import Snapshot
+from gputui.model.podspec import image_version, privileges
 from gputui.vendors.base import Sign, Vendor
 
-_LAST_LINES = 3
-_ANY_VENDOR = (
-    Sign(
-        "unknown-flag",
-        "flag provided but not defined",
-        "This version of the plugin does not know one of its flags.",
-        "Use a newer image, or drop the option. An image given by digest alone is taken for the default version.",
-        "gputui",
-    ),
-    Sign(
-        "out-of-memory",
-        "^OOMKilled",
-        "The plugin was killed for using more memory than it may.",
-        "Raise the memory limit in the pool's `resources`.",
-        "gputui",
-        field="resources",
-    ),
-)
-
-
-def matching(pattern: str, lines: list[str]) -> str:
-    """The last line that matches."""
-    return next((line.strip() for line in reversed(lines) if re.search(pattern, line)), "")
-
-
-def missing_pod(daemon_set: DaemonSet, node: Node, snapshot: Snapshot, reader: PodReader) -> Finding:
-    events = reader.events(daemon_set.namespace, daemon_set.name)
-    if refused := [event for event in events if event.reason == "FailedCreate"]:
-        message = f"The API server refuses the pods of {daemon_set.key}."
-        fix = "Run the plugin in kube-system, or change the policy or quota that the event names."
-        return Finding("error", "admission", message, evidence=str(refused[-1]), fix=fix, where="cluster")
-    if failed := reader.last_failed(daemon_set, node):
-        message = "The kubelet evicted or refused the plugin's pod, and the DaemonSet waits before it tries again."
-        fix = "Relieve the pressure that the evidence names, and give the plugin the priority system-node-critical."
-        return Finding("error", "evicted", message, evidence=f"{failed.key}: {failed.reason}", fix=fix, where="host")
-    for pod in snapshot.pods_on(""):
-        if pod.daemon_set == daemon_set.key and pod.meant_for == node.name and pod.reason:
-            return Finding(
-                "error",
-                "unscheduled",
-                "The plugin's pod is not scheduled.",
-                evidence=pod.reason,
-                fix="Make room on the node, or give the plugin a priority class.",
-                confidence="likely",
-                where="cluster",
-            )
-    return Finding(
-        "warning",
-        "no-pod",
-        f"The DaemonSet {daemon_set.key} should have a pod here, and has none.",
-        evidence=str(events[-1]) if events else "",
-        fix="If this lasts, check kube-controller-manager.",
-        confidence="possible",
-        where="cluster",
-    )
+NO_RUNTIME = r"no runtime for .* is configured|failed to find runtime handler|RuntimeHandler .* not supported"
+# A node that boots has these for a moment.
+_PASSING_EVENTS = r"(?i)network|\bcni\b|failed to sync \w+ cache|probe failed|not registered"
+_REPEATS_THAT_TELL = 4
 
 
 @dataclass(frozen=True)
@@ -73,120 +24,150 @@ class Case:
     vendor: Vendor
     node: Node
     pod: Pod
-    spec: Json | None
     reader: PodReader
+    spec: Json | None = None
+    operated: bool = False  # the vendor's operator runs the pod
+
+    @property
+    def link(self) -> str:
+        return faults.link_of(self.pod) or "workload"
+
+    @property
+    def _title(self) -> str:
+        return "The plugin's pod" if self.link == "plugin" else "The pod"
 
     def not_ready(self) -> Finding:
         """In the order in which a pod starts."""
         events = self.reader.events(self.pod.namespace, self.pod.name)
-        warnings = [str(event) for event in events if event.warning]
-        if cannot_start := self._unpullable(warnings) or self._lacks_runtime(warnings):
+        warnings = [event for event in events if event.warning and not self._is_passing(event)]
+        told = list(map(str, warnings))
+        if cannot_start := self._unpullable(told) or self._lacks_runtime(told):
             return cannot_start
         log = self.reader.log(self.pod)
         statuses = [text for container in self.pod.containers for text in (container.message, container.ending)]
-        tail = "\n".join(log[-_LAST_LINES:])
-        last_word = tail or (str(events[-1]) if events else "")
-        return (
-            self._known([*warnings, *statuses, *log]) or self._ends_or_hangs(tail) or self._waits(warnings, last_word)
-        )
+        if not (faults.fails(self.pod) or warnings or self._has_lasted(log)):
+            return self._starting(log, events)
+        return self.known([*told, *statuses, *log]) or self._ends(log) or self._waits(warnings, log, events)
 
-    def _unpullable(self, warnings: list[str]) -> Finding | None:
-        for container in self.pod.containers:
-            if "Image" in container.reason:
-                # The events that follow this one say only ErrImagePull and ImagePullBackOff.
-                cause = matching("Failed to pull image", warnings)
-                return Finding(
-                    "error",
-                    "image-pull",
-                    f"The image {container.image} cannot be pulled.",
-                    evidence=cause or container.message,
-                    fix="Set the pool's `image` to a mirror that the node can reach, or add `imagePullSecrets`.",
-                    where="gputui",
-                    remedy=Remedy("edit", self.vendor.name, field="image"),
-                )
-        return None
-
-    def _lacks_runtime(self, warnings: list[str]) -> Finding | None:
-        evidence = matching(r"no runtime for .* is configured|failed to find runtime handler", warnings)
-        if not evidence:
-            return None
-        message = f"The node's container runtime has no handler for the runtime class {self.pod.runtime_class}."
-        fix = "Install the vendor's container toolkit on the node and restart containerd. Helm cannot fix this."
-        return Finding("error", "runtime-missing", message, evidence=evidence, fix=fix, where="host")
-
-    def _ends_or_hangs(self, tail: str) -> Finding | None:
-        container = telling_container(self.pod)
-        if not container:
-            return None
-        if container.exit_code:
-            kind = "init container" if container.init else "container"
-            message = f"The {kind} {container.name} exits with {container.exit_code}, for an unknown reason."
-            evidence = tail if tail and container.ending == "Error" else f"{container.ending}\n{tail}".strip()
-            return Finding("error", "crash", message, evidence=evidence, fix="Read its log.", confidence="possible")
-        if container.init and container.state == "running" and self.reader.age(self.pod) > self.node.grace:
-            message = f"The init container {container.name} does not finish, so the plugin never starts."
-            fix = "It waits for something on the node, most often the driver or the container toolkit. Check those."
-            return Finding("error", "init-stuck", message, evidence=tail, fix=fix, confidence="likely", where="host")
-        return None
-
-    def _waits(self, warnings: list[str], last_word: str) -> Finding:
-        pod = self.pod
-        if warnings or pod.reason:
-            message, evidence = f"The plugin's pod is {pod.status}.", warnings[-1] if warnings else pod.reason
-            fix = "See the evidence."
-            return Finding("error", "not-starting", message, evidence=evidence, fix=fix, confidence="possible")
-        severity: Severity = "info" if self.reader.just_started(pod, self.node) else "warning"
-        message = f"The plugin's pod is still {pod.status}."
-        return Finding(severity, "starting", message, evidence=last_word, confidence="possible")
-
-    def unregistered(self) -> Finding:
-        log = self.reader.log(self.pod)
-        if known := self._known(log):
-            return known
-        if self.reader.just_started(self.pod, self.node):
-            return Finding("info", "starting", "The plugin has just started, and the kubelet has yet to report.")
-        return Finding(
-            "error",
-            "never-registered",
-            f"The plugin is Ready and has registered nothing. Most likely {self.vendor.silent_cause}.",
-            evidence="\n".join(log[-_LAST_LINES:]) or "the log is empty",
-            fix="Check the driver on the node, then restart the plugin: it may not look again by itself.",
-            confidence="likely",
-            where="host",
-            remedy=Remedy("restart", self.vendor.name),
-        )
-
-    def _known(self, lines: list[str]) -> Finding | None:
-        for sign in filter(self._applies, (*self.vendor.signs, *_ANY_VENDOR)):
+    def known(self, lines: list[str]) -> Finding | None:
+        for sign in filter(self._applies, (*commonsigns.SIGNS, *self.vendor.signs, *commonsigns.FALLBACKS)):
             if line := matching(sign.pattern, lines):
+                by_operator = self.operated and sign.setting
                 return Finding(
                     "error",
                     sign.code,
                     sign.cause,
                     evidence=line,
-                    fix=sign.fix,
+                    fix=f"In the {self.vendor.operator_kind}: {sign.setting}" if by_operator else sign.fix,
                     confidence=sign.confidence,
-                    where=sign.where,
-                    remedy=self._remedy(sign),
+                    where="cluster" if by_operator else sign.where,
+                    remedy=None if by_operator and not sign.cordons else self._remedy(sign),
                 )
         return None
 
+    def _is_passing(self, event: Event) -> bool:
+        if event.reason == "Unhealthy":  # the driver's probe fails for as long as it builds
+            return self._is_in_time()
+        is_recent = self._within(patience.A_MOMENT) and event.count < _REPEATS_THAT_TELL
+        return is_recent and bool(re.search(_PASSING_EVENTS, event.message))
+
+    def _within(self, periods: int) -> bool:
+        return patience.within(periods, patience.waited(self.pod, self.reader), self.node, self.reader)
+
+    def _is_in_time(self) -> bool:
+        return self._within(patience.A_DRIVER if self.link == "driver" else patience.A_START)
+
+    def _has_lasted(self, log: list[str]) -> bool:
+        """Long enough for an error in the log to be more than a first try that failed."""
+        repeats = sum(bool(re.search(r"(?i)error|fail|not ready|unable", line)) for line in log)
+        return repeats >= _REPEATS_THAT_TELL or not self._within(patience.A_MOMENT)
+
+    def _unpullable(self, warnings: list[str]) -> Finding | None:
+        container = next((container for container in self.pod.containers if "Image" in container.reason), None)
+        if not container:
+            return None
+        # The events that follow this one say only ErrImagePull and ImagePullBackOff.
+        cause = matching("Failed to pull image", warnings) or container.message
+        fix = "Set `image` to a mirror that the node can reach, or add `imagePullSecrets`."
+        if re.search("(?i)not found|manifest unknown|no match for platform", cause):
+            fix = "The registry has no such tag for this node. Correct `image`."
+            if self.link == "driver":
+                fix = "There is no driver image of this version for the node's system. Choose another version, or "
+                fix += "install the driver on the host and turn the operator's off."
+        message = f"The image {container.image} cannot be pulled."
+        remedy = Remedy("edit", self.vendor.name, field="image")
+        return Finding("error", "image-pull", message, evidence=cause, fix=fix, where="gputui", remedy=remedy)
+
+    def _lacks_runtime(self, warnings: list[str]) -> Finding | None:
+        """Once a container has run, such an event is from before the toolkit was in place."""
+        has_run = any(container.state != "waiting" or container.restarts for container in self.pod.containers)
+        evidence = matching(NO_RUNTIME, warnings[-1:] if has_run and faults.fails(self.pod) else warnings)
+        if not evidence or any(container.state == "running" for container in self.pod.containers):
+            return None
+        name = self.pod.runtime_class or self.vendor.runtime_class
+        message = f"The node's container runtime has no handler for the runtime class {name}."
+        fix = "Install the vendor's container toolkit on the node and restart containerd. Helm cannot fix this."
+        return Finding("error", "runtime-missing", message, evidence=evidence, fix=fix, where="host")
+
+    def _ends(self, log: list[str]) -> Finding | None:
+        container = telling_container(self.pod)
+        if not (container and container.exit_code and faults.fails(self.pod)):
+            return None
+        kind, said = "init container" if container.init else "container", most_telling(log)
+        message = f"The {kind} {container.name} exits with {container.exit_code}, for an unknown reason."
+        evidence = said if said and container.ending == "Error" else f"{container.ending}\n{said}".strip()
+        return Finding("error", "crash", message, evidence=evidence, fix="Read its log.", confidence="possible")
+
+    def _waits(self, warnings: list[Event], log: list[str], events: list[Event]) -> Finding:
+        container = telling_container(self.pod)
+        in_init = container if container and container.init and container.state == "running" else None
+        # An event about the sandbox or a mount is outdated once a container runs.
+        current = [] if in_init else warnings
+        if self._is_in_time() and not (current or faults.fails(self.pod)):
+            return self._starting(log, events)
+        if in_init:
+            message = f"The init container {in_init.name} does not finish, so the {self.link} never starts."
+            fix = "It waits for something on the node, most often the driver or the container toolkit. Check those."
+            evidence = most_telling(log)
+            return Finding(
+                "error", "init-stuck", message, evidence=evidence, fix=fix, confidence="likely", where="host"
+            )
+        stated = next((one.message for one in self.pod.containers if one.message), self.pod.reason)
+        lines = [str(current[-1]) if current else stated or _last(events), most_telling(log)]
+        message, evidence = f"{self._title} stays {self.pod.status}, and is not Ready.", "\n".join(filter(None, lines))
+        fix = "See the evidence."
+        return Finding("error", "not-starting", message, evidence=evidence, fix=fix, confidence="possible")
+
+    def _starting(self, log: list[str], events: list[Event]) -> Finding:
+        evidence = log[-1].strip() if log else _last(events)
+        return Finding("info", "starting", f"{self._title} is still starting.", evidence=evidence, confidence="likely")
+
     def _applies(self, sign: Sign) -> bool:
+        link = "plugin" if self.link == "MPS daemon" else self.link
+        if (sign.links and link not in sign.links) or sign.kernel not in self.node.kernel_version:
+            return False
         platform = platform_of(self.node)
         if sign.platforms and not (platform and platform.name in sign.platforms):
+            return False
+        versions = [version for one in self.pod.containers if not one.init and (version := image_version(one.image))]
+        if sign.older_than and versions and min(versions) >= sign.older_than:
             return False
         granted = privileges(self.spec) if self.spec else set()
         if sign.despite and sign.despite not in granted:
             return False
         if sign.without == "runtime class":
             return not self.pod.runtime_class
-        if sign.without == "privileged":
-            return "privileged" not in granted
-        return True
+        return sign.without != "privileged" or "privileged" not in granted
 
     def _remedy(self, sign: Sign) -> Remedy | None:
+        if sign.cordons:
+            return Remedy("cordon")
         if sign.changes:
             return Remedy("change", self.vendor.name, sign.changes)
         if sign.where == "gputui":  # no one value is the fix, so the operator gets the pool's form
             return Remedy("edit", self.vendor.name, field=sign.field)
         return None
+
+
+def _last(events: list[Event]) -> str:
+    return str(events[-1]) if events else ""

@@ -20,7 +20,7 @@ def finding_lines(finding: Finding, nodes: Sequence[str] = ()) -> Iterator[Line]
     colon = ":" if tone else ""
     yield Line(f"{mark}{doubt}{colon} {subject}{finding.message}", tone)
     for index, line in enumerate(finding.evidence.splitlines()):
-        yield Line(f"    {'          ' if index else 'evidence: '}{line}", "dim")
+        yield Line(f"    {'          ' if index else 'evidence: '}{line}", "heading" if tone else "dim")
     if finding.fix:
         yield Line(f"    fix{' ' + _PLACES[finding.where] if finding.where else ''}: {finding.fix}")
 

@@ -13,6 +13,7 @@ from gputui.sandbox.agenda import Agenda, Task
 from gputui.sandbox.controller import Controller
 from gputui.sandbox.lifecycle import Lifecycle
 from gputui.sandbox.machine import Machine
+from gputui.sandbox.reports import announce_start
 from gputui.sandbox.runs import Host, Pod, Run
 
 # Delays, in status periods. A real period is 10 s, and capacity outlives its plugin by 5 minutes.
@@ -109,6 +110,7 @@ class Kubelets:
                 self._start(run)
             elif run.watches_kubelet:
                 self._lifecycle.reload(run)
+        announce_start(self._api, host.machine.name)
         host.devices.restart()
         host.restarting = True
         self._after(0, partial(self._report_node, host))

@@ -1,8 +1,21 @@
-"""What a simulated kubelet writes to the API server about a pod."""
+"""What a simulated kubelet writes to the API server about a pod, and about itself."""
 
 from gputui.cluster.api import Api, Json, ignoring
 from gputui.sandbox import podstatus
 from gputui.sandbox.runs import Run
+
+
+def announce_start(api: Api, node: str) -> None:
+    event = {
+        "metadata": {"generateName": f"{node}."},
+        "involvedObject": {"kind": "Node", "name": node, "uid": node},
+        "source": {"component": "kubelet", "host": node},
+        "type": "Normal",
+        "reason": "Starting",
+        "message": "Starting kubelet.",
+        "lastTimestamp": podstatus.now(),
+    }
+    api.send("POST", "/api/v1/namespaces/default/events", event)
 
 
 class Reporter:

@@ -55,7 +55,7 @@ def diagnosed(cluster, code, *arguments):
             "advertises nvidia.com/gpu: 4",
             "Restart",
         ),
-        ("unhealthy", "unhealthy", "error", "host", "1 of 8", "Xid=79", "does not test the card"),
+        ("unhealthy", "unhealthy", "error", "host", "1 of 8", "Xid 79 on GPU-", "Cordon the node"),
         ("renamed", "leftover-name", "info", None, "nvidia.com/gpu at 0", "", ""),
         ("no-plugin", "no-plugin", "error", "gputui", "no plugin", "Insufficient nvidia.com/gpu", "gputui setup"),
         (

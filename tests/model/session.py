@@ -37,7 +37,7 @@ class Session:
         self.world = world
         self.releases, self.leases = {}, {}
         self.writes, self.dies_at = 0, None
-        self.store = self.objects = self.pods = self.helm = self.api = self
+        self.store = self.objects = self.pods = self.lookups = self.helm = self.api = self
         self.clock = SimpleNamespace(now=lambda: world.now, tick=world.tick)
         self._decoded = {}
 

@@ -37,18 +37,18 @@ UNSCHEDULED = Pod(
     [
         (served(has={GPU: 2}), []),
         (Scene(node("a")).after(pool("a", replicas=4)), []),
-        (served(ready=False), [("warning", "node-not-ready")]),
+        (served(ready=False), [("error", "node-not-ready")]),
         (served(has={GPU: 2}).running(manifests.nvidia_plugin("second")), [("error", "two-plugins")]),
-        (Scene(node("a")), [("warning", "no-plugin")]),
+        (Scene(node("a")), [("error", "no-plugin")]),
         (Scene(node("a")).add(workload("waits")), [("error", "no-plugin")]),
         (hidden(Scene(node("a")), "pods"), [("warning", "no-gpus")]),
         (Scene(node("a", os_image="Bottlerocket OS (nvidia)")), [("error", "host-plugin")]),
         (Scene(node("a", os_image="Bottlerocket OS (nvidia)", has={GPU: 2})), []),
-        (served(on=[]), [("warning", "no-pod")]),
+        (served(on=[]), [("error", "no-pod")]),
         (served(on=[]).add(UNSCHEDULED), [("error", "unscheduled")]),
         (just_started(), [("info", "starting")]),
         (served(), [("error", "never-registered")]),
-        (served(has={GPU: 1}), [("warning", "wrong-count")]),
+        (served(has={GPU: 1}), [("error", "wrong-count")]),
         (Scene(node("a")).after(pool("a")).change("a", has={GPU: 1}), [("error", "wrong-count")]),
         (served(has={GPU: 2}, allocatable={GPU: 1}), [("error", "unhealthy")]),
         (served(has={GPU: 2}, allocatable={GPU: 0}), [("error", "unhealthy")]),
@@ -89,7 +89,7 @@ def test_from_the_log(vendor, line, code):
     ("event", "code"),
     [
         ('FailedCreatePodSandBox: no runtime for "nvidia" is configured', "runtime-missing"),
-        ('FailedMount: configmap "x" not found', "not-starting"),
+        ("FailedMount: /dev/dri is not a directory", "not-starting"),
     ],
 )
 def test_from_the_events(event, code):

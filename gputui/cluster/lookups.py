@@ -1,0 +1,40 @@
+"""What a diagnosis reads once, beyond the watched kinds."""
+
+import msgspec
+
+from gputui.cluster import decode
+from gputui.cluster.api import Api, ignoring
+from gputui.model.objects import Json, Pod
+
+
+class Lookups:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def failed_pods(self, node: str | None) -> list[Pod]:
+        """Those that matter for GPUs. The watches leave finished pods out."""
+        query = {"fieldSelector": "status.phase=Failed" + (f",spec.nodeName={node}" if node else "")}
+        manifests = self._api.items("/api/v1/pods", query)
+        return [pod for manifest in manifests if (pod := decode.pod(msgspec.json.encode(manifest)))]
+
+    def custom_resources(self, resource: str, known_name: str = "") -> list[Json]:
+        """`resource` is group/version/plural. A role that may only `get` one is asked for it by name."""
+        with ignoring(404):
+            if known_name:
+                with ignoring(403):
+                    return list(self._api.items(f"/apis/{resource}"))
+                return [self._api.get(f"/apis/{resource}/{known_name}")]
+            return list(self._api.items(f"/apis/{resource}"))
+        return []
+
+    def daemon_sets(self) -> list[Json]:
+        return list(self._api.items("/apis/apps/v1/daemonsets"))
+
+    def config_maps(self, namespace: str) -> list[Json]:
+        return list(self._api.items(f"/api/v1/namespaces/{namespace}/configmaps"))
+
+    def written_at(self, node: str, field: str) -> str:
+        """When the manager of a Node's label or field last wrote. Labels and taints have no time of their own."""
+        managers = self._api.get(f"/api/v1/nodes/{node}")["metadata"].get("managedFields") or ()
+        owning = (manager for manager in managers if f"'f:{field}'" in str(manager.get("fieldsV1")))
+        return max((manager.get("time", "") for manager in owning), default="")

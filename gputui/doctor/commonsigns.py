@@ -1,0 +1,79 @@
+"""How any vendor's pods fail."""
+
+from gputui.vendors.base import Sign
+
+# These go before a vendor's signs: "failed to create FS watcher: too many open files" is no fault of the socket.
+SIGNS = (
+    Sign(
+        "inotify-limit",
+        "(?i)too many open files|inotify.*no space left",
+        "The node has run out of inotify instances or watches.",
+        "Raise fs.inotify.max_user_instances and fs.inotify.max_user_watches with sysctl, then restart the pod.",
+        confidence="likely",
+        links=(),
+    ),
+    Sign(
+        "unknown-flag",
+        "flag provided but not defined",
+        "This version of the program does not know one of its flags.",
+        "Use a newer image, or drop the option. An image given by digest alone is taken for the default version.",
+        "gputui",
+        links=(),
+    ),
+    Sign(
+        "out-of-memory",
+        "^OOMKilled",
+        "The pod was killed for using more memory than it may.",
+        "Raise the memory limit in `resources`.",
+        "gputui",
+        field="resources",
+        links=(),
+    ),
+    Sign(
+        "wrong-image",
+        r"exec format error|GLIBC_[\d.]+' not found",
+        "The image is not built for this node's processor or C library.",
+        "Use the image for this architecture and operating system.",
+        "gputui",
+        field="image",
+        links=(),
+    ),
+)
+
+# These go after them: a vendor's sign may know more about the same line.
+FALLBACKS = (
+    Sign(
+        "pod-network",
+        "(?i)failed to (setup|set up|create pod) .*network"
+        "|network plugin.*(not ready|failed)|cni plugin not initialized",
+        "The node's network plugin cannot set the pod up. That is no fault of the GPUs.",
+        "Check the CNI's pod on this node.",
+        "cluster",
+        links=(),
+    ),
+    Sign(
+        "missing-object",
+        r'(?i)(configmaps?|secrets?) "[^"]+" not found|references non-existent (config|secret) key',
+        "The pod mounts a ConfigMap, a Secret or a key that its namespace does not have.",
+        "Create it in the pod's own namespace, or correct its name.",
+        "cluster",
+        links=(),
+    ),
+    Sign(
+        "api-access",
+        r"is forbidden: User|dial tcp \S+:6?443: (i/o timeout|connect: )",
+        "The pod may not use the API server, or cannot reach it.",
+        "Check its service account's roles, and the node's way to the API server.",
+        "cluster",
+        "likely",
+        links=(),
+    ),
+    Sign(
+        "disk-full",
+        "(?i)no space left on device",
+        "The node's disk is full.",
+        "Make room on the node, or give it a larger disk.",
+        confidence="likely",
+        links=(),
+    ),
+)

@@ -1,0 +1,57 @@
+"""A DaemonSet that should have a pod on a node, and has none."""
+
+from gputui.doctor import patience
+from gputui.doctor.podreader import PodReader
+from gputui.model.findings import Finding
+from gputui.model.objects import Event, Node
+from gputui.model.snapshot import Snapshot
+
+_CURES = {
+    "PodSecurity": "Label its namespace pod-security.kubernetes.io/enforce=privileged, or use kube-system.",
+    "quota to match these scopes": "Give its namespace a ResourceQuota for its priority class, or use kube-system.",
+    "security context constraint": "Grant its service account the privileged SCC.",
+    "RuntimeClass": "Create that RuntimeClass, or name one that exists.",
+}
+
+
+def missing_pod(daemon_set: str, node: Node, snapshot: Snapshot, reader: PodReader) -> Finding:
+    """`daemon_set` is its namespace/name."""
+    events = reader.events(*daemon_set.split("/"))
+    if refused := [event for event in events if event.reason == "FailedCreate"]:
+        return refusal(daemon_set, refused[-1])
+    if failed := reader.last_failed(daemon_set, node):
+        message = f"The kubelet evicted or refused the pod of {daemon_set}, which waits before it tries again."
+        fix = "Relieve the pressure that the evidence names, and give the pod the priority system-node-critical."
+        return Finding("error", "evicted", message, evidence=f"{failed.key}: {failed.reason}", fix=fix, where="host")
+    for pod in snapshot.pods_on(""):
+        if pod.daemon_set == daemon_set and pod.meant_for == node.name and pod.reason and not pod.gated:
+            message, fix = f"The pod of {daemon_set} is not scheduled.", "Make room, or give it a priority class."
+            return Finding(
+                "error", "unscheduled", message, evidence=pod.reason, fix=fix, confidence="likely", where="cluster"
+            )
+    if _is_on_its_way(daemon_set, node, snapshot, events, reader):
+        return Finding("info", "starting", f"The pod of {daemon_set} is on its way.", confidence="likely")
+    return Finding(
+        "error",
+        "no-pod",
+        f"The DaemonSet {daemon_set} should have a pod here, and has none.",
+        evidence=str(events[-1]) if events else "",
+        fix="Check kube-controller-manager, and any old pod that does not end.",
+        confidence="possible",
+        where="cluster",
+    )
+
+
+def refusal(daemon_set: str, event: Event) -> Finding:
+    other = "Run it in kube-system, or change the policy or quota that the event names."
+    fix = next((cure for sign, cure in _CURES.items() if sign in event.message), other)
+    message = f"The API server refuses the pods of {daemon_set}."
+    return Finding("error", "admission", message, evidence=str(event), fix=fix, where="cluster")
+
+
+def _is_on_its_way(daemon_set: str, node: Node, snapshot: Snapshot, events: list[Event], reader: PodReader) -> bool:
+    """The controller is at work, or has had no time yet."""
+    known = snapshot.daemon_sets.get(daemon_set)
+    created = known.manifest["metadata"].get("creationTimestamp", "") if known else ""
+    latest = min(reader.since(at) for at in (created, node.created, *(event.at for event in events)))
+    return patience.within(patience.A_MOMENT, latest, node, reader)

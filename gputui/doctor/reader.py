@@ -1,0 +1,83 @@
+"""Everything that a diagnosis reads beyond the snapshot, each thing once. What it cannot read, it says."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from gputui import vendors
+from gputui.cluster.lookups import Lookups
+from gputui.cluster.pods import Pods
+from gputui.doctor.podreader import PodReader
+from gputui.errors import GputuiError
+from gputui.model.findings import Finding
+from gputui.model.objects import Json, Node, Pod
+
+T = TypeVar("T")
+_EXPORTER_FAILURES = 8  # in a row. Each may take a timeout, so the rest are then left alone
+
+
+class Reader(PodReader):
+    def __init__(self, pods: Pods, lookups: Lookups, patient: bool = True) -> None:
+        super().__init__(pods, patient)
+        self._lookups = lookups
+        self._lock = threading.Lock()
+        self._read_once: dict[str, list[Any]] = {}
+        self._unread: dict[str, str] = {}
+        self._exporter_failures = 0
+
+    def failed_pods(self, node: str | None) -> list[Pod]:
+        return self._once("pods that the kubelet rejected", lambda: self._lookups.failed_pods(node))
+
+    def daemon_sets(self) -> list[Json]:
+        return self._once("the GPU stack's DaemonSets", self._lookups.daemon_sets)
+
+    def config_maps(self, namespace: str) -> list[Json]:
+        return self._once(f"the ConfigMaps in {namespace}", lambda: self._lookups.config_maps(namespace))
+
+    def operator_resources(self, vendor: str, known_name: str = "") -> list[Json]:
+        """The ClusterPolicy and its like, which come first, and then the operator's other resources."""
+        maker = vendors.ALL[vendor]
+        first, *others = maker.operator_resources
+
+        def read() -> list[Json]:
+            found = self._lookups.custom_resources(first, "" if maker.operator_is_namespaced else known_name)
+            for resource in others if found else ():
+                with suppress(GputuiError):  # few clusters have them, and few roles
+                    found += self._lookups.custom_resources(resource)
+            return found
+
+        return self._once(f"the {maker.operator_kind}", read)
+
+    def since_written(self, node: Node, field: str) -> float:
+        """How long a label or a taint has stood at least. Unknown counts as long."""
+        with suppress(GputuiError):
+            return self.since(self._lookups.written_at(node.name, field))
+        return self.since("")
+
+    def metrics(self, pod: Pod, port: int) -> str:
+        if self._exporter_failures >= _EXPORTER_FAILURES:
+            return ""
+        try:
+            text = self._pods.metrics(pod, port)
+        except GputuiError as error:
+            self._exporter_failures += 1
+            self._unread.setdefault("the exporters' Xid and memory errors", error.message)
+            return ""
+        self._exporter_failures = 0
+        return text
+
+    def unread(self) -> list[Finding]:
+        return [
+            Finding("info", "not-checked", f"Could not read {what}.", evidence=why, fix="See docs/rbac.md.")
+            for what, why in sorted(self._unread.items())
+        ]
+
+    def _once(self, what: str, read: Callable[[], list[T]]) -> list[T]:
+        with self._lock:
+            if what not in self._read_once:
+                try:
+                    self._read_once[what] = read()
+                except GputuiError as error:
+                    self._read_once[what], self._unread[what] = [], error.message
+            return self._read_once[what]

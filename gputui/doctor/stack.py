@@ -1,0 +1,130 @@
+"""The GPU stack's other pods on a node: those that the plugin needs, and those that come after it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gputui.doctor import patience
+from gputui.doctor.missingpod import missing_pod
+from gputui.doctor.reader import Reader
+from gputui.doctor.symptoms import Case
+from gputui.doctor.telling import most_telling
+from gputui.fleet import faults
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
+from gputui.model.findings import Finding
+from gputui.model.objects import Pod
+from gputui.model.placement import controller_refusal
+from gputui.model.podspec import pod_spec
+from gputui.vendors import stack
+from gputui.vendors.base import Vendor
+from gputui.vendors.nvidia import operator
+
+BEFORE_PLUGIN = ("driver", "toolkit", "validator")
+_AFTER_PLUGIN = ("validator", "MPS daemon", "MIG manager", "DRA driver", "labeller", "metrics", "other", "discovery")
+_VAGUE = ("crash", "init-stuck", "not-starting", "starting")
+_NO_RUNTIME_IN_EFFECT = ("runtime-missing", "driver-library", "containerd-paths")
+
+
+class Stack:
+    def __init__(self, fleet: Fleet, view: NodeView, vendor: Vendor, reader: Reader, operated: bool) -> None:
+        self._fleet, self._node, self._vendor, self._reader = fleet, view.node, vendor, reader
+        self.operated = operated
+        # A pod of no known vendor is looked at once, with the node's first.
+        anyones = ("", vendor.name) if vendor.name == next(iter(view.gpus), vendor.name) else (vendor.name,)
+        own = (pod for pod in view.pods if (pod.plugin_vendor or pod.exporter_vendor or pod.stack_vendor) in anyones)
+        self._pods = [pod for pod in own if faults.link_of(pod) and not pod.terminating]
+
+    def pods(self, link: str) -> list[Pod]:
+        return [pod for pod in self._pods if faults.link_of(pod) == link]
+
+    def before_plugin(self) -> Finding | None:
+        """The first broken link. The pods after it only wait for it."""
+        for link in BEFORE_PLUGIN:
+            if unwell := [pod for pod in self.pods(link) if not (pod.ready or _needs_the_plugin(pod))]:
+                return self._clearest(unwell)
+        return None
+
+    def after_plugin(self, plugin_works: bool) -> Iterator[Finding]:
+        """While the plugin does not work, only a pod that fails by itself is news."""
+        for link in _AFTER_PLUGIN:
+            unwell = [pod for pod in self.pods(link) if not pod.ready and (plugin_works or faults.fails(pod))]
+            if link == "validator":
+                unwell = [pod for pod in unwell if plugin_works and _needs_the_plugin(pod)]
+            if unwell:
+                finding = self._clearest(unwell)
+                is_vital = link in faults.VITAL_LINKS or finding.remedy is not None
+                yield replace(finding, severity="warning") if finding.severity == "error" and not is_vital else finding
+
+    def examine(self, pod: Pod) -> Finding:
+        """What is wrong with a pod other than the plugin's, and which pod that is."""
+        link = faults.link_of(pod)
+        case = Case(self._vendor, self._node, pod, self._reader, operated=self.operated)
+        finding = self.with_toolkit_in_mind(case.not_ready())
+        if finding.code in _VAGUE and operator.stage_of(pod) == "driver-validation" and not self.pods("driver"):
+            return self._driver_absent(pod, finding)
+        subject = pod.owner_name if pod.daemon_set else link
+        setting = self._vendor.operator_settings.get(link) if self.operated else None
+        if finding.where == "gputui" or (finding.code in _VAGUE and finding.fix):
+            where = f" Its settings are {setting} in the {self._vendor.operator_kind}." if setting else ""
+            finding = replace(finding, fix=finding.fix + where, where="cluster", remedy=None)
+        evidence = f"{pod.key} is {pod.status}\n{finding.evidence}".strip()
+        return replace(finding, message=f"{subject}: {finding.message}", evidence=evidence, link=finding.link or link)
+
+    def with_toolkit_in_mind(self, finding: Finding) -> Finding:
+        """Where the Operator installs the toolkit, doing that on the host is the wrong advice."""
+        if finding.code not in _NO_RUNTIME_IN_EFFECT or not (self.operated and self._vendor.runtime_class):
+            return finding
+        toolkit = next(iter(self.pods("toolkit")), None)
+        if not toolkit:
+            also = (
+                "No toolkit pod runs here: set toolkit.enabled to true in the ClusterPolicy, or see to it on the host."
+            )
+            return replace(finding, fix=f"{also} {finding.fix}", link="toolkit")
+        if toolkit.ready and patience.within(patience.A_REPORT, self._reader.age(toolkit), self._node, self._reader):
+            return Finding("info", "starting", "The toolkit is setting the container runtime up.", link="toolkit")
+        message = finding.message
+        if finding.code != "containerd-paths":
+            message = "The toolkit's pod runs, and containerd has not taken up the NVIDIA runtime that it set up."
+        fix = f"In the ClusterPolicy: {operator.containerd_fix(self._node)}"
+        return replace(
+            finding, message=message, fix=fix, confidence="likely", where="cluster", remedy=None, link="toolkit"
+        )
+
+    def _clearest(self, unwell: list[Pod]) -> Finding:
+        """The validator only says that its CUDA pod has failed. That pod says why."""
+        findings = [self.examine(pod) for pod in sorted(unwell, key=lambda pod: bool(pod.daemon_set))]
+        return min(findings, key=lambda finding: (finding.severity != "error", finding.code in _VAGUE))
+
+    def _driver_absent(self, waiting: Pod, vague: Finding) -> Finding:
+        """The validation waits for a driver, and no driver pod is here to bring one."""
+        for daemon_set in self._reader.daemon_sets():
+            metadata = daemon_set["metadata"]
+            part = stack.part_of("DaemonSet", metadata["name"], "", (), ())
+            if part == ("driver", self._vendor.name) and not controller_refusal(pod_spec(daemon_set), self._node):
+                key = f"{metadata['namespace']}/{metadata['name']}"
+                return replace(missing_pod(key, self._node, self._fleet.snapshot, self._reader), link="driver")
+        waited = patience.waited(waiting, self._reader)
+        log = self._reader.log(waiting)
+        retries = sum("failed to validate" in line or "not ready" in line for line in log)
+        if (
+            vague.code == "starting"
+            and patience.within(patience.A_MOMENT, waited, self._node, self._reader)
+            and retries < 3
+        ):
+            return replace(vague, link="driver")
+        label = f"{operator.DRIVER_LABEL}={self._node.labels.get(operator.DRIVER_LABEL, '(unset)')}"
+        return Finding(
+            "error",
+            "driver-absent",
+            "No driver pod runs here, and the validation finds no working driver on the host.",
+            evidence=f"{waiting.key} waits in driver-validation; {label}\n{most_telling(log)}".strip(),
+            fix="Make `nvidia-smi` work on the node; if the driver is not under /, set hostPaths.driverInstallDir. "
+            "Or let the Operator install one: driver.enabled in the ClusterPolicy, or an NVIDIADriver for this node.",
+            confidence="likely",
+            where="host",
+            link="driver",
+        )
+
+
+def _needs_the_plugin(pod: Pod) -> bool:
+    return "device-plugin-validator" in pod.name or operator.stage_of(pod) == "plugin-validation"

@@ -1,0 +1,140 @@
+"""GPU pods that a node rejected or cannot start, and what that says about the node."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.doctor import patience
+from gputui.doctor.reader import Reader
+from gputui.doctor.symptoms import NO_RUNTIME, Case
+from gputui.doctor.telling import matching
+from gputui.fleet import faults
+from gputui.fleet.nodeview import NodeView
+from gputui.model import accounting
+from gputui.model.findings import Finding, Remedy
+from gputui.model.objects import Pod
+from gputui.text import some
+from gputui.vendors.base import Vendor
+
+_LOGS_READ = 3  # of one node's workloads
+_STILL_REJECTING = 5  # pods in the last minutes
+_OF_THE_NODE = ("gpu-lost", "card-fault", "fabric-manager", "driver-mismatch", "runtime-hook", "cdi-missing")
+_OF_THE_POD = ("cuda-too-new", "device-rules")
+_DELETE = "Delete the pod: a controller has made another, and a bare pod must be created again."
+
+
+class _Rejection(NamedTuple):
+    pattern: str
+    cause: str
+    fix: str
+    card_fails: bool = False
+
+
+_REJECTIONS = (
+    _Rejection(
+        r"(?i)(GPU|device)[ _]is[ _]lost|fallen off|requires reset|nvlink|nvml",
+        "the plugin cannot read a card",
+        "Cordon the node, look for an Xid with `dmesg | grep NVRM`, and reboot.",
+        card_fails=True,
+    ),
+    _Rejection(
+        "no healthy devices present|cannot allocate unregistered device|previously allocated devices",
+        "it had no healthy GPU just then, as after a reboot, when pods come back before the plugin",
+        f"{_DELETE} Drain a node before its reboot.",
+    ),
+    _Rejection(
+        "maximum request size|too large",
+        "they ask for more than one slot of a shared card",
+        "Ask for one slot, or turn failRequestsGreaterThanOne off.",
+    ),
+    _Rejection(
+        "no binding pod|cannot get valid pod|no pending pod|device request not found",
+        "they did not come through the scheduler that this node's plugin needs",
+        "Leave nodeName out, and name that stack's scheduler in schedulerName.",
+    ),
+    _Rejection(
+        "Topology", "their CPUs and GPUs cannot be had on one NUMA node", "Ask for less, or relax the Topology Manager."
+    ),
+    _Rejection(
+        "number of devices unavailable|didn't have enough resource|Insufficient",
+        "too few of its GPUs were free or healthy",
+        f"{_DELETE} If it names its node, leave that to the scheduler.",
+    ),
+)
+_OTHER = _Rejection("", "the plugin did not give them their devices", "Read the plugin's log.")
+
+
+def rejected(view: NodeView, failed: list[Pod], reader: Reader) -> Iterator[Finding]:
+    by_cause: dict[_Rejection, list[Pod]] = {}
+    for pod in sorted(filter(is_rejected, failed), key=lambda pod: pod.created, reverse=True):
+        said = f"{pod.failure} {pod.reason}"
+        by_cause.setdefault(next((one for one in _REJECTIONS if re.search(one.pattern, said)), _OTHER), []).append(pod)
+    for rejection, pods in by_cause.items():
+        recent = [
+            pod for pod in pods if patience.within(patience.A_START, reader.since(pod.created), view.node, reader)
+        ]
+        is_unmended = reader.since(pods[0].created) < reader.since(view.node.ready_changed) + 1
+        goes_on = (rejection.card_fails and is_unmended) or len(recent) >= _STILL_REJECTING
+        yield Finding(
+            "error" if goes_on else "warning",
+            "rejected-pods",
+            f"The kubelet rejected GPU pods: {rejection.cause}.",
+            evidence=f"{some(pod.key for pod in pods)}\n{pods[0].failure}: {pods[0].reason}",
+            fix=rejection.fix,
+            confidence="likely",
+            where="host" if rejection.card_fails else "workload",
+            remedy=Remedy("cordon") if rejection.card_fails else None,
+            link="workloads",
+        )
+
+
+def is_rejected(pod: Pod) -> bool:
+    short_of_gpus = pod.failure.startswith("OutOf") and vendors.is_gpu(pod.failure.removeprefix("OutOf"))
+    return pod.asks_for_gpus and (short_of_gpus or pod.failure in ("UnexpectedAdmissionError", "TopologyAffinityError"))
+
+
+def not_starting(view: NodeView, vendor: Vendor, reader: Reader, operated: bool, every_log: bool) -> Iterator[Finding]:
+    """Only for faults of the stack: an application's own crash is none of the doctor's business."""
+    holders = [pod for pod in view.pods if accounting.holds_devices(pod) and vendors.only(vendor.name, pod.requests)]
+    suspects = [pod for pod in holders if not faults.link_of(pod) and (every_log or _is_in_trouble(pod, view, reader))]
+    suspects.sort(key=lambda pod: (not faults.start_error(pod), pod.ready))
+    found: dict[str, Finding] = {}
+    for pod in suspects[: None if every_log else _LOGS_READ]:
+        if finding := _fault_of(Case(vendor, view.node, pod, reader, operated=operated)):
+            found.setdefault(
+                finding.code, replace(finding, evidence=f"{pod.key}: {finding.evidence}", link="workloads")
+            )
+    yield from found.values()
+
+
+def _is_in_trouble(pod: Pod, view: NodeView, reader: Reader) -> bool:
+    is_overdue = not patience.within(patience.A_MOMENT, patience.waited(pod, reader), view.node, reader)
+    return not (pod.ready or pod.terminating or pod.cannot_pull) and (
+        faults.fails(pod) or (is_overdue and pod.phase == "Pending")
+    )
+
+
+def _fault_of(case: Case) -> Finding | None:
+    pod, reader = case.pod, case.reader
+    if refused := faults.start_error(pod):
+        message = "The container runtime cannot give pods their GPUs."
+        fix = "Check the driver and the container toolkit on the node."
+        unknown = Finding(
+            "error", "runtime-hook", message, evidence=refused, fix=fix, confidence="likely", where="host"
+        )
+        return _graded(case.known([refused]) or unknown)
+    if pod.status == "ContainerCreating":
+        evidence = matching(NO_RUNTIME, [str(event) for event in reader.events(pod.namespace, pod.name)])
+        message = f"GPU pods name the runtime class {pod.runtime_class}, for which the node has no handler."
+        fix = "Set that runtime up on the node, or leave runtimeClassName out where it is the default."
+        return (
+            Finding("error", "runtime-missing", message, evidence=evidence, fix=fix, where="host") if evidence else None
+        )
+    known = case.known(reader.log(pod))
+    return _graded(known) if known and known.code in _OF_THE_NODE + _OF_THE_POD else None
+
+
+def _graded(finding: Finding) -> Finding:
+    return replace(finding, severity="warning") if finding.code in _OF_THE_POD else finding
