@@ -4,20 +4,22 @@ from functools import partial
 
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.widgets import Static
 
-from gputui.doctor.diagnose import diagnose
+from gputui.doctor.diagnose import Diagnosis, diagnose
 from gputui.errors import GputuiError
 from gputui.fleet.nodeview import NodeView
-from gputui.model.findings import Finding, Group, grouped
+from gputui.model.findings import Group, grouped
 from gputui.model.plan import Intent
 from gputui.planning import propose
+from gputui.present.diagnosis import all_clear, checklist_lines, checklist_spans
 from gputui.present.findings import SEVERITIES, finding_lines
 from gputui.text import Line, nodes_text
 from gputui.ui import routes
 from gputui.ui.draft import Draft
 from gputui.ui.monitor.nodepage import NodePage
 from gputui.ui.page import error_lines
-from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.paint import Text, content
 from gputui.ui.widgets.table import Column, Table
 from gputui.ui.widgets.textview import TextView
 
@@ -26,10 +28,12 @@ _OFFERS = {
     "setup": "open the wizard on these nodes",
     "change": "preview this fix",
     "edit": "edit the pool",
+    "cordon": "cordon {node}",
 }
 
 
 class Doctor(NodePage):
+    DEFAULT_CSS = "#chain { padding: 0 1; }"
     BINDINGS = [Binding("f", "fix", "Fix", id="fix"), Binding("ctrl+r", "diagnose", "Check again", id="again")]
 
     def __init__(self, node: str | None) -> None:
@@ -43,6 +47,8 @@ class Doctor(NodePage):
         self.table = Table(columns, key=lambda row: (row.finding.code, row.finding.message), id="findings")
         self.table.moved = self._show_current
         self._text = TextView(id="finding")
+        self._chain = Static(id="chain", markup=False)
+        self._diagnosis = Diagnosis([], [], 0)
 
     @property
     def node_view(self) -> NodeView | None:
@@ -51,6 +57,7 @@ class Doctor(NodePage):
 
     def body(self) -> ComposeResult:
         yield Text(Line(f"Doctor: {self._node or 'the whole cluster'}", "heading"), classes="lead")
+        yield self._chain
         yield self.table
         yield self._text
 
@@ -59,11 +66,12 @@ class Doctor(NodePage):
 
     def action_diagnose(self) -> None:
         if not self.table.rows:
-            self.table.show([], Line("Following the chain from owner to health…"))
+            self.table.show([], Line("Following the chain from the node to its cards…"))
         self.background(partial(diagnose, self.session, self._node), self._show, self._show_failure)
 
-    def _show(self, findings: list[Finding]) -> None:
-        self.table.show(grouped(findings), Line("✓ Every link holds, from the owner to the devices' health.", "good"))
+    def _show(self, diagnosis: Diagnosis) -> None:
+        self._diagnosis = diagnosis
+        self.table.show(grouped(diagnosis.findings), all_clear(diagnosis))
         self._show_current()
 
     def _show_failure(self, error: GputuiError) -> None:
@@ -77,13 +85,23 @@ class Doctor(NodePage):
             if row and row.finding.remedy and self.check_action("fix", ())
             else []
         )
-        self._text.show([*finding_lines(*row), *offer] if row else [])
+        checklists = self._diagnosis.checklists_of(self._node or (row and row.finding.node) or None)
+        # A no-break space keeps each mark with its link.
+        spans = [
+            Line(span.text.replace(" ", "\u00a0", 1), span.tone) for one in checklists for span in checklist_spans(one)
+        ]
+        self._chain.update(content(*spans))
+        links = [line for one in checklists for line in (Line(""), *checklist_lines(one))]
+        self._text.show([*finding_lines(*row), *offer, *links] if row else links)
         self.refresh_bindings()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "fix":
             row = self.table.current
-            return bool(row and row.finding.remedy and self.node_view) and not self.gputui.launch.read_only
+            remedy, view = row and row.finding.remedy, self.node_view
+            if not (remedy and view) or self.gputui.launch.read_only:
+                return False
+            return not (remedy.kind == "cordon" and view.node.cordoned)
         return super().check_action(action, parameters)
 
     def action_fix(self) -> None:
@@ -93,6 +111,8 @@ class Doctor(NodePage):
         assert finding.remedy
         if finding.remedy.kind == "restart":
             self.action_restart(finding.remedy.vendor)
+        elif finding.remedy.kind == "cordon":
+            self.action_cordon(True)
         elif finding.remedy.kind == "setup":
             self.go(routes.ToNodesStep(Draft(set(nodes), proposing=False, vendor=finding.remedy.vendor)))
         else:

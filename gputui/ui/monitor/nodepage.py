@@ -1,4 +1,4 @@
-"""What can be done to one node from any screen about it: restart its plugin, or run a test pod."""
+"""What can be done to one node from any screen about it: restart its plugin, run a test pod, cordon it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +10,10 @@ from gputui.changing import trials
 from gputui.changing.operation import Operation
 from gputui.changing.progress import Progress
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.present.outcome import trial_lines
-from gputui.text import Line
+from gputui.text import Line, clean
 from gputui.ui.background import Finished
 from gputui.ui.dialogs import Ask, Confirm
 from gputui.ui.page import Page, error_lines
@@ -65,6 +66,8 @@ class NodePage(Page):
     BINDINGS = [
         Binding("r", "restart", "Restart plugin", id="restart"),
         Binding("t", "test", "Test pod", tooltip="Run a pod that asks for one GPU here", id="test"),
+        Binding("o", "cordon(True)", "Cordon", tooltip="Keep new pods off the node", id="cordon"),
+        Binding("O", "cordon(False)", "Uncordon", tooltip="Let new pods onto the node again", id="uncordon"),
     ]
 
     @property
@@ -73,6 +76,8 @@ class NodePage(Page):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         view = None if self.gputui.launch.read_only else self.node_view
+        if action == "cordon":
+            return bool(view and view.node.cordoned != parameters[0])
         if action == "restart":
             return bool(view and any(pod.plugin_vendor for pod in view.pods))
         return action != "test" or bool(view and view.node.advertised)
@@ -107,6 +112,27 @@ class NodePage(Page):
             )
 
         self._with_vendor([name for name, gpus in view.gpus.items() if gpus.usage], confirm)
+
+    def action_cordon(self, cordoned: bool) -> None:
+        view, objects = self.node_view, self.session.objects
+        assert view
+        deed = "Cordon" if cordoned else "Uncordon"
+        detail = "It gets no new pods. Those that run there stay." if cordoned else "It gets new pods again."
+        if view.tone == "bad" and not cordoned:
+            detail += f" Its state is still: {view.state}."
+        if view.node.cordoned_by and not cordoned:
+            detail += f" A change to the pool {view.node.cordoned_by} has cordoned it, and may still need that."
+
+        def answered(confirmed: bool | None) -> None:
+            if confirmed:
+                done = partial(self.notify, clean(f"{deed}ed {view.name}."), markup=False)
+                self.background(partial(objects.set_cordon, view.name, cordoned), lambda _: done())
+
+        question = f"{deed} {view.name}, on context {self.session.target.context}?"
+        self.app.push_screen(Confirm(question, detail), answered)
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        self.refresh_bindings()
 
     def _with_vendor(self, choices: list[str], go_on: Callable[[str], None]) -> None:
         def chosen(name: str | None) -> None:
