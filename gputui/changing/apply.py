@@ -83,9 +83,11 @@ def _carry_out(operation: Operation, plan: Plan) -> None:
     # brings back, only the other records know, so its own goes before theirs are rewritten.
     for change in sorted(changes, key=lambda change: not change.plan.target.intent.revives):
         change.begin()
-    for change in changes:
+    # Through an owner no node changes its plugin, so none needs holding, and no DaemonSet could follow one.
+    with_release = [change for change in changes if isinstance(change, PoolChange)]
+    for change in with_release:
         change.pin()
-    for change in changes:
+    for change in with_release:
         change.let_go()
     for change in changes:
         # A pool that is being removed still serves the nodes that a halted rollout has not reached.

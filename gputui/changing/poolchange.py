@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 from gputui import vendors
 from gputui.changing import release
-from gputui.changing.busy import lift_cordons
+from gputui.changing.change import Change
 from gputui.changing.heir_delivery import HeirDelivery, RestoreDelivery
 from gputui.changing.helm_delivery import HelmDelivery
-from gputui.changing.journal import Journal
 from gputui.changing.operation import Operation
 from gputui.changing.rollout import Rollout
 from gputui.changing.verify import full_period
@@ -20,19 +19,13 @@ from gputui.planning import closing, takeover
 from gputui.text import plural
 
 
-class PoolChange:
-    """A plan calls `begin` on all its pools, then `pin` on all, then `let_go` on all, and then `run` on each."""
+class PoolChange(Change):
+    """Between `begin` and `run`, a plan calls `pin` on all such pools, and then `let_go` on all."""
 
     def __init__(self, operation: Operation, plan: PoolPlan) -> None:
-        self.plan = plan
-        self._operation, self._pool = operation, plan.pool
-        self._journal = Journal(operation, plan)
+        super().__init__(operation, plan)
+        self._pool = plan.pool
         self._delivery = HelmDelivery(operation, plan, self._journal)
-
-    def begin(self) -> None:
-        if self.plan.changed:
-            self._journal.begin()
-            lift_cordons(self._operation, self._pool.name, self.plan.left_cordoned)
 
     def pin(self) -> None:
         """A node that moves by selector gets its old pool's label, which holds it there until its turn."""
@@ -58,10 +51,6 @@ class PoolChange:
         spare = [change for change in plan.labels_at(Phase.ONCE_VERIFIED) if change.node in verified]
         operation.write_labels(spare, "Taking labels off")
         self._close(verified)
-
-    @property
-    def _halted(self) -> bool:
-        return self._operation.outcome.has_failed(self._pool.name)
 
     def _remove(self) -> None:
         operation, plan = self._operation, self.plan

@@ -6,8 +6,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from gputui import vendors
-from gputui.changing.busy import lift_cordons
-from gputui.changing.journal import Journal
+from gputui.changing.change import Change
 from gputui.changing.operation import Operation
 from gputui.changing.rollout import Rollout
 from gputui.changing.through.delivery import OwnerDelivery
@@ -22,24 +21,10 @@ from gputui.planning.through import tidying
 from gputui.text import some
 
 
-class OwnerChange:
-    """It has the steps of a `PoolChange`."""
-
+class OwnerChange(Change):
     def __init__(self, operation: Operation, plan: PoolPlan) -> None:
-        self.plan = plan
-        self._operation, self._pool = operation, plan.pool.name
-        self._journal = Journal(operation, plan)
-
-    def begin(self) -> None:
-        if self.plan.changed:
-            self._journal.begin()
-            lift_cordons(self._operation, self._pool, self.plan.left_cordoned)
-
-    def pin(self) -> None:
-        """No node changes its plugin, so none needs holding."""
-
-    def let_go(self) -> None:
-        """No DaemonSet of the pool's could follow a node."""
+        super().__init__(operation, plan)
+        self._pool = plan.pool.name
 
     def run(self) -> None:
         operation, plan, journal = self._operation, self.plan, self._journal
@@ -56,10 +41,6 @@ class OwnerChange:
                 operation.write_labels(plan.owner.turns[unserved].labels)
                 operation.reached(self._pool, unserved, "removed")
         self._close()
-
-    @property
-    def _halted(self) -> bool:
-        return self._operation.outcome.has_failed(self._pool)
 
     def _make(self, edits: Iterable[Edit], may_take_back: bool) -> None:
         operation = self._operation
