@@ -14,6 +14,7 @@ from gputui.model.release import HELM_NAMESPACE, HELM_RELEASE
 Keeper = Literal["", "Helm", "Argo CD", "Flux"]
 
 _MARKS: dict[Keeper, tuple[str, ...]] = {"Argo CD": ARGO_CD_KEYS, "Flux": FLUX_KEYS}
+# Anywhere in a field manager's name, as for a plugin's owner.
 _MANAGERS: dict[Keeper, tuple[str, ...]] = {"Argo CD": ("argocd",), "Flux": ("helm-controller", "kustomize-controller")}
 
 
@@ -22,7 +23,7 @@ def keeper_of(manifest: Json, path: tuple[str, ...] = ()) -> Keeper:
     metadata = manifest["metadata"]
     marks, writers = marks_on(manifest), metadata.get("managedFields") or ()
     for keeper, keys in _MARKS.items():
-        has_written = any(writer.get("manager", "").startswith(_MANAGERS[keeper]) for writer in writers)
+        has_written = any(name in writer.get("manager", "") for writer in writers for name in _MANAGERS[keeper])
         if has_written or any(key in marks for key in keys):
             return keeper
     fields = [f"f:{key}" for key in path]
