@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from shutil import get_terminal_size
 from typing import Literal
 
 from gputui.changing.apply import PlanChanged, apply, lost_by_rollback, require_applicable, rollback_of
@@ -68,7 +69,7 @@ def _carry_out(
     made = make_plan(session, intents, when_busy=manner.when_busy)
     for _ in range(_MOST_REPLANS):
         transcript.plan = made
-        say([*plan_lines(made), BLANK])
+        say([*plan_lines(made, get_terminal_size().columns), BLANK])
         require_applicable(made, manner.recover)
         if made.writes and not manner.yes:
             transcript.plan = made = _agreed(session, made)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from shutil import get_terminal_size
 
 import click
 
@@ -34,5 +35,11 @@ def plan(common: Common, intents: list[Intent], when_busy: WhenBusy | None, as_j
         verdict = "Changes are pending." if made.changed else "Nothing to change."
         if made.blocked:
             verdict = "Blocked by errors."
-        say([*plan_lines(made), BLANK, Line(f"{verdict} Context: {session.target.context}.", "heading")])
+        say(
+            [
+                *plan_lines(made, get_terminal_size().columns),
+                BLANK,
+                Line(f"{verdict} Context: {session.target.context}.", "heading"),
+            ]
+        )
     return 2 if made.blocked else int(made.changed)

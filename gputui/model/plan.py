@@ -124,6 +124,8 @@ class Forecast:
     heir: str = ""  # for one that leaves: the DaemonSet outside the plan that serves it afterwards
     switch: Switch | None = None  # where the change can harm pods that hold GPUs
     busy: bool = False  # there are such pods now
+    holders: int = 0  # the pods that hold this vendor's GPUs there
+    endangered: int = 0  # those of them that make it busy
 
     @property
     def is_let_in_at_turn(self) -> bool:
@@ -166,15 +168,20 @@ class PoolPlan:
         return self.target.pool
 
     @property
-    def diffs(self) -> list[str]:
-        """A new revision's ConfigMap is shown against the one that it replaces, and not as all new."""
+    def changes(self) -> list[ObjectChange]:
+        """Those with a diff. A new revision's ConfigMap is set against the one that it replaces, and is not all new."""
         if self.owner:
-            return self.owner.diffs
-        changes, replaced = list(self.observed.changes), self.observed.replaced_config
-        for index, change in enumerate(changes):
-            if replaced and change.wanted and change.wanted.get("immutable"):
-                changes[index] = ObjectChange(change.ref, replaced, change.wanted)
-        return [change.diff for change in changes if change.diff]
+            changes = self.owner.state.changes(self.owner.first + self.owner.last)
+        else:
+            changes, replaced = list(self.observed.changes), self.observed.replaced_config
+            for index, change in enumerate(changes):
+                if replaced and change.wanted and change.wanted.get("immutable"):
+                    changes[index] = ObjectChange(change.ref, replaced, change.wanted)
+        return [change for change in changes if change.diff]
+
+    @property
+    def diffs(self) -> list[str]:
+        return [change.diff for change in self.changes]
 
     @property
     def daemon_sets(self) -> set[str]:

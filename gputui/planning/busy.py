@@ -6,6 +6,7 @@ from dataclasses import replace
 from gputui import vendors
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
+from gputui.model.accounting import holds_devices
 from gputui.model.busy import UNKNOWN_SETTING, Switch, WhenBusy
 from gputui.model.findings import Finding
 from gputui.model.plan import Forecast
@@ -49,7 +50,7 @@ def minding_pods(forecast: Forecast, view: NodeView, when_busy: WhenBusy | None)
         evidence=some(sorted(pod.key for pod in pods), 8),
         fix="" if when_busy else "Choose with --when-busy: skip, wait, drain or proceed. --yes alone proceeds.",
     )
-    forecast = replace(forecast, busy=True)
+    forecast = replace(forecast, busy=True, endangered=len(pods))
     if forecast.switch and forecast.switch.partitions:
         finding = _under_new_layout(finding, when_busy)
     if when_busy != "skip":
@@ -66,6 +67,12 @@ def _under_new_layout(finding: Finding, when_busy: WhenBusy | None) -> Finding:
     if when_busy == "proceed":
         return replace(finding, severity="error", message=f"{_MIG_HARM} gputui does not proceed with that.", fix=fix)
     return replace(finding, message=_MIG_HARM + _THEN[when_busy], fix="" if when_busy else fix)
+
+
+def with_holders(forecast: Forecast, vendor: str, fleet: Fleet) -> Forecast:
+    pods = filter(holds_devices, fleet.snapshot.pods_on(forecast.node))
+    holders = sum(bool(vendors.only(vendor, pod.requests)) for pod in pods)
+    return replace(forecast, holders=holders) if holders else forecast
 
 
 def left_cordoned(pool: str, fleet: Fleet) -> Iterator[str]:

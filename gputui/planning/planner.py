@@ -9,7 +9,7 @@ from gputui.model import recordfile
 from gputui.model.busy import WhenBusy
 from gputui.model.findings import Finding
 from gputui.model.plan import Intent, Observed, Plan, PoolPlan, Target
-from gputui.planning import gitops, undo, versions
+from gputui.planning import busy, gitops, undo, versions
 from gputui.planning.forecast import Forecaster
 from gputui.planning.impact import impact
 from gputui.planning.through.planner import plan_through_owners
@@ -44,7 +44,8 @@ def plan_pools(
             *versions.from_newer_gputui(plan.target),
             *impact(plan, everyone, fleet),
         )
-        pools.append(gitops.for_git(replace(plan, findings=findings), fleet, writing))
+        nodes = tuple(busy.with_holders(node, plan.pool.vendor, fleet) for node in plan.forecasts)
+        pools.append(gitops.for_git(replace(plan, findings=findings, forecasts=nodes), fleet, writing))
     general = [*_shared_objects(pools), *_whole_change(intents, everyone, fleet), *mixed_units(pools, fleet)]
     if not fleet.snapshot.knows("resourceslices"):
         general.append(Finding("info", "not-checked", "DRA drivers were not checked: ResourceSlices cannot be listed."))

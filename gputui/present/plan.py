@@ -1,27 +1,57 @@
-"""A plan as lines: its findings, each node's forecast, the labels and the diff."""
+"""A plan as lines: the table of nodes, the objects and labels that change, the diff, and what to beware of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from gputui.model.plan import Forecast, Plan, PoolPlan
+from gputui.model.diff import ObjectChange
+from gputui.model.findings import Severity, grouped
+from gputui.model.objects import Ref
+from gputui.model.plan import Plan, PoolPlan
 from gputui.model.record import LabelChange
-from gputui.model.setting import describe
 from gputui.present.findings import findings_lines
+from gputui.present.forecast import forecast_lines
 from gputui.text import BLANK, Line, Tone, nodes_text
 
-_STEPS = {
-    "new": "gets the plugin",
-    "move": "swaps plugins",
-    "restart": "restarts",
-    "keep": "unchanged",
-    "skip": "skipped",
-    "blocked": "blocked",
-    "leave": "loses the plugin",
-    "hand over": "moves",
-    "reconfigure": "new config",
-    "partition": "new MIG layout",
-    "revert": "goes back",
-}
 _DIFF_TONES: dict[str, Tone] = {"+++": "heading", "---": "heading", "+": "good", "-": "bad", "@": "accent"}
+
+
+def plan_lines(plan: Plan, width: int = 80) -> list[Line]:
+    """For a command. A terminal keeps the end in sight, so the warnings stand there, right above the question."""
+    return _joined([body_lines(plan, width), _section("Warnings", findings_at(plan, "warning"))])
+
+
+def body_lines(plan: Plan, width: int) -> list[Line]:
+    """All but the warnings, which must not scroll out of sight with the rest."""
+    blockers = _section("Blocked", findings_at(plan, "error"))
+    tables = [_pool_lines(pool, plan, width) for pool in plan.pools]
+    notes = _section("Notes", findings_at(plan, "info"))
+    # Under --read-only nothing is wrong with the plan, and to read it is all that one can do.
+    if any(finding.severity == "error" and finding.code != "read-only" for finding in plan.findings):
+        return _joined([blockers, *tables, notes])
+    objects = _section("Objects (the diff is below)" if plan.diff else "Objects", _object_lines(plan))
+    labels = _section("Labels", _label_lines(plan))
+    return _joined([blockers, *tables, objects, labels, notes, *map(_diff_lines, _daemon_sets_first(plan))])
+
+
+def findings_at(plan: Plan, severity: Severity) -> list[Line]:
+    return findings_lines(finding for finding in plan.findings if finding.severity == severity)
+
+
+def count_at(plan: Plan, severity: Severity) -> int:
+    """As many as are listed: nodes with one cause count once."""
+    return sum(group.finding.severity == severity for group in grouped(plan.findings))
+
+
+def _section(title: str, lines: list[Line]) -> list[Line]:
+    return [Line(title, "heading"), *(Line(f"  {text}", tone) for text, tone in lines)] if lines else []
+
+
+def _joined(sections: Iterable[list[Line]]) -> list[Line]:
+    return [line for section in sections if section for line in (BLANK, *section)][1:]
+
+
+def _pool_lines(pool: PoolPlan, plan: Plan, width: int) -> list[Line]:
+    when_busy = None if pool.observed.applier else plan.when_busy  # Git's controller neither waits nor drains
+    return [Line(_headline(pool), "heading"), *forecast_lines(pool.forecasts, when_busy, width)]
 
 
 def _headline(plan: PoolPlan) -> str:
@@ -42,20 +72,44 @@ def _headline(plan: PoolPlan) -> str:
     return f"Pool {pool.name}: {verb} ({place})"
 
 
-def _outcome(forecast: Forecast) -> Line:
-    before = describe(forecast.before)
-    after = str(forecast.expected) if forecast.expected else forecast.note or "nothing"
-    step = "swaps plugins" if forecast.heir and forecast.step == "leave" else _STEPS[forecast.step]
-    if forecast.step in ("skip", "blocked"):
-        return Line(f"{step} ({forecast.note})", "warn" if forecast.step == "skip" else "bad")
-    if not (forecast.before or forecast.expected or forecast.note):
-        return Line(step, "warn")
-    counts = after if before == after else f"{before} → {after}"
-    if forecast.busy:
-        return Line(f"{step}, {counts} (busy)", "warn")
-    if forecast.step == "leave":
-        return Line(f"{step}, {counts}", "warn")
-    return Line(f"{step}, {counts}", "" if before == after else "good")
+def _daemon_sets_first(plan: Plan) -> list[ObjectChange]:
+    changes = (change for pool in plan.pools for change in pool.changes)
+    return sorted(changes, key=lambda change: change.ref.kind != "DaemonSet")
+
+
+def _object_lines(plan: Plan) -> list[Line]:
+    rendered = map(_object_line, _daemon_sets_first(plan))
+    return [*rendered, *(line for pool in plan.pools for line in _objects_without_diff(pool))]
+
+
+def _object_line(change: ObjectChange) -> Line:
+    if not change.wanted:
+        return Line(f"- {change.ref}: deleted", "bad")
+    if not change.live:
+        return Line(f"+ {change.ref}: new", "good")
+    signs = [text[0] for text in change.diff.splitlines()[2:]]
+    verb = "changed" if Ref.of(change.live) == change.ref else "replaced"
+    return Line(f"~ {change.ref}: {verb}, +{signs.count('+')} -{signs.count('-')}", "accent")
+
+
+def _objects_without_diff(pool: PoolPlan) -> Iterator[Line]:
+    if pool.takes_over:
+        yield Line(f"- DaemonSet {pool.takes_over.key}: taken over", "bad")
+    for original in pool.target.restores:
+        yield Line(f"+ DaemonSet {original.key}: restored", "good")
+    if pool.observed.namespace_missing:
+        yield Line(f"+ Namespace {pool.pool.namespace}: new", "good")
+
+
+def _diff_lines(change: ObjectChange) -> list[Line]:
+    return [Line(text, _DIFF_TONES.get(text[:3]) or _DIFF_TONES.get(text[:1], "")) for text in change.diff.splitlines()]
+
+
+def _label_lines(plan: Plan) -> list[Line]:
+    nodes: dict[Line, list[str]] = {}
+    for change in plan.labels:
+        nodes.setdefault(_label_line(change), []).append(change.node)
+    return [Line(f"{line.text} on {nodes_text(names)}", line.tone) for line, names in nodes.items()]
 
 
 def _label_line(change: LabelChange) -> Line:
@@ -63,30 +117,4 @@ def _label_line(change: LabelChange) -> Line:
         return Line(f"- {change.key}={change.old}", "bad")
     if change.old is None:
         return Line(f"+ {change.key}={change.new}", "good")
-    return Line(f"~ {change.key}: {change.old} → {change.new}", "warn")
-
-
-def _by_line(pairs: Iterable[tuple[Line, str]]) -> dict[Line, list[str]]:
-    """Nodes with the same outcome share a line, which keeps a pool of a thousand readable."""
-    groups: dict[Line, list[str]] = {}
-    for line, node in pairs:
-        groups.setdefault(line, []).append(node)
-    return groups
-
-
-def plan_lines(plan: Plan) -> list[Line]:
-    lines = []
-    if findings := findings_lines(plan.findings):
-        lines += [Line("Findings", "heading"), *findings, BLANK]
-    for pool in plan.pools:
-        outcomes = _by_line((_outcome(forecast), forecast.node) for forecast in pool.forecasts)
-        lines.append(Line(_headline(pool), "heading"))
-        lines += [Line(f"  {nodes_text(nodes)}: {line.text}", line.tone) for line, nodes in outcomes.items()]
-        lines.append(BLANK)
-    if labels := _by_line((_label_line(change), change.node) for change in plan.labels):
-        lines.append(Line("Labels", "heading"))
-        lines += [Line(f"  {line.text} on {nodes_text(nodes)}", line.tone) for line, nodes in labels.items()]
-        lines.append(BLANK)
-    for text in plan.diff.splitlines():
-        lines.append(Line(text, _DIFF_TONES.get(text[:3]) or _DIFF_TONES.get(text[:1], "")))
-    return lines[:-1] if lines[-1:] == [BLANK] else lines
+    return Line(f"~ {change.key}: {change.old} → {change.new}", "accent")

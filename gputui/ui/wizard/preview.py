@@ -13,22 +13,23 @@ from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.busy import MEANINGS, WHEN_BUSY, WhenBusy
 from gputui.model.plan import Intent, Plan
-from gputui.present.plan import plan_lines
+from gputui.present.plan import count_at
 from gputui.text import BLANK, Line, clean, plural
 from gputui.ui import routes
 from gputui.ui.dialogs import Ask, Confirm
 from gputui.ui.page import Page, error_lines
 from gputui.ui.widgets.paint import Text
-from gputui.ui.widgets.textview import TextView
+from gputui.ui.wizard.planview import PlanView, Warnings
 
 
 class PreviewStep(Page):
     STEP = "Preview"
+    AUTO_FOCUS = "PlanView"
     BINDINGS = [
-        Binding("y", "apply", "Apply"),
+        Binding("y", "apply", "Apply", tooltip="Make the change that is shown"),
         Binding("b", "when_busy", "When busy", tooltip="What happens on nodes whose pods hold GPUs", id="when-busy"),
         Binding("e", "export", "Export", tooltip="Write the pool file, or a folder for GitOps", id="export"),
-        Binding("r", "plan", "Plan again", id="replan"),
+        Binding("r", "plan", "Plan again", tooltip="Ask the cluster anew", id="replan"),
     ]
 
     def __init__(self, intents: Sequence[Intent], in_wizard: bool = False) -> None:
@@ -37,8 +38,8 @@ class PreviewStep(Page):
         self.plan: Plan | None = None
         self._intents = intents
         self._planning = False
-        self._notice: list[Line] = []
-        self._text = TextView()
+        self._text = PlanView()
+        self._warnings = Warnings()
         self._when_busy: WhenBusy = "skip"
         self._busy_choice = Text(id="when-busy")
         self._busy_choice.display = False
@@ -46,11 +47,15 @@ class PreviewStep(Page):
 
     def body(self) -> ComposeResult:
         yield self._text
+        yield self._warnings
         yield self._busy_choice
         yield self._verdict
 
     def on_mount(self) -> None:
         self.action_plan()
+
+    def on_resize(self) -> None:
+        self._warnings.fit()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "apply":
@@ -63,8 +68,9 @@ class PreviewStep(Page):
 
     def action_plan(self, notice: str = "") -> None:
         self.plan, self._planning = None, True
-        self._notice = [Line(f"! {notice}", "warn"), BLANK] if notice else []
-        self._text.show([Line("Rendering the chart and asking the cluster…", "dim")])
+        self._text.notice = [Line(f"! {notice}", "warn"), BLANK] if notice else []
+        self._text.show_message([Line("Rendering the chart and asking the cluster…", "dim")])
+        self._warnings.display = False
         self._verdict.show(Line("Planning. Nothing is written.", "dim"))
         self.refresh_bindings()
         work = partial(make_plan, self.session, self._intents, when_busy=self._when_busy)
@@ -88,11 +94,9 @@ class PreviewStep(Page):
         self.plan, self._planning = plan, False
         if plan.busy_nodes:
             self._show_busy_choice()
-        self._text.show([*self._notice, *plan_lines(plan)])
-        errors, warnings = (
-            len({finding.message for finding in plan.findings if finding.severity == level})
-            for level in ("error", "warning")
-        )
+        self._text.show_plan(plan)
+        self._warnings.show_plan(plan)
+        errors, warnings = count_at(plan, "error"), count_at(plan, "warning")
         if errors:
             self._verdict.show(Line(f"✗ {plural(errors, 'error')}: this cannot be applied. Esc goes back.", "bad"))
         else:
@@ -108,7 +112,7 @@ class PreviewStep(Page):
 
     def _show_failure(self, error: GputuiError) -> None:
         self._planning = False
-        self._text.show(error_lines(error))
+        self._text.show_message(error_lines(error))
         self._verdict.show(Line("✗ There is no plan. Press r to try again.", "bad"))
         self.refresh_bindings()
 

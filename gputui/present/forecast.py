@@ -1,0 +1,162 @@
+"""A pool's forecast as a table: what each node advertises before and after, and what happens to its pods."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gputui.model.busy import WhenBusy
+from gputui.model.plan import Forecast
+from gputui.present import grid
+from gputui.text import Line, Tone, plural
+
+_HEADER = [["NODE"], ["CHANGE"], ["BEFORE"], ["AFTER"], ["PODS AFFECTED"]]
+_INDENT = "  "
+_MOST_NAMED = 4
+_LONGEST_NAME = 20  # where the table is cramped
+_LEAST_FOR_NODES = 12
+_LEAST_FOR_PROSE = 16
+_STEPS = {
+    "new": "gets the plugin",
+    "move": "swaps plugins",
+    "restart": "restarts",
+    "keep": "unchanged",
+    "skip": "skipped",
+    "blocked": "blocked",
+    "leave": "loses the plugin",
+    "hand over": "moves",
+    "reconfigure": "new config",
+    "partition": "new MIG layout",
+    "revert": "goes back",
+}
+_FATES: dict[WhenBusy | None, str] = {"skip": "in the way", "wait": "waited for", "drain": "evicted"}
+_URGENCY: dict[Tone, int] = {"bad": 0, "warn": 1, "good": 2, "": 3}
+
+
+class Outcome(NamedTuple):
+    """Nodes with an equal one share a row, which keeps a pool of a thousand readable."""
+
+    change: str
+    before: tuple[str, ...]  # one entry for each resource
+    after: tuple[str, ...]  # empty where the note tells
+    note: str
+    doubt: str  # about the counts after
+    busy: bool
+    leaves: bool
+    tone: Tone
+
+
+def forecast_lines(forecasts: Iterable[Forecast], when_busy: WhenBusy | None, width: int) -> list[Line]:
+    groups: dict[Outcome, list[Forecast]] = {}
+    for forecast in forecasts:
+        groups.setdefault(_outcome(forecast), []).append(forecast)
+    if not groups:
+        return []
+    outcomes = sorted(groups, key=lambda outcome: _URGENCY[outcome.tone])
+    doubts = dict.fromkeys(outcome.doubt for outcome in outcomes if outcome.doubt)
+    marks = {doubt: "*" * number for number, doubt in enumerate(doubts, 1)}
+    notes = [f"{mark} not confirmed: {doubt}" for doubt, mark in marks.items()]
+    room = width - len(_INDENT)
+    rows = [_HEADER, *(_row(outcome, groups[outcome], when_busy, marks, brief=False) for outcome in outcomes)]
+    if not grid.fits(_least_widths(rows), room):
+        rows = [_HEADER, *(_row(outcome, groups[outcome], when_busy, marks, brief=True) for outcome in outcomes)]
+        notes += _domain_notes(outcomes)
+    widths = grid.narrowed(grid.natural_widths(rows), _least_widths(rows), room)
+    tones: list[Tone] = ["dim", *(outcome.tone for outcome in outcomes)]
+    lines = [
+        Line(_INDENT + text, tone)
+        for row, tone in zip(rows, tones, strict=True)
+        for text in grid.row_texts(row, widths)
+    ]
+    return [*lines, Line(_INDENT + "; ".join(notes), "dim")] if notes else lines
+
+
+def _outcome(forecast: Forecast) -> Outcome:
+    before = tuple(f"{name}: {count}" for name, count in sorted(forecast.before.items()))
+    leaves = forecast.step == "leave"
+    change = _STEPS["move" if leaves and forecast.heir else forecast.step]
+    after: tuple[str, ...] = ()
+    note, doubt = forecast.note, ""
+    if forecast.step in ("skip", "blocked"):
+        change, note = f"{change} ({note})", "-"
+    elif forecast.expected:
+        counts = str(replace(forecast.expected, guess=False, names_known=True))
+        after, note = tuple(sorted(counts.split(", "))), ""
+        doubt = str(forecast.expected).removeprefix(counts).strip(" ()")
+    return Outcome(
+        change=change,
+        before=before,
+        after=after,
+        note=note,
+        doubt=doubt,
+        busy=forecast.busy,
+        leaves=leaves,
+        tone=_tone(forecast, is_same=before == after),
+    )
+
+
+def _tone(forecast: Forecast, is_same: bool) -> Tone:
+    if forecast.step == "blocked":
+        return "bad"
+    if forecast.busy or forecast.step in ("skip", "leave"):
+        return "warn"
+    return "" if is_same else "good"
+
+
+def _row(
+    outcome: Outcome, forecasts: Sequence[Forecast], when_busy: WhenBusy | None, marks: dict[str, str], brief: bool
+) -> list[list[str]]:
+    """`brief` leaves out the domains of resources and of nodes."""
+    before, after = (
+        [text.rpartition("/")[2] if brief else text for text in cell] for cell in (outcome.before, outcome.after)
+    )
+    after = [text + marks.get(outcome.doubt, "") for text in after]
+    names = [_host(forecast.node) if brief else forecast.node for forecast in forecasts]
+    return [
+        _nodes(names),
+        [outcome.change],
+        before or ["nothing"],
+        after or [outcome.note or "nothing"],
+        [_pods(outcome, forecasts, when_busy)],
+    ]
+
+
+def _host(name: str) -> str:
+    is_address = name[-1].isdigit()
+    return name.partition(".")[0] if len(name) > _LONGEST_NAME and not is_address else name
+
+
+def _nodes(names: Sequence[str]) -> list[str]:
+    if len(names) <= _MOST_NAMED:
+        return [", ".join(names)]
+    return [f"{plural(len(names), 'node')}: {names[0]}, {names[1]}, …"]
+
+
+def _pods(outcome: Outcome, forecasts: Sequence[Forecast], when_busy: WhenBusy | None) -> str:
+    holders = sum(forecast.holders for forecast in forecasts)
+    if outcome.busy:
+        return f"{sum(forecast.endangered for forecast in forecasts):,} {_FATES.get(when_busy, 'at risk')}"
+    if outcome.tone == "bad":  # the planner stopped before it looked at them
+        return "-"
+    if outcome.leaves and holders:
+        return f"{holders:,} left running"
+    return f"none of {holders:,}" if holders else "none"
+
+
+def _least_widths(rows: Sequence[Sequence[grid.Cell]]) -> list[int]:
+    """Lists and notes may wrap. A name stays whole, and so does a resource with its count."""
+    nodes, change, before, after, pods = grid.natural_widths(rows)
+    longest_name = max(len(word) for row in rows for word in row[0][0].split())
+    longest_count = max((len(text) for row in rows for text in row[3] if ": " in text), default=0)
+    return [
+        min(nodes, max(_LEAST_FOR_NODES, longest_name)),
+        min(change, _LEAST_FOR_PROSE),
+        before,
+        min(after, max(_LEAST_FOR_PROSE, longest_count)),
+        pods,
+    ]
+
+
+def _domain_notes(outcomes: Iterable[Outcome]) -> list[str]:
+    texts = (text for outcome in outcomes for text in (*outcome.before, *outcome.after))
+    domains = sorted({text.partition("/")[0] for text in texts if "/" in text})
+    return [f"resource names start with {domain}/" for domain in domains]
