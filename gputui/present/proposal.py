@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
+from gputui import vendors
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
+from gputui.model.diff import to_yaml
 from gputui.model.pool import Pool
 from gputui.planning import propose
-from gputui.text import Line, nodes_text
+from gputui.text import Line, nodes_text, some
 
 _MOST_RESULTS = 4
+_MOST_NODES_LISTED = 8
 
 
 def result_lines(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> list[Line]:
@@ -20,4 +23,32 @@ def result_lines(fleet: Fleet, pool: Pool, views: Sequence[NodeView]) -> list[Li
         lines = [*lines[:_MOST_RESULTS], Line("… and more in the preview", "dim")]
     if proposal := propose.against_mixed_units(fleet, pool, views):
         lines.append(Line(f"! {proposal}", "warn"))
-    return lines or [Line("The selector matches no node yet: see allowEmpty under Advanced.", "warn")]
+    return lines or [Line("The selector matches no node yet: see “Allow an empty pool” under Advanced.", "warn")]
+
+
+def unserved_lines(views: Sequence[NodeView]) -> list[Line]:
+    """The offer to go on with the GPU nodes that nobody serves."""
+    by_vendor: dict[str, list[str]] = {}
+    for view in views:
+        for vendor in view.unserved:
+            by_vendor.setdefault(vendors.ALL[vendor].title, []).append(view.name)
+    if not by_vendor:
+        return []
+    listed = "; ".join(f"{some(sorted(names), 3)} ({title})" for title, names in sorted(by_vendor.items()))
+    return [
+        Line(f"Still without a plugin: {listed}", "warn"),
+        Line(f"Press a to add a pool for {'it' if len(views) == 1 else 'them'}.", "accent"),
+    ]
+
+
+def pool_file_lines(pool: Pool | None) -> list[Line]:
+    """The choices under the keys that a pool file has for them. A long list of nodes is only counted."""
+    if not pool:
+        return [Line("Nothing, until the field with ✗ is mended.", "dim")]
+    lines = []
+    for key, value in pool.to_json().items():
+        if key == "nodes" and len(value) > _MOST_NODES_LISTED:
+            lines.append(Line(f"# nodes: {len(value):,} by name", "dim"))
+        else:
+            lines += map(Line, to_yaml({key: value}).splitlines())
+    return lines

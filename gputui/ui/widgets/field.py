@@ -61,11 +61,12 @@ class Field(VerticalGroup):
     class Edited(Message):
         field: "Field"
 
-    def __init__(self, path: str, schema: Json, value: Any, placeholder: str = "") -> None:
+    def __init__(self, path: str, label: str, schema: Json, value: Any, placeholder: str = "") -> None:
         """`path` is the field's place in a pool, as `options.migStrategy`. A value of None is the default."""
         super().__init__(id=path.replace(".", "-"))
         self.path = path
-        self.help: str = schema.get("description", "")
+        self.help = f"{path}: {schema.get('description', '')}"
+        self._label = label
         self.unreadable = ""
         self.value = value
         self._default = schema.get("default")
@@ -76,7 +77,7 @@ class Field(VerticalGroup):
     def compose(self) -> ComposeResult:
         shown = self._default if self.value is None else self.value
         with Horizontal():
-            yield Text(Line(self.path.rpartition(".")[2]), classes="label")
+            yield Text(Line(self._label), classes="label")
             if self._schema.get("type") == "boolean":
                 yield Switcher([None, False, True] if self._default is None else [False, True], shown)
             elif "enum" in self._schema:

@@ -1,19 +1,19 @@
 """Step 4: how the cards are shared, and every other field of the pool under "Advanced"."""
 
-from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
 
+from pydantic import BaseModel
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import VerticalGroup, VerticalScroll
+from textual.containers import Horizontal, VerticalGroup, VerticalScroll
 
 from gputui import vendors
 from gputui.model.objects import Json, dig
 from gputui.model.pool import OWN_UNDER_AN_OWNER, Pool, Sharing, owner_title
 from gputui.planning import poolfile, propose
-from gputui.present.proposal import result_lines
+from gputui.present.proposal import pool_file_lines, result_lines
 from gputui.text import Line
 from gputui.ui import routes
 from gputui.ui.draft import Draft
@@ -21,11 +21,13 @@ from gputui.ui.page import Page
 from gputui.ui.widgets.field import Field
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.picker import Option, Picker
+from gputui.ui.wizard import optionnames
 from gputui.vendors.validate import InvalidPool, Problem, put, validate
 
 _TITLES = {"none": "Whole cards", "time-slicing": "Time-slicing", "mps": "MPS"}
 _PROPOSED_REPLICAS = 4
-_ELSEWHERE = ("name", "vendor", "nodes", "selector", "sharing", "options", "takeOver", "through", "mig")
+_WIDE = 140  # columns, from which the pool file stands beside the form
+_ELSEWHERE = ("vendor", "nodes", "selector", "sharing", "sharing.mode", "options", "takeOver", "through", "mig")
 _MIG = Option(
     "mig", "MIG", "Each card is split in hardware, with its own memory for each part. You choose the parts next."
 )
@@ -34,6 +36,16 @@ _MIG = Option(
 class SharingStep(Page):
     STEP = "Sharing"
     AUTO_FOCUS = "Picker"
+    DEFAULT_CSS = """
+    SharingStep .group { border-top: solid $primary 30%; border-title-color: $primary; border-title-style: bold; }
+    SharingStep.-tall .group { margin-top: 1; }
+    SharingStep #form { height: 1fr; }
+    SharingStep #pool-file {
+        display: none; width: 44; max-height: 100%; margin: 0 1; padding: 0 1;
+        border: round $primary 40%; border-title-color: $primary;
+    }
+    SharingStep #toggle { margin-top: 1; }
+    """
     BINDINGS = [
         Binding("enter", "next", "Next", priority=True),
         Binding("tab", "app.focus_next", "Fields"),
@@ -48,6 +60,8 @@ class SharingStep(Page):
         self._help = Text(classes="about")
         self._toggle = Text(Line("▸ Advanced (ctrl+o)", "accent"), id="toggle")
         self._advanced = VerticalGroup(id="advanced")
+        self._file = Text(id="pool-file")
+        self._file.border_title = "In the pool file"
         self._pool: Pool | None = None
         self._is_split = False  # the nodes have a layout that the editor can show
         self._through: str | None = self._form.get("through")
@@ -68,36 +82,58 @@ class SharingStep(Page):
         if self._card and self._draft.layout and chosen == "none":
             chosen = _MIG.value
         self._picker = Picker(options, chosen)
-        sharing, pool = (model.model_json_schema()["properties"] for model in (Sharing, Pool))
-        own = vendor.options.model_json_schema()["properties"]
-        skipped = (*_ELSEWHERE, *(() if vendor.official else ("chart", "chartVersion")))
         way = f" (through {owner_title(self._through)})" if self._through else ""
         yield Text(Line(f"How do pods share the {vendor.title} GPUs?{way}", "heading"), classes="lead")
-        with VerticalScroll(can_focus=False):
-            yield self._picker
-            if len(options) == 1:
-                yield Text(Line(f"Sharing is unavailable. {vendor.limits}", "dim"), classes="aside")
-            yield from self._fields("sharing.", sharing, ["replicas", "rename"] if vendor.renames else ["replicas"])
-            yield from self._fields("", pool, [] if self._draft.editing else ["name"])
-            main_options = () if self._through else vendor.main_options
-            yield from self._fields("options.", own, main_options)
-            if self._reasons:
-                yield Text(*(Line(reason, "warn") for reason in self._reasons), classes="aside")
-            yield self._toggle
-            with self._advanced:
-                yield from self._fields("options.", own, [key for key in own if key not in main_options])
-                yield from self._fields("", pool, [key for key in pool if key not in skipped])
+        with Horizontal(id="form"):
+            with VerticalScroll(can_focus=False):
+                yield from self._form_widgets(can_share=len(options) > 1)
+            yield self._file
         yield self._result
         yield self._help
 
-    def _fields(self, prefix: str, schemas: Json, keys: Sequence[str]) -> Iterator[Field]:
-        for key in keys:
-            path = prefix + key
-            if self._through and prefix != "sharing." and path not in OWN_UNDER_AN_OWNER:
-                continue
-            yield Field(
-                path, schemas[key], dig(self._form, *path.split(".")), self._vendor.image if key == "image" else ""
-            )
+    def _form_widgets(self, can_share: bool) -> ComposeResult:
+        yield self._picker
+        if not can_share:
+            yield Text(Line(f"Sharing is unavailable. {self._vendor.limits}", "dim"), classes="aside")
+        schemas = self._schemas()
+        main = [path for path in self._main_paths() if path in schemas]
+        yield from (self._field(path, schemas[path]) for path in main)
+        if self._reasons:
+            yield Text(*(Line(reason, "warn") for reason in self._reasons), classes="aside")
+        yield self._toggle
+        with self._advanced:
+            for title, paths in optionnames.grouped(path for path in schemas if path not in main).items():
+                with VerticalGroup(classes="group") as group:
+                    group.border_title = f" {title} "
+                    yield from (self._field(path, schemas[path]) for path in paths)
+
+    def _schemas(self) -> Json:
+        """Of each field that this pool has, by its path."""
+        vendor = self._vendor
+        parts: dict[str, type[BaseModel]] = {"sharing.": Sharing, "options.": vendor.options, "": Pool}
+        schemas = {
+            prefix + key: schema
+            for prefix, model in parts.items()
+            for key, schema in model.model_json_schema()["properties"].items()
+        }
+        absent = set(_ELSEWHERE)
+        if self._draft.editing:
+            absent.add("name")
+        if not vendor.renames:
+            absent.add("sharing.rename")
+        if not vendor.official:
+            absent |= {"chart", "chartVersion"}
+        if self._through:
+            absent |= {path for path in schemas if path not in OWN_UNDER_AN_OWNER and not path.startswith("sharing.")}
+        return {path: schema for path, schema in schemas.items() if path not in absent}
+
+    def _main_paths(self) -> list[str]:
+        options = () if self._through else self._vendor.main_options
+        return ["sharing.replicas", "sharing.rename", "name", *(f"options.{key}" for key in options)]
+
+    def _field(self, path: str, schema: Json) -> Field:
+        placeholder = self._vendor.image if path == "image" else ""
+        return Field(path, optionnames.plain_name(path), schema, dig(self._form, *path.split(".")), placeholder)
 
     @property
     def _splits(self) -> bool:
@@ -106,6 +142,9 @@ class SharingStep(Page):
     def on_mount(self) -> None:
         self._check()
         self._go_to([field for field in self.query(Field) if field.path == self._start_at])
+
+    def on_resize(self) -> None:
+        self._file.display = self.size.width >= _WIDE
 
     def on_picker_changed(self) -> None:
         self._form["sharing"]["mode"] = "none" if self._splits else self._picker.value
@@ -175,8 +214,9 @@ class SharingStep(Page):
                 if f"{problem.field}.".replace("[", ".").startswith(f"{field.path}.")
             )
             field.complain(next(own, ""))
+        self._file.show(*pool_file_lines(self._pool))
         if not self._pool:
-            self._result.show(Line(f"✗ {problems[0].field}: {problems[0].message}", "bad"))
+            self._result.show(Line(f"✗ {optionnames.plain_name(problems[0].field)}: {problems[0].message}", "bad"))
         elif self._splits:
             self._result.show(Line("Enter opens the card, to choose its parts.", "accent"))
         else:

@@ -1,0 +1,63 @@
+"""What the form calls a pool's fields, and how it groups them. The keys are the pool file's."""
+
+from collections.abc import Iterable
+
+GROUPS: dict[str, dict[str, str]] = {
+    "Sharing": {
+        "sharing.replicas": "Pods per card",
+        "sharing.rename": "Rename to .shared",
+        "options.sharedResources": "Resources to share",
+        "options.failRequestsGreaterThanOne": "One slot per pod at most",
+        "options.allocationPolicy": "Placing pods on cards",
+        "options.migStrategy": "MIG strategy",
+        "options.namingStrategy": "Names of partitions",
+    },
+    "Driver and runtime": {
+        "runtimeClassName": "Runtime class",
+        "options.driverRoot": "Driver folder on the host",
+        "options.failOnInitError": "Crash without a driver",
+        "privileged": "Run privileged",
+    },
+    "How pods get their devices": {
+        "options.deviceListStrategy": "Pass devices by",
+        "options.deviceIDStrategy": "Identify devices by",
+        "options.passDeviceSpecs": "Pass device files too",
+        "options.gds": "GPUDirect Storage",
+        "options.mofed": "InfiniBand (MOFED)",
+    },
+    "Health and logs": {
+        "options.healthCheckSeconds": "Health check, in seconds",
+        "options.monitoring": "Monitoring resource",
+        "options.logLevel": "Log level",
+    },
+    "Image and chart": {
+        "image": "Image",
+        "imagePullSecrets": "Pull secrets",
+        "chart": "Helm chart",
+        "chartVersion": "Chart version",
+    },
+    "The plugin's pod": {
+        "namespace": "Namespace",
+        "tolerations": "More tolerations",
+        "priorityClassName": "Priority class",
+        "resources": "CPU and memory",
+        "options.env": "Environment variables",
+    },
+    "Pool": {
+        "name": "Pool name",
+        "allowEmpty": "Allow an empty pool",
+    },
+}
+_NAMES = {path: name for group in GROUPS.values() for path, name in group.items()}
+
+
+def plain_name(path: str) -> str:
+    return _NAMES.get(path, path)
+
+
+def grouped(paths: Iterable[str]) -> dict[str, list[str]]:
+    """Only groups that have one of these fields. A new vendor's fields show even before they have names."""
+    wanted = list(paths)
+    groups = {title: [path for path in group if path in wanted] for title, group in GROUPS.items()}
+    groups["Other"] = [path for path in wanted if path not in _NAMES]
+    return {title: members for title, members in groups.items() if members}
