@@ -33,11 +33,16 @@ class Result(NamedTuple):
     blocked: bool = False
 
 
+def waiting(fleet: Fleet) -> list[NodeView]:
+    """The GPU nodes that nobody serves, and that could take a plugin now."""
+    return [view for view in fleet.unserved if view.node.ready and view.node.runs_linux]
+
+
 def nodes(fleet: Fleet) -> set[str]:
     """A pool has one vendor, so these are the unserved nodes of the most common one."""
-    waiting = [view for view in fleet.unserved if view.node.ready and view.node.runs_linux]
-    chosen = vendor(waiting)
-    return {view.name for view in waiting if chosen in view.unserved}
+    views = waiting(fleet)
+    chosen = vendor(views)
+    return {view.name for view in views if chosen in view.unserved}
 
 
 def vendor(views: Sequence[NodeView]) -> str:

@@ -10,12 +10,16 @@ from gputui.changing.apply import PlanChanged, apply, rollback_of
 from gputui.changing.outcome import FINAL, NodeProgress, Outcome
 from gputui.changing.progress import Progress
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Plan
+from gputui.planning import propose
 from gputui.present.outcome import outcome_lines, return_lines
+from gputui.present.proposal import unserved_lines
 from gputui.text import Line, Tone
 from gputui.ui import routes
+from gputui.ui.draft import Draft
 from gputui.ui.page import Page
-from gputui.ui.widgets.paint import Bar
+from gputui.ui.widgets.paint import Bar, Text
 from gputui.ui.widgets.table import Column, Table
 from gputui.ui.widgets.textview import TextView
 
@@ -37,10 +41,16 @@ _LOOKS: dict[str, tuple[str, Tone, int]] = {  # a node's way so far, its colour,
 
 class ApplyStep(Page):
     STEP = "Apply"
+    DEFAULT_CSS = """
+    ApplyStep #progress { margin-bottom: 1; }
+    ApplyStep #ending { display: none; border-top: solid $primary 40%; }
+    ApplyStep #unserved { display: none; padding: 0 1; border-top: solid $primary 40%; }
+    """
     BINDINGS = [
         Binding("enter", "monitor", "Monitor"),
+        Binding("a", "add", "Add a pool", tooltip="Go on with the GPU nodes that have no plugin", id="add"),
         Binding("u", "undo", "Undo", tooltip="Preview taking this change back", id="undo"),
-        Binding("d", "doctor", "Doctor", id="doctor"),
+        Binding("d", "doctor", "Doctor", tooltip="Diagnose the node that failed", id="doctor"),
         Binding("ctrl+x", "stop", "Stop", tooltip="Halt at the next safe point", id="stop"),
     ]
 
@@ -53,24 +63,23 @@ class ApplyStep(Page):
         self._plan_again = plan_again
         columns: list[Column[NodeProgress]] = [
             Column("NODE", lambda row: row.node, least=16, host=True),
-            Column("POOL", lambda row: row.pool, expendable=1),
-            Column(
-                "PROGRESS         ",
-                lambda row: f"{_LOOKS[row.stage][0]} {row.stage}",
-                tone=lambda row: _LOOKS[row.stage][1],
-            ),
+            Column("PROGRESS".ljust(len("●○○○ partitioning")), self._stage, tone=lambda row: _LOOKS[row.stage][1]),
             Column("DETAIL", lambda row: row.detail, least=30),
         ]
+        if len(plan.pools) > 1:
+            columns.insert(1, Column("POOL", lambda row: row.pool, expendable=1))
         self._table = Table(columns, key=lambda row: row.key)
         self._step = Bar(classes="lead")
-        self._bar = Bar(classes="status")
-        self._text = TextView(id="outcome")
+        self._bar = Bar(id="progress", classes="status")
+        self._text = TextView(id="ending")
+        self._offer = Text(id="unserved")
 
     def body(self) -> ComposeResult:
         yield self._step
         yield self._bar
         yield self._table
         yield self._text
+        yield self._offer
 
     def on_mount(self) -> None:
         self._timer = self.set_interval(0.1, self._draw)
@@ -80,11 +89,27 @@ class ApplyStep(Page):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if not self.outcome:
             return action == "stop"
+        if action == "add":
+            return self._offer.display
         if action == "undo":
             return bool(rollback_of(self._plan, self.outcome))
         if action == "doctor":
             return bool(self.outcome.failures)
         return action != "stop"
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        if not (self.in_wizard and self.outcome and self.outcome.verified):
+            return
+        # The plan's own nodes were served, skipped or let go on purpose.
+        planned = {forecast.node for pool in self._plan.pools for forecast in pool.forecasts}
+        lines = unserved_lines([view for view in propose.waiting(fleet) if view.name not in planned])
+        self._offer.show(*lines)
+        if self._offer.display != bool(lines):
+            self._offer.display = bool(lines)
+            self.refresh_bindings()
+
+    def action_add(self) -> None:
+        self.gputui.route(routes.ToNodesStep(Draft()), start_over=True)
 
     def action_stop(self) -> None:
         self.progress.cancel.set()
@@ -97,15 +122,17 @@ class ApplyStep(Page):
         self._plan_again("")
 
     def action_undo(self) -> None:
-
         assert self.outcome
         self.go(routes.ToPreview(rollback_of(self._plan, self.outcome)))
 
     def action_doctor(self) -> None:
-
         assert self.outcome
         row = self._table.current
         self.go(routes.ToDoctor(row.node if row and row.stage == "failed" else self.outcome.failures[0].node))
+
+    def _stage(self, row: NodeProgress) -> str:
+        is_left_out = self.outcome and row.stage == "waiting"
+        return f"{_LOOKS[row.stage][0]} {'not reached' if is_left_out else row.stage}"
 
     def _draw(self) -> None:
         rows = sorted(self.progress.nodes.copy().values(), key=lambda row: _LOOKS[row.stage][2])
@@ -125,18 +152,20 @@ class ApplyStep(Page):
         self.outcome = outcome
         self._timer.stop()
         self._draw()
+        self._table.repaint()
         if outcome.verified:
             self._step.show(Line("✓ Done. Enter opens the live view.", "good"))
         elif outcome.lost_gpus and self.check_action("undo", ()):
             self._step.show(Line("✗ Halted: a node lost its GPUs. Press u to undo.", "bad"))
         else:
             self._step.show(Line("✗ Not verified.", "bad"))
+        self._table.styles.height, self._table.styles.max_height = "auto", "25%"  # the evidence needs the room
         self._text.display = True
         way_back = return_lines(self._plan) if outcome.verified else []
         self._text.show(outcome_lines(outcome, self.session.target.context) + way_back)
         if outcome.failed or outcome.remarks or way_back:
-            self._text.add_class("long")
             self._text.focus()
+        self.show_fleet(self.fleet)
         self.refresh_bindings()
 
     def _refused(self, error: GputuiError) -> None:

@@ -42,8 +42,8 @@ class PoolsStep(Page):
         yield self._table
 
     def show_fleet(self, fleet: Fleet) -> None:
-        waiting = len(fleet.unserved)
-        add = [Start("Add", "a new pool", f"{plural(waiting, 'GPU node')} without a plugin")]
+        waiting = f"{plural(len(fleet.unserved), 'GPU node')} without a plugin"
+        add = [Start("Add", "a new pool", waiting if fleet.unserved else "no GPU node is known to lack a plugin")]
         edit = [Start("Edit", name, pool_summary(pool)) for name, pool in sorted(fleet.ownership.pools.items())]
         adopt = [
             Start("Take over", key, f"{plugin.owner.vendor}, {plugin.setting or 'sharing unknown'}")
@@ -51,7 +51,7 @@ class PoolsStep(Page):
         ]
         broken = [view.name for view in fleet.gpu_nodes if view.tone == "bad" and view.node.ready]
         diagnose = [Start("Diagnose", "the cluster", f"GPUs are missing on {some(broken)}")] if broken else []
-        self._table.show(diagnose + (add + edit if waiting else edit + add) + adopt, Line(""))
+        self._table.show(add + diagnose + edit + adopt, Line(""))
 
     def on_table_clicked(self, event: Table.Clicked) -> None:
         if event.twice:
