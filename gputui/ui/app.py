@@ -21,7 +21,7 @@ from gputui.ui.dialogs import Confirm, Help
 from gputui.ui.live import LiveFleet
 from gputui.ui.monitor.screen import Monitor
 from gputui.ui.page import Page
-from gputui.ui.palette import Palette
+from gputui.ui.palette import Palette, meaning_of
 from gputui.ui.router import screen_for
 from gputui.ui.routes import Route, ToCluster, ToMonitor
 from gputui.ui.shell import Launch, Shell
@@ -34,10 +34,12 @@ class Gputui(Shell):
     TITLE = "gputui"
     VERTICAL_BREAKPOINTS = [(0, "-tiny"), (16, "-short"), (34, "-tall")]
     BINDINGS = [
-        Binding("question_mark", "help", "Help", id="help"),
-        Binding("f1", "help", "Help", show=False),
+        Binding("question_mark", "help", "Help", tooltip="List the keys of this screen", id="help"),
+        Binding("f1", "help", "Help"),
         Binding("colon,ctrl+p", "command_palette", "Commands", show=False),
-        Binding("ctrl+k", "switch_context", "Switch context", show=False, id="context"),
+        Binding(
+            "ctrl+k", "switch_context", "Switch context", tooltip="Look at another cluster", show=False, id="context"
+        ),
         Binding("ctrl+c,ctrl+q", "quit", "Quit", show=False, priority=True),
     ]
 
@@ -140,7 +142,7 @@ class Gputui(Shell):
         }
         for title, (node, binding, enabled, _) in offered.items():
             if enabled and binding.id not in ("up", "down"):
-                hint = f"{binding.tooltip or 'Key'} ({self.get_key_display(binding)})"
+                hint = f"{meaning_of(binding)} ({self.get_key_display(binding)})"
                 yield SystemCommand(title, hint, partial(self.run_action, binding.action, node))
         yield SystemCommand("Quit", "Leave gputui (^c)", self.action_quit)
 

@@ -3,19 +3,20 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import ActiveBinding, Binding
-from textual.containers import VerticalGroup
+from textual.containers import VerticalGroup, VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Input
+from textual.widgets import Input, Static
 
 from gputui.cluster.session import Session
-from gputui.text import Line, clean, columns
+from gputui.text import BLANK, Line, clean
 from gputui.ui.page import Page, error_lines
-from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.paint import Text, content
 from gputui.ui.widgets.textview import TextView
 
 _SCROLLING = ("scroll_", "page_left", "page_right", "screen.copy_text")
+_MOVING = ("move(", "page", "by(", "app.focus_")
 
 
 class Confirm(ModalScreen[bool]):
@@ -23,7 +24,7 @@ class Confirm(ModalScreen[bool]):
 
     def __init__(self, question: str, *details: str) -> None:
         super().__init__()
-        self._lines = [Line(question, "heading"), *map(Line, details), Line(""), Line("y Yes    n No", "accent")]
+        self._lines = [Line(question, "heading"), BLANK, *map(Line, details), BLANK, Line("y Yes    n No", "accent")]
 
     def compose(self) -> ComposeResult:
         yield Text(*self._lines, classes="dialog")
@@ -48,22 +49,52 @@ class Ask(ModalScreen[str]):
 
 
 class Help(ModalScreen[None]):
-    BINDINGS = [Binding("escape,q,question_mark,f1", "dismiss", "Close")]
+    DEFAULT_CSS = """
+    Help VerticalScroll {
+        width: 96; max-width: 100%; height: auto; max-height: 100%; padding: 0 1;
+        border: round $primary; background: $surface;
+    }
+    """
+    BINDINGS = [
+        Binding("escape,q,question_mark,f1", "dismiss", "Close"),
+        Binding("j", "by(1)", "Scroll down"),
+        Binding("k", "by(-1)", "Scroll up"),
+    ]
 
     def __init__(self, bindings: Iterable[ActiveBinding]) -> None:
         super().__init__()
-        self._bindings_shown = [active.binding for active in bindings if active.enabled and active.binding.description]
+        self._groups: dict[str, dict[str, list[Binding]]] = {"Here": {}, "Moving": {}, "Everywhere": {}}
+        for active in bindings:
+            binding = active.binding
+            if active.enabled and binding.description and not binding.action.startswith(_SCROLLING):
+                self._groups[_group_of(active)].setdefault(binding.description, []).append(binding)
 
     def compose(self) -> ComposeResult:
-        keys: dict[str, list[str]] = {}
-        for binding in self._bindings_shown:
-            if not binding.action.startswith(_SCROLLING):
-                meaning = binding.description + (f": {binding.tooltip}" if binding.tooltip else "")
-                keys.setdefault(meaning, []).append(self.app.get_key_display(binding))
-        view = TextView(map(Line, columns((" ".join(shown), meaning) for meaning, shown in keys.items())))
-        view.add_class("dialog")
-        view.border_title, view.border_subtitle = "Keys on this screen", "esc closes"
-        yield view
+        spans: list[Line] = []
+        width = max(len(self._keys(bindings)) for group in self._groups.values() for bindings in group.values())
+        for title, group in self._groups.items():
+            if group:
+                spans.append(Line(f"{title}\n", "heading"))
+            for name, bindings in group.items():
+                tooltip = next((f": {binding.tooltip}" for binding in bindings if binding.tooltip), "")
+                keys = self._keys(bindings).ljust(width)
+                spans += [Line(f" {keys}  ", "accent"), Line(name), Line(tooltip, "dim"), Line("\n")]
+        with VerticalScroll() as box:
+            box.border_title, box.border_subtitle = "Keys on this screen", "esc closes"
+            yield Static(content(*spans[:-1]))
+
+    def action_by(self, lines: int) -> None:
+        self.query_one(VerticalScroll).scroll_relative(y=lines, animate=False)
+
+    def _keys(self, bindings: list[Binding]) -> str:
+        return " ".join(dict.fromkeys(map(self.app.get_key_display, bindings)))
+
+
+def _group_of(active: ActiveBinding) -> str:
+    action = active.binding.action
+    if isinstance(active.node, App) or action in ("back", "app.quit"):
+        return "Everywhere"
+    return "Moving" if action.startswith(_MOVING) else "Here"
 
 
 class TextPage(Page):

@@ -28,7 +28,10 @@ def error_lines(error: GputuiError) -> list[Line]:
 
 
 class Page(Screen[None]):
-    BINDINGS = [Binding("escape", "back", "Back", id="back"), Binding("q", "back", "Back", show=False)]
+    BINDINGS = [
+        Binding("escape", "back", "Back", tooltip="Go to the screen before this one", id="back"),
+        Binding("q", "back", "Back", show=False),
+    ]
     STEP: ClassVar[str] = ""
 
     def __init__(self) -> None:

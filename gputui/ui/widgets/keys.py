@@ -6,7 +6,8 @@ from textual.binding import Binding
 from gputui.text import Line
 from gputui.ui.widgets.paint import Bar
 
-_ORDER = {"enter": -1, "escape": 1, "q": 2, "question_mark": 3}  # the way on first, the ways out last
+# The way on first, the ways out last. F1 shows where a field takes the question mark as text.
+_ORDER = {"enter": -1, "escape": 1, "q": 2, "question_mark": 3, "f1": 4}
 
 
 class Keys(Bar):

@@ -37,6 +37,12 @@ def _advertised(view: NodeView) -> str:
     return ", ".join(f"{count} {name.partition('/')[2]}" for name, count in view.node.advertised.items()) or "nothing"
 
 
+def _owner(view: NodeView) -> str:
+    if view.owner_text or not view.gpus:
+        return view.owner_text
+    return "?" if view.owner_unknown else "nobody"
+
+
 def _evidence(view: NodeView) -> str:
     return "; ".join(f"{gpus.evidence.confidence}: {gpus.evidence.sources[0]}" for gpus in view.gpus.values())
 
@@ -52,10 +58,17 @@ def _order(view: NodeView) -> tuple[int, bool, str]:
 
 class Picking(NodeList[NodeView]):
     BINDINGS = [
-        Binding("space", "mark", "Mark", id="mark"),
+        Binding("space", "mark", "Mark", tooltip="Put this node in the pool, or take it out", id="mark"),
         Binding("a", "mark_all", "All", tooltip="Mark or unmark every row that is shown", id="mark-all"),
         Binding("ctrl+@,ctrl+space", "mark_range", "Mark a range", show=False, key_display="^space"),
-        Binding("ctrl+backslash", "clear_marks", "Clear the marks", show=False, id="clear-marks"),
+        Binding(
+            "ctrl+backslash",
+            "clear_marks",
+            "Clear the marks",
+            tooltip="Unmark every node",
+            show=False,
+            id="clear-marks",
+        ),
         Binding("s", "selector", "Selector", tooltip="Choose by label instead of by name, or back", id="selector"),
         Binding("escape", "cancel", "Cancel"),
     ]
@@ -82,7 +95,7 @@ class Picking(NodeList[NodeView]):
                 tone=lambda view: "" if view.node.advertised else "dim",
             ),
             Column("TAINTS", lambda view: ", ".join(map(str, view.node.taints)), least=8),
-            Column("OWNER", lambda view: view.owner_text, least=10, expendable=1),
+            Column("OWNER", _owner, least=10, expendable=1, tone=lambda view: "" if view.owner_text else "dim"),
             Column("EVIDENCE", _evidence, least=28, expendable=2, tone=lambda view: "dim"),
         ]
         super().__init__(columns, key=lambda view: view.name)
@@ -132,14 +145,14 @@ class Picking(NodeList[NodeView]):
     def show_status(self) -> None:
         super().show_status()
         if view := self.table.current:
-            lines = [Line(f"{gpus.description} is {gpus.grounds}", "dim") for gpus in view.gpus.values()]
+            lines = [Line(f"{gpus.description} ({gpus.grounds})", "dim") for gpus in view.gpus.values()]
             facts = [view.name]
             if view.served_by:
                 facts.append(f"served by {view.served_by}")
             if view.node.taints:
                 facts.append(f"tainted {', '.join(map(str, view.node.taints))}")
             unknown = Line("No label tells of a GPU. That means unknown: pick the node if it has one.", "dim")
-            self._about.show(Line("; ".join(facts)), *(lines or [unknown]))
+            self._about.show(Line("; ".join(facts), "heading"), *(lines or [unknown]))
         else:
             self._about.show()
 
