@@ -20,6 +20,17 @@ async def walk(user, *steps):
         await user.press(key, then=then)
 
 
+def is_vague(command):
+    return command.help.startswith(f"{command.title} (")
+
+
+async def scroll_to(user, text):
+    for _ in range(10):
+        if text not in user.screen:
+            await user.press("down")
+    await user.sees(text)
+
+
 @pytest.mark.parametrize(
     ("vendor", "picking", "sharing", "result", "advertised", "waiting"),
     [
@@ -59,6 +70,7 @@ async def test_from_a_bare_cluster_to_a_scheduled_pod(
         await user.press("enter", "space")
         assert writes == []
         await user.press("y", then="✓ Done")
+        await user.sees("Still without a plugin", "a Add a pool")
         await user.press("enter", then="1 Nodes")
         await user.sees(*(f"{name}: {next(iter(counts))} 0 →" for name, counts in advertised.items()))
         assert vendor != "nvidia" or user.keys <= 10
@@ -78,8 +90,10 @@ async def test_back_keeps_every_choice_and_a_bad_combination_is_refused_at_its_f
         await user.fill("sharing.replicas", "1")
         await user.press("enter", then="✗ time-slicing needs at least 2 replicas")
         await user.fill("sharing.replicas", "6")
-        await user.press("ctrl+o", then="deviceListStrategy")
+        await user.press("ctrl+o", then="How pods get their devices")
+        await user.sees("Pass devices by", "options.sharedResources: Which", "f1 Help", absent="deviceListStrategy")
         await user.fill("options.env", "A: 1.10")
+        await user.sees("In the pool file", "replicas: 6", "A: '1.10'")
         await user.fill("tolerations", "{key: x, operator: Exists}")
         await walk(
             user,
@@ -110,13 +124,25 @@ async def test_choosing_by_selector_shows_what_it_matches(cluster):
     cluster.load("default")
     async with operating(cluster) as user:
         await user.sees("2 marked")
+        await user.press("question_mark")
+        await user.sees("Moving", "Everywhere", "esc q      Back", " ^space     Mark a range")
+        await user.press("escape", "colon")
+        await user.sees("Search for commands", "Unmark every node (^\\)", absent="Key (")
+        await user.press("escape")
         await user.press("slash", *"!nvidia", "enter", then="2 marked · 2 hidden")
         await user.press("escape", "s", *"a b", "enter", "escape", then="2 marked")
         await user.press("s", "ctrl+u", *"nvidia.com/gpu.count", then="key=value")
         await user.press(*"=4", then="the selector matches 1 node")
         await user.press("enter")
-        await walk(user, *ON_TO_SHARING, ("enter", "gpu-b: gets the plugin"))
+        await walk(user, *ON_TO_SHARING, ("enter", "gpu-b  gets the plugin"))
         assert "Labels" not in user.screen
+        await user.press("y", then="Still without a plugin: instinct-1 (AMD); media-1 (Intel); gpu-a (NVIDIA)")
+        await user.press("a", then="1 marked (proposed)")
+        await user.sees("Which nodes have the GPUs?", "[x]  gpu-a")
+        await user.press("escape", then="1 Nodes")
+        vague = [command.title for command in user.app.get_system_commands(user.app.screen) if is_vague(command)]
+        assert vague == []
+        await user.press("a", then="▌Add")
 
 
 async def test_an_autoscaled_pool_is_proposed_by_its_selector(cluster):
@@ -142,10 +168,10 @@ async def test_a_failed_edit_shows_the_evidence_and_offers_the_undo(cluster):
     cluster.apply(pool("a", "b"))
     async with operating(cluster, "setup", size=(160, 45)) as user:
         await user.sees("Edit", "nvidia, whole, on a, b")
-        await walk(user, ("enter", "in the pool dev"), *ON_TO_SHARING, ("ctrl+o", "driverRoot"))
+        await walk(user, ("down", "▌Edit"), ("enter", "in the pool dev"), *ON_TO_SHARING, ("ctrl+o", "Driver folder"))
         await user.fill("options.env", "NVIDIA_VISIBLE_DEVICES: void")
         await walk(user, ("enter", "Press y"), ("y", "Halted: a node lost its GPUs"))
-        await user.sees("pod: kube-system/gputui-dev-plugin", "event: Scheduled", "No devices found", "waiting")
+        await user.sees("pod: kube-system/gputui-dev-plugin", "event: Scheduled", "No devices found", "○ not reached")
         await walk(user, ("u", "back to revision 1"), ("y", "✓ Done"), ("enter", "1 Nodes"), ("4", "undo to 1"))
         await walk(user, ("x", "loses its plugin"), ("y", "2 removed"))
     assert cluster.leftovers() == []
@@ -155,10 +181,13 @@ async def test_picking_another_pools_node_moves_it(cluster):
     cluster.add_gpu_nodes("a", "b")
     cluster.apply(pool("a", "b"))
     async with operating(cluster, "setup") as user:
-        await user.sees("Add")
-        await user.press("down", "enter", then="a; served by pool dev")
+        await user.sees("▌Add")
+        await user.press("enter", then="a; served by pool dev")
         await user.press("space")
-        await walk(user, *ON_TO_SHARING, ("enter", "dev → nvidia on a"), ("y", "✓ Done"))
+        await walk(user, *ON_TO_SHARING, ("enter", "Press y"))
+        await scroll_to(user, "dev → nvidia on a")
+        await user.press("y", then="✓ Done")
+        assert "Add a pool" not in user.screen
     assert cluster.labelled() == {"a": "nvidia", "b": "dev"}
 
 
@@ -169,7 +198,8 @@ async def test_a_change_since_the_preview_asks_again_and_a_dead_lease_needs_its_
         await walk(user, *ON_TO_SHARING, ("enter", "Press y"))
         cluster.api.patch("/api/v1/nodes/a", {"metadata": {"labels": {"gputui.io/nvidia-pool": "stray"}}})
         await user.press("y")
-        await user.sees("changed since the preview", "stray → nvidia", "Press y")
+        await user.sees("changed since the preview", "Press y")
+        await scroll_to(user, "stray → nvidia")
         assert cluster.releases() == {}
         cluster.api.send(
             "POST", LEASES, {"metadata": {"name": "gputui-nvidia"}, "spec": {"holderIdentity": "ci@runner"}}
@@ -227,6 +257,7 @@ async def test_read_only_previews_and_cannot_apply(cluster, writes):
     async with operating(cluster, read_only=True) as user:
         await user.sees("1 marked", "read-only")
         await walk(user, *ON_TO_SHARING, ("enter", "this cannot be applied"), ("y", "this cannot be applied"))
+        await user.sees("Blocked", "the diff is below")
     assert writes == []
 
 
@@ -237,12 +268,18 @@ async def test_the_preview_proposes_to_skip_a_busy_node_and_offers_the_other_way
     eventually(lambda: cluster.status()["nodes"]["a"]["resources"][GPU]["used"])
     async with operating(cluster, "setup") as user:
         await user.sees("What do you want to do?")
-        await walk(user, ("enter", "Which nodes are in the pool dev"), *ON_TO_SHARING)
+        await walk(user, ("down", "▌Edit"), ("enter", "Which nodes are in the pool dev"), *ON_TO_SHARING)
         await user.press("down", then="is a whole card on c. Set sharing.rename")
         await user.press("enter", then="(•) skip")
-        await user.sees("default/train", "The node is skipped.")
+        await user.sees("skipped (busy)", "1 in the way", "tab shows evidence", absent="default/train")
+        await user.press("G")
+        await user.sees("The node is skipped.", "is a slot in the pool dev", absent="PODS AFFECTED")
+        await user.pilot.resize_terminal(80, 12)
+        await user.sees("1 more line: tab")
+        await user.pilot.resize_terminal(80, 24)
+        await user.press("g", "tab", then="evidence: default/train")
         await user.press("b", "b", then="(•) drain")
-        await user.sees("they are evicted", "Press y")
+        await user.sees("they are evicted", "1 evicted", "Press y")
         await user.press("y", then="✓ Done")
     assert cluster.advertised("a") == {GPU: 8} and not cluster.api.find("/api/v1/namespaces/default/pods/train")
     assert read_record(cluster.api.get(f"{SYSTEM}/configmaps/gputui-dev.record")).pool.image, "the wizard pins it"
