@@ -114,7 +114,3 @@ class OwnerPlan:
     last: tuple[Edit, ...] = ()  # what is left over once the whole plan is carried out
     turns: Mapping[str, Turn] = field(default_factory=dict)
     ways_back: Mapping[str, Turn] = field(default_factory=dict)  # for a node whose turn fails
-
-    @property
-    def diffs(self) -> list[str]:
-        return [change.diff for change in self.state.changes(self.first + self.last) if change.diff]
