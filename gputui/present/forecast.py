@@ -135,7 +135,8 @@ def _pods(outcome: Outcome, forecasts: Sequence[Forecast], when_busy: WhenBusy |
     holders = sum(forecast.holders for forecast in forecasts)
     if outcome.busy:
         return f"{sum(forecast.endangered for forecast in forecasts):,} {_FATES.get(when_busy, 'at risk')}"
-    if outcome.tone == "bad":  # the planner stopped before it looked at them
+    # On a blocked node the planner has not looked at them. On one that moves, its next pool's row tells.
+    if forecasts[0].step in ("blocked", "hand over"):
         return "-"
     if outcome.leaves and holders:
         return f"{holders:,} left running"

@@ -80,6 +80,12 @@ def test_pods_that_come_to_no_harm_are_counted_as_such():
     ]
 
 
+def test_the_pods_of_a_node_that_moves_are_told_of_once():
+    plan = busy_scene().plan(pool("b", "c"), pool("a", name="sliced", replicas=2), when_busy="drain")
+    rows = [re.split(" {2,}", text.strip()) for text in texts(plan, 160) if text.startswith("  a  ")]
+    assert [(row[1], row[-1]) for row in rows] == [("swaps plugins", "2 evicted"), ("moves", "-")]
+
+
 def test_a_thousand_nodes_with_long_names_take_a_few_lines_of_80_columns():
     names = [f"ip-10-0-{number // 250}-{number % 250}.eu-west-1.compute.internal" for number in range(1000)]
     scene = Scene(*(node(name, cards=8 if number % 10 else 4) for number, name in enumerate(names)))
