@@ -8,7 +8,7 @@ from gputui.fleet.cardcount import CardCount
 from gputui.fleet.plugins import Owner
 from gputui.model.dra import DeviceSlice
 from gputui.model.evidence import Evidence
-from gputui.model.objects import Json, Node, Pod
+from gputui.model.objects import Counts, Json, Node, Pod
 from gputui.model.setting import Setting
 from gputui.text import Tone
 
@@ -72,6 +72,13 @@ class Gpus(NamedTuple):
         return self.counted.cards
 
 
+class Held(NamedTuple):
+    """What one pod holds on a node, by resource name or DRA driver. Pods that share a claim each hold all of it."""
+
+    pod: Pod
+    resources: Counts
+
+
 @dataclass(frozen=True, slots=True)
 class NodeView:
     node: Node
@@ -80,6 +87,7 @@ class NodeView:
     gpus: dict[str, Gpus]
     owners: list[Owner]
     used: dict[str, int] | None
+    holdings: list[Held]
     served_by: str  # the owners of its GPUs, as text
     owner_unknown: bool  # plugins cannot be listed
     state: str

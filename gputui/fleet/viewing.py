@@ -3,7 +3,7 @@
 from gputui import vendors
 from gputui.fleet import sharing
 from gputui.fleet.cardcount import count_cards
-from gputui.fleet.nodeview import Gpus, NodeView, Usage
+from gputui.fleet.nodeview import Gpus, Held, NodeView, Usage
 from gputui.fleet.owners import Ownership
 from gputui.fleet.state import state_of
 from gputui.model import accounting
@@ -42,6 +42,7 @@ def view_node(node: Node, snapshot: Snapshot, ownership: Ownership) -> NodeView:
         gpus=gpus,
         owners=owners,
         used=used,
+        holdings=[Held(pod, pod.requests) for pod in pods if accounting.holds_devices(pod)],
         served_by=served_by,
         owner_unknown=bool(gpus) and not served_by and not snapshot.knows("daemonsets"),
         state=state.text,
