@@ -25,15 +25,20 @@ def _parsed(convert: Callable[[Json], object]) -> Callable[[msgspec.Raw], object
     return lambda raw: convert(msgspec.json.decode(raw))
 
 
+def _of_dra(plural: str) -> tuple[str, ...]:
+    return tuple(f"/apis/resource.k8s.io/{version}/{plural}" for version in ("v1", "v1beta2", "v1beta1"))
+
+
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-_SLICES = tuple(f"/apis/resource.k8s.io/{version}/resourceslices" for version in ("v1", "v1beta2", "v1beta1"))
 
 WATCHED = {
     "nodes": Kind("nodes", ("/api/v1/nodes",), decode.node, large=True),
     "pods": Kind("pods", ("/api/v1/pods",), decode.pod_or_tenant, _UNFINISHED, large=True),
     "daemonsets": Kind("daemon_sets", ("/apis/apps/v1/daemonsets",), _parsed(decode.daemon_set)),
     "configmaps": Kind("stored", ("/api/v1/configmaps",), _parsed(decode.record), {"labelSelector": RECORD_LABEL}),
-    "resourceslices": Kind("slices", _SLICES, _parsed(dra.device_slice)),
+    "resourceslices": Kind("slices", _of_dra("resourceslices"), _parsed(dra.device_slice), large=True),
+    "resourceclaims": Kind("claims", _of_dra("resourceclaims"), _parsed(dra.claim), large=True),
+    "deviceclasses": Kind("device_classes", _of_dra("deviceclasses"), _parsed(dra.device_class)),
 }
 
 NOTHING_YET = Snapshot(loading=frozenset(WATCHED))

@@ -18,7 +18,8 @@ from gputui.cluster.ledger import Ledger
 from gputui.cluster.mirror import Mirror
 from gputui.cluster.pace import Pace
 from gputui.errors import GputuiError
-from gputui.model.changes import Change, node_changes
+from gputui.model.changes import Change, node_changes, slice_changes
+from gputui.model.dra import DeviceSlice
 from gputui.model.objects import DaemonSet, Node, PluginConfig, Pod, Tenant
 from gputui.model.podspec import config_map_names
 from gputui.model.snapshot import Snapshot
@@ -39,6 +40,7 @@ class Store:
         self._feed: deque[Change] = deque(maxlen=_FEED_LENGTH)
         self._configs: dict[str, PluginConfig] = {}
         self._ledger = Ledger()
+        self._slices_on: dict[str, list[DeviceSlice]] = {}  # by node, for the feed
         self._configs_due = False
         self._own_version = 0
         self._silent_since: float | None = None
@@ -48,6 +50,7 @@ class Store:
             "nodes": {"on_change": self._node_changed, "on_listed": self._start_rest},
             "pods": {"on_change": self._pod_changed},
             "daemonsets": {"on_change": self._daemon_set_changed, "on_listed": self.reload_configs},
+            "resourceslices": {"on_change": self._slice_changed},
         }
         self._mirrors: dict[str, Mirror[Any]] = {}
         for name, kind in WATCHED.items():
@@ -152,9 +155,18 @@ class Store:
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if self._mirrors["nodes"].state == "listed":
-            self._feed.extend(node_changes(old, new, time.time()))
+            self._feed.extend(node_changes(old, new, time.time(), bool(new and new.name in self._slices_on)))
         if old and new and any(old.labels.get(key) != new.labels.get(key) for key in _CONFIG_LABELS):
             self._configs_due = True  # the label may name a new key
+
+    def _slice_changed(self, old: DeviceSlice | None, new: DeviceSlice | None) -> None:
+        for node in {found.node for found in (old, new) if found}:
+            before = self._slices_on.pop(node, [])
+            after = [found for found in (*before, new) if found and found is not old and found.node == node]
+            if after:
+                self._slices_on[node] = after
+            if self._mirrors["resourceslices"].state == "listed":
+                self._feed.extend(slice_changes(node, before, after, time.time()))
 
     def _pod_changed(self, old: Pod | Tenant | None, new: Pod | Tenant | None) -> None:
         self._ledger.note(old, new)

@@ -1,8 +1,11 @@
 """The feed: what changed about a node's GPUs."""
 
+from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
-from gputui.model.objects import Node
+from gputui.model.dra import DeviceSlice, current
+from gputui.model.objects import Counts, Node
 
 
 class Change(NamedTuple):
@@ -15,20 +18,29 @@ class Change(NamedTuple):
         return f"{self.node}: {self.text}"
 
 
-def node_changes(old: Node | None, new: Node | None, at: float) -> list[Change]:
+def node_changes(old: Node | None, new: Node | None, at: float, has_slices: bool = False) -> list[Change]:
     if old and not new:
         return [Change(at, old.name, f"left with {n} {name}", True) for name, n in old.advertised.items()]
     if not new:
         return []
-    before, after = old.advertised if old else {}, new.advertised
-    changes = [
-        Change(at, new.name, f"{name} {before.get(name, 0)} → {after.get(name, 0)}", loss)
-        for name in sorted(before.keys() | after.keys())
-        if (loss := after.get(name, 0) < before.get(name, 0)) or after.get(name, 0) > before.get(name, 0)
-    ]
-    if old and new.capacity:
+    changes = _count_changes(new.name, old.advertised if old else {}, new.advertised, at)
+    if old and (new.capacity or has_slices):
         if old.ready != new.ready:
             changes.append(Change(at, new.name, "Ready again" if new.ready else "not Ready", not new.ready))
         if old.cordoned != new.cordoned:
-            changes.append(Change(at, new.name, "cordoned" if new.cordoned else "uncordoned", False))
+            changes.append(Change(at, new.name, "cordoned" if new.cordoned else "uncordoned", new.cordoned))
     return changes
+
+
+def slice_changes(node: str, old: Collection[DeviceSlice], new: Collection[DeviceSlice], at: float) -> list[Change]:
+    """From all the slices of one node."""
+    return _count_changes(node, _untainted(old), _untainted(new), at)
+
+
+def _untainted(slices: Collection[DeviceSlice]) -> Counts:
+    return Counter(found.driver for found in current(slices) for device in found.devices if not device.taints)
+
+
+def _count_changes(node: str, before: Counts, after: Counts, at: float) -> list[Change]:
+    counts = ((name, before.get(name, 0), after.get(name, 0)) for name in sorted(before.keys() | after.keys()))
+    return [Change(at, node, f"{name} {old} → {new}", loss=new < old) for name, old, new in counts if old != new]

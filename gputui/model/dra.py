@@ -1,14 +1,97 @@
 """Slim copies of the objects of Dynamic Resource Allocation."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
 from msgspec import Struct
+
+from gputui.model.objects import Taint
+
+Amounts = dict[str, int]  # of capacities or counters, in thousandths
+
+
+class DeviceId(NamedTuple):
+    """`gpu-0` recurs on every node, so a name alone is no device."""
+
+    driver: str
+    pool: str
+    name: str
+
+
+class Device(Struct, frozen=True, gc=False):
+    name: str
+    card: str  # several devices may be parts of one
+    model: str = ""
+    profile: str = ""  # of a partition
+    memory_mib: int | None = None
+    driver_version: str = ""
+    taints: tuple[Taint, ...] = ()  # only those that keep new claims off
+    shareable: bool = False  # several claims may each take a part of its capacity
+    capacity: Amounts = {}  # kept for a shareable device only
+    smallest_share: Amounts = {}
+    consumes: dict[str, Amounts] = {}  # by counter set
 
 
 class DeviceSlice(Struct, frozen=True, gc=False):
-    """The GPUs of one DRA ResourceSlice."""
+    """The GPUs of one ResourceSlice."""
 
     name: str
     node: str
     vendor: str
     driver: str
-    devices: tuple[tuple[str, str], ...]  # name, description
-    cards: frozenset[str]  # several devices may be parts of one
+    devices: tuple[Device, ...]
+    pool: str = ""
+    generation: int = 0
+    slices_in_pool: int = 1
+    counters: dict[str, Amounts] = {}  # by counter set. Any slice of the pool may draw on them
+
+    @property
+    def cards(self) -> set[str]:
+        return {device.card for device in self.devices}
+
+
+class DeviceClass(Struct, frozen=True, gc=False):
+    """Whose devices a class selects."""
+
+    driver: str
+    for_gpus: bool
+
+
+class Request(Struct, frozen=True, gc=False):
+    device_class: str
+    count: int  # 1 where it asks for all, since it takes at least that
+    by_name: DeviceClass | None = None  # what the class's name tells, for one that a known driver installs
+
+
+class Allocation(Struct, frozen=True, gc=False):
+    device: DeviceId
+    vendor: str
+    share: Amounts | None = None  # None for the whole device
+    admin: bool = False  # it may look at the device, and blocks nobody
+
+
+class Claim(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    requests: tuple[tuple[Request, ...], ...] = ()  # each with its alternatives, best first
+    gpus: tuple[Allocation, ...] | None = None  # None until it is allocated
+    node: str = ""  # of those GPUs
+    users: tuple[str, ...] = ()  # the uids of the pods that it is reserved for
+    for_limits: bool = False  # the scheduler made it for a pod that asks for a name such as nvidia.com/gpu
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def held(self) -> list[Allocation]:
+        return [allocation for allocation in self.gpus or () if not allocation.admin]
+
+
+def current(slices: Collection[DeviceSlice]) -> list[DeviceSlice]:
+    """Only each pool's highest generation counts. A driver deletes the older slices after it has written the new."""
+    newest: dict[tuple[str, str], int] = {}
+    for found in slices:
+        if found.generation >= newest.get((found.driver, found.pool), 0):
+            newest[found.driver, found.pool] = found.generation
+    return [found for found in slices if found.generation == newest[found.driver, found.pool]]

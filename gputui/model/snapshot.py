@@ -1,14 +1,14 @@
 """The cluster at one moment."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
 from gputui.errors import GputuiError
-from gputui.model.dra import DeviceSlice
+from gputui.model.dra import Claim, DeviceClass, DeviceSlice, Request, current
 from gputui.model.objects import Counts, DaemonSet, Node, PluginConfig, Pod
 from gputui.model.podspec import config_map_names
 from gputui.model.record import Record
@@ -16,7 +16,7 @@ from gputui.model.setting import Setting
 
 SYSTEM_NAMESPACE = "kube-system"
 
-T = TypeVar("T", Pod, DeviceSlice)
+T = TypeVar("T", Pod, DeviceSlice, Claim)
 
 
 def _by_node(items: Iterable[T]) -> dict[str, list[T]]:
@@ -34,6 +34,8 @@ class Snapshot:
     configs: Mapping[str, PluginConfig] = field(default_factory=dict)
     stored: Mapping[str, Record | GputuiError] = field(default_factory=dict)
     slices: Mapping[str, DeviceSlice] = field(default_factory=dict)
+    claims: Mapping[str, Claim] = field(default_factory=dict)
+    device_classes: Mapping[str, DeviceClass] = field(default_factory=dict)
     # By node: what all its pods request other than GPUs, with their number as `pods`.
     requested: Mapping[str, Counts] = field(default_factory=dict)
     loading: frozenset[str] = frozenset()  # kinds whose first list is not complete
@@ -42,6 +44,11 @@ class Snapshot:
 
     def knows(self, kind: str) -> bool:
         return kind not in self.loading and kind not in self.forbidden
+
+    @property
+    def knows_dra(self) -> bool:
+        """Without claims nothing is known to be free, and without slices every allocation would look orphaned."""
+        return self.knows("resourceslices") and self.knows("resourceclaims")
 
     @cached_property
     def records(self) -> dict[str, Record]:
@@ -71,7 +78,13 @@ class Snapshot:
 
     @cached_property
     def slices_by_node(self) -> dict[str, list[DeviceSlice]]:
-        return _by_node(self.slices.values())
+        """Without those that a newer generation has replaced."""
+        return _by_node(current(self.slices.values()))
+
+    @cached_property
+    def claims_by_node(self) -> dict[str, list[Claim]]:
+        """Those that have GPUs."""
+        return _by_node(claim for claim in self.claims.values() if claim.node)
 
     @cached_property
     def daemon_sets_with_pods(self) -> set[str]:
@@ -94,8 +107,38 @@ class Snapshot:
 
     @cached_property
     def pending(self) -> list[Pod]:
-        waiting = (pod for pod in self.pods_on("") if pod.asks_for_gpus and not pod.terminating)
+        waiting = (pod for pod in self.pods_on("") if not pod.terminating and self._may_want_gpus(pod))
         return sorted(waiting, key=lambda pod: pod.key)
+
+    def claims_of(self, pod: Pod) -> list[Claim | None]:
+        """None for one that is not made yet, is missing, or may not be listed."""
+        return [self.claims.get(f"{pod.namespace}/{name}") for name in pod.claims]
+
+    def asks_of(self, pod: Pod) -> Counts:
+        """Its GPU limits, and what its claims ask for: by driver or, where that is unknown, by class."""
+        asked = Counter(pod.requests)
+        for claim in {claim.name: claim for claim in self.claims_of(pod) if claim}.values():
+            asked.update(self._asked_by(claim))
+        return dict(asked)
+
+    def _may_want_gpus(self, pod: Pod) -> bool:
+        """Only a claim that is known to be for other devices is ruled out."""
+        by_claim = (not claim or self._asked_by(claim) for claim in self.claims_of(pod))
+        return bool(pod.requests or pod.other_asks) or any(by_claim)
+
+    def _asked_by(self, claim: Claim) -> Counter[str]:
+        if claim.gpus is not None:
+            return Counter(allocation.device.driver for allocation in claim.gpus)
+        asked: Counter[str] = Counter()
+        for alternatives in claim.requests:
+            asked.update(next(filter(None, map(self._gpus_in, alternatives)), {}))
+        return asked
+
+    def _gpus_in(self, request: Request) -> Counts:
+        known = self.device_classes.get(request.device_class) or request.by_name
+        if not known:
+            return {request.device_class: request.count}
+        return {known.driver: request.count} if known.for_gpus else {}
 
     def configs_of(self, daemon_set: DaemonSet) -> dict[str, PluginConfig | None]:
         """The ConfigMaps that it mounts, by name. None where one is missing or unreadable."""

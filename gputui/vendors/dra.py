@@ -1,0 +1,48 @@
+"""What the vendors' DRA drivers call things."""
+
+import re
+
+from gputui import vendors
+from gputui.model.dra import DeviceClass
+
+# The attributes of a device, best first.
+MODEL = ("productName", "model")
+PROFILE = ("profile", "partitionProfile")
+CARD = ("parentUUID", "uuid", "parentPciAddr", "resource.kubernetes.io/pciBusID")
+DRIVER_VERSION = ("driverVersion",)
+
+_VENDORS = {vendor.dra_driver: vendor.name for vendor in vendors.ALL.values()}
+_COMPUTE_DOMAINS = "compute-domain.nvidia.com"  # channels between nodes, not GPUs
+_CLASS_NAMES = {
+    "gpu.nvidia.com": r"(gpu|mig|vfio\.gpu)\.nvidia\.com",
+    "gpu.amd.com": r"gpu\.amd\.com(-\w+)?",
+    "gpu.intel.com": r"gpu(-vfio)?\.intel\.com",
+    _COMPUTE_DOMAINS: r"compute-domain[\w-]*\.nvidia\.com",
+}
+
+
+def vendor_of(driver: str) -> str:
+    """Empty for a driver of other devices."""
+    return _VENDORS.get(driver, "")
+
+
+def class_of(driver: str) -> DeviceClass:
+    """A driver that gputui cannot count, such as gpu.example.com, may still serve GPUs."""
+    return DeviceClass(driver, for_gpus="gpu" in driver)
+
+
+def class_named(name: str) -> DeviceClass | None:
+    """For a class that one of these drivers installs."""
+    return next((class_of(driver) for driver, names in _CLASS_NAMES.items() if re.fullmatch(names, name)), None)
+
+
+def model_of(vendor: str, product: str) -> str:
+    """Spelt as from the node's labels: `NVIDIA A100-SXM4-80GB` is `A100 SXM4 80GB`."""
+    return re.sub(rf"^({vendors.ALL[vendor].title}|Tesla) ", "", re.sub("[-_]", " ", product))
+
+
+def partition_of(kind: str, profile: str) -> str:
+    """From the attribute `type`. Empty for a whole card, to which AMD's driver gives a profile too."""
+    if kind in ("mig", "amdgpu-partition"):
+        return profile or "partition"
+    return ""
