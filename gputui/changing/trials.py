@@ -104,7 +104,11 @@ def _expected_after_restart(fleet: Fleet, view: NodeView, plugin: Plugin) -> Exp
 def sample_pod(view: NodeView, vendor: str = "", image: str = TEST_IMAGE) -> Json:
     """A pod that users can copy: one GPU, with the runtime class and tolerations that this node needs."""
     offered = [
-        usage for gpus in view.gpus.values() if vendor in ("", gpus.vendor) for usage in gpus.usage if usage.allocatable
+        usage
+        for gpus in view.gpus.values()
+        if vendor in ("", gpus.vendor)
+        for usage in gpus.usage
+        if usage.allocatable and not usage.by_dra
     ]
     if not offered:
         raise GputuiError(f"{view.name} advertises no GPU to test.", f"`gputui doctor {view.name}` says why.")

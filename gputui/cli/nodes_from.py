@@ -109,7 +109,7 @@ def _cards(view: NodeView, gpus: Gpus) -> list[Card]:
     counts = (
         gpus.counted.devices.counts
         if gpus.counted.devices
-        else {usage.resource: usage.capacity for usage in gpus.usage}
+        else {usage.resource: usage.capacity for usage in gpus.usage if not usage.by_dra}
     )
     devices = {
         name.partition("/")[2].removesuffix(SHARED_SUFFIX): min(count, _MOST_CARDS) for name, count in counts.items()

@@ -1,31 +1,23 @@
 """Every node with its GPUs, their use and their owner: the numbers behind `status` and the monitor."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import NamedTuple
 
 from gputui import vendors
-from gputui.fleet import peers
+from gputui.fleet import capacity, holding, peers
 from gputui.fleet.expectation import Expectation
-from gputui.fleet.nodeview import NodeView, Usage
+from gputui.fleet.holding import Holding as Holding
+from gputui.fleet.nodeview import NodeView
 from gputui.fleet.owners import Ownership
 from gputui.fleet.plugins import Owner, Plugin
+from gputui.fleet.usage import Usage
 from gputui.fleet.viewing import view_node
-from gputui.model import accounting, labels
+from gputui.model import labels
 from gputui.model.objects import Json, Node, Pod
 from gputui.model.pool import Pool, pool_label
 from gputui.model.record import Record
 from gputui.model.snapshot import Snapshot
 from gputui.vendors.base import Hardware
-
-
-class Holding(NamedTuple):
-    """What a namespace holds of a resource in one unit."""
-
-    namespace: str
-    usage: Usage
-    pods: int
 
 
 class Fleet:
@@ -45,6 +37,8 @@ class Fleet:
         reusable = previous if previous and previous._basis == self._basis else None
         self.ownership: Ownership = reusable.ownership if reusable else Ownership(snapshot)
         known = reusable._on_their_own if reusable else {}
+        if previous and previous.snapshot.knows_dra != snapshot.knows_dra:
+            known = {name: view for name, view in known.items() if not (view.slices or view.claims)}
         self._on_their_own: dict[str, NodeView] = {}
         for name, node in snapshot.nodes.items():
             view = known.get(name)
@@ -65,48 +59,28 @@ class Fleet:
         return [view for view in self.gpu_nodes if view.unserved]
 
     @property
+    def forbidden(self) -> list[str]:
+        """The kinds that may not be listed and could tell something. Claims hold no GPU where no slice offers one."""
+        needless = {"deviceclasses"} if self.snapshot.slices else {"deviceclasses", "resourceclaims"}
+        return sorted(self.snapshot.forbidden - needless)
+
+    @property
     def hidden_kinds(self) -> list[str]:
-        """What may not be listed, and matters. Few roles have ResourceSlices, and few clusters need them."""
-        return sorted(self.snapshot.forbidden - (set() if self.unserved else {"resourceslices"}))
+        """Those worth a note on every screen. Few roles have ResourceSlices, and few clusters need them."""
+        return [kind for kind in self.forbidden if kind != "resourceslices" or self.unserved]
+
+    @cached_property
+    def models(self) -> list[capacity.Capacity]:
+        return capacity.by_model(self.gpu_nodes)
 
     @cached_property
     def totals(self) -> list[Usage]:
-        """Per resource and unit, so that slices are never added to cards. Nodes that are not Ready add nothing."""
-        groups: dict[tuple[str, str], list[Usage]] = {}
-        for view in self.gpu_nodes:
-            for usage in view.usage:
-                if usage.served and view.node.ready:
-                    groups.setdefault(usage.kind, []).append(usage)
-        return [
-            Usage(
-                resource,
-                unit,
-                capacity=sum(usage.capacity for usage in group),
-                allocatable=sum(usage.allocatable for usage in group),
-                used=sum(usage.used or 0 for usage in group) if self.snapshot.knows("pods") else None,
-                served=True,
-            )
-            for (resource, unit), group in sorted(groups.items())
-        ]
+        """Per resource and unit. Nodes that are not Ready add nothing, and cordoned ones nothing that is free."""
+        return capacity.by_resource(self.models)
 
     @cached_property
     def by_namespace(self) -> list[Holding]:
-        held: Counter[tuple[str, str, str]] = Counter()
-        pods: Counter[tuple[str, str, str]] = Counter()
-        for view in self.gpu_nodes:
-            units = {usage.resource: usage.unit for usage in view.usage}
-            for pod in filter(accounting.holds_devices, view.pods):
-                for resource, count in pod.requests.items():
-                    key = (pod.namespace, resource, units.get(resource, "devices"))
-                    held[key] += count
-                    pods[key] += 1
-        allocatable = {usage.kind: usage.allocatable for usage in self.totals}
-        holdings = []
-        for (namespace, resource, unit), count in sorted(held.items()):
-            total = allocatable.get((resource, unit), 0)
-            usage = Usage(resource, unit, capacity=total, allocatable=total, used=count)
-            holdings.append(Holding(namespace, usage, pods[namespace, resource, unit]))
-        return holdings
+        return holding.by_namespace(self.gpu_nodes, self.totals)
 
     def hardware(self, view: NodeView, vendor: str, ask_plugin: bool = True, ask_record: bool = True) -> Hardware:
         """What to hold the node to."""
@@ -164,18 +138,24 @@ class Fleet:
         return [self.snapshot.records[name] for name, pool in self.ownership.pools.items() if pool.vendor == vendor]
 
     def to_json(self) -> Json:
+        asks_of = self.snapshot.asks_of
         pending = [
-            {"namespace": pod.namespace, "name": pod.name, "resources": pod.requests, "reason": pod.reason}
+            {"namespace": pod.namespace, "name": pod.name, "resources": asks_of(pod), "reason": pod.reason}
             for pod in self.snapshot.pending
         ]
         return {
             "nodes": [self.views[name].to_json() for name in sorted(self.views)],
             "pending": pending,
             "totals": [{"resource": usage.resource, "unit": usage.unit, **usage.to_json()} for usage in self.totals],
-            "forbidden": sorted(self.snapshot.forbidden),
+            "models": [model.to_json() for model in self.models],
+            "forbidden": self.forbidden,
         }
 
 
 def _is_current(view: NodeView, node: Node, snapshot: Snapshot) -> bool:
-    slices = snapshot.slices_by_node.get(node.name, [])
-    return view.node is node and view.pods == snapshot.pods_on(node.name) and view.slices == slices
+    return (
+        view.node is node
+        and view.pods == snapshot.pods_on(node.name)
+        and view.slices == snapshot.slices_by_node.get(node.name, [])
+        and view.claims == snapshot.claims_by_node.get(node.name, [])
+    )

@@ -4,38 +4,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gputui import vendors
+from gputui.fleet import ownerkinds
 from gputui.fleet.cardcount import CardCount
+from gputui.fleet.dra import DeviceUse, Supply
 from gputui.fleet.plugins import Owner
-from gputui.model.dra import DeviceSlice
+from gputui.fleet.usage import Usage as Usage
+from gputui.fleet.usage import added
+from gputui.model.dra import Claim, DeviceSlice
 from gputui.model.evidence import Evidence
 from gputui.model.objects import Counts, Json, Node, Pod
 from gputui.model.setting import Setting
 from gputui.text import Tone
-
-
-class Usage(NamedTuple):
-    resource: str
-    unit: str  # cards, slots, partitions, or devices where the sharing is unknown
-    capacity: int
-    allocatable: int
-    used: int | None
-    served: bool = False  # by a plugin; a name that has lost its own says nothing about the devices
-
-    @property
-    def kind(self) -> tuple[str, str]:
-        """What may be added up."""
-        return self.resource, self.unit
-
-    @property
-    def free(self) -> int | None:
-        return None if self.used is None else max(0, self.allocatable - self.used)
-
-    @property
-    def unhealthy(self) -> int:
-        return max(0, self.capacity - self.allocatable) if self.served else 0
-
-    def to_json(self) -> Json:
-        return {key: getattr(self, key) for key in ("capacity", "allocatable", "used", "free")}
 
 
 class Gpus(NamedTuple):
@@ -45,8 +24,9 @@ class Gpus(NamedTuple):
     setting: Setting | None
     counted: CardCount
     usage: tuple[Usage, ...]  # without leftover names
-    driver_version: str = ""
-    plugin_version: str = ""
+    dra: Supply | None = None
+    driver_version: str = ""  # of the kernel driver
+    plugin_version: str = ""  # of the device plugin, or the DRA driver
 
     @property
     def vendor(self) -> str:
@@ -79,16 +59,41 @@ class Held(NamedTuple):
     resources: Counts
 
 
+class Share(NamedTuple):
+    """A part of what a namespace holds on a node."""
+
+    namespace: str
+    resource: str
+    unit: str
+    held: int
+    pods: int
+
+
+class Stock(NamedTuple):
+    """What one resource of a Ready node adds to the fleet's capacity."""
+
+    vendor: str
+    model: str
+    usage: Usage
+    schedulable: bool
+    largest: int  # what one pod could get of it
+    driver_version: str
+    plugin_version: str
+
+
 @dataclass(frozen=True, slots=True)
 class NodeView:
     node: Node
     pods: list[Pod]
     slices: list[DeviceSlice]
+    claims: list[Claim]  # that have GPUs here
     gpus: dict[str, Gpus]
+    stock: tuple[Stock, ...]
     owners: list[Owner]
-    used: dict[str, int] | None
+    used: dict[str, int] | None  # of device plugins' resources; `usage` has DRA's too
     holdings: list[Held]
-    served_by: str  # the owners of its GPUs, as text
+    shares: tuple[Share, ...]
+    served_by: str  # the owners of its GPUs, as in JSON
     owner_unknown: bool  # plugins cannot be listed
     state: str
     tone: Tone
@@ -105,7 +110,22 @@ class NodeView:
 
     @property
     def owner_text(self) -> str:
-        return "?" if self.owner_unknown else self.served_by
+        titles = (owner_title(owner) for owner in self.owners if owner.vendor in self.gpus)
+        return "?" if self.owner_unknown else ", ".join(dict.fromkeys(titles))
+
+    @property
+    def devices(self) -> list[DeviceUse]:
+        """Those of DRA. A device plugin tells only counts."""
+        return [use for gpus in self.gpus.values() if gpus.dra for use in gpus.dra.devices]
+
+    @property
+    def knows_holders(self) -> bool:
+        """Whether `holdings` is complete. It takes the list of pods and, under DRA, that of claims."""
+        return self.used is not None and all(usage.used is not None for usage in self.usage)
+
+    @property
+    def schedulable(self) -> bool:
+        return is_schedulable(self.node)
 
     @property
     def unserved(self) -> list[str]:
@@ -124,6 +144,9 @@ class NodeView:
         for name, capacity in node.capacity.items():
             used = None if self.used is None else self.used.get(name, 0)
             resources[name] = Usage(name, "", capacity, node.allocatable.get(name, 0), used).to_json()
+        supplies = [gpus.dra for gpus in self.gpus.values() if gpus.dra]
+        for supply in supplies:
+            resources[supply.driver] = added([one for one in self.usage if one.resource == supply.driver]).to_json()
         gpus = {
             name: {
                 "model": gpus.evidence.model or None,
@@ -132,6 +155,8 @@ class NodeView:
                 "sharing": gpus.setting and {"mode": gpus.setting.mode, "replicas": gpus.setting.replicas},
                 "confidence": gpus.evidence.confidence,
                 "evidence": gpus.evidence.sources,
+                "driverVersion": gpus.driver_version or None,
+                "pluginVersion": gpus.plugin_version or None,
             }
             for name, gpus in self.gpus.items()
         }
@@ -141,6 +166,22 @@ class NodeView:
             "owner": "unknown" if self.owner_unknown else self.served_by or None,
             "resources": resources,
             "ready": node.ready,
+            "schedulable": self.schedulable,
             "state": self.state,
             "gpus": gpus,
+            "devices": [use.to_json() for use in self.devices],
+            "incompletePools": [pool for supply in supplies for pool in supply.incomplete],
         }
+
+
+def is_schedulable(node: Node) -> bool:
+    """Taints don't count against it, since GPU pods are written to tolerate them."""
+    return node.ready and not node.cordoned
+
+
+def owner_title(owner: Owner) -> str:
+    """What people call it: GPU Operator, not operator ClusterPolicy/cluster-policy."""
+    vendor = vendors.ALL[owner.vendor]
+    if owner.kind is ownerkinds.OPERATOR and owner.name.startswith(f"{vendor.operator_kind}/"):
+        return "GPU Operator" if vendor.name == "nvidia" else f"{vendor.title} operator"
+    return str(owner)

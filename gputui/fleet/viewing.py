@@ -1,28 +1,38 @@
 """Working out one node's view from a snapshot."""
 
+from collections.abc import Iterator
+
 from gputui import vendors
 from gputui.fleet import sharing
 from gputui.fleet.cardcount import count_cards
-from gputui.fleet.nodeview import Gpus, Held, NodeView, Usage
+from gputui.fleet.dra import Supply, supply_of
+from gputui.fleet.holding import holdings_on, limits_held, shares_of
+from gputui.fleet.nodeview import Gpus, NodeView, Stock, is_schedulable, owner_title
 from gputui.fleet.owners import Ownership
 from gputui.fleet.state import state_of
-from gputui.model import accounting
+from gputui.fleet.usage import Usage
 from gputui.model.evidence import Evidence
-from gputui.model.objects import Counts, Node
+from gputui.model.objects import Counts, Node, Pod
 from gputui.model.setting import SHARED_SUFFIX, Setting
 from gputui.model.snapshot import Snapshot
+from gputui.vendors import versions
 from gputui.vendors.base import Hardware, Vendor
 from gputui.vendors.detect import detect
 
 
 def view_node(node: Node, snapshot: Snapshot, ownership: Ownership) -> NodeView:
     pods, slices = snapshot.pods_on(node.name), snapshot.slices_by_node.get(node.name, [])
+    claims = snapshot.claims_by_node.get(node.name, [])
     evidence = detect(node)
     owners = ownership.of(node, evidence, snapshot)
     for owner in owners:
         if owner.kind.gpu_evidence and owner.vendor not in evidence:
             evidence = {**evidence, owner.vendor: Evidence(owner.vendor, owner.kind.gpu_evidence, (str(owner),))}
-    used = accounting.used(pods) if snapshot.knows("pods") else None
+    for vendor in (allocation.vendor for claim in claims for allocation in claim.held):
+        if vendor not in evidence:  # its slices are gone
+            evidence = {**evidence, vendor: Evidence(vendor, "likely", ("a ResourceClaim holds one",))}
+    holdings = holdings_on(node, pods, claims)
+    used = limits_held(holdings) if snapshot.knows("pods") else None
     gpus = {vendor: _gpus(node, found, used, snapshot, ownership) for vendor, found in evidence.items()}
     # A plugin that runs on every node does not own the ones without a GPU.
     served_by = ", ".join(dict.fromkeys(str(owner) for owner in owners if owner.vendor in gpus))
@@ -31,7 +41,10 @@ def view_node(node: Node, snapshot: Snapshot, ownership: Ownership) -> NodeView:
         node.name,
         *(found.model for found in gpus.values()),
         *node.capacity,
+        *(found.dra.driver for found in gpus.values() if found.dra),
+        *(f"{found.driver_version} {found.plugin_version}" for found in gpus.values()),
         served_by,
+        *(owner_title(owner) for owner in owners if owner.vendor in gpus),
         state.text,
         *node.addresses,
     ]
@@ -39,10 +52,13 @@ def view_node(node: Node, snapshot: Snapshot, ownership: Ownership) -> NodeView:
         node=node,
         pods=pods,
         slices=slices,
+        claims=claims,
         gpus=gpus,
+        stock=tuple(stock for found in gpus.values() for stock in _stock(node, found, snapshot, ownership)),
         owners=owners,
         used=used,
-        holdings=[Held(pod, pod.requests) for pod in pods if accounting.holds_devices(pod)],
+        holdings=holdings,
+        shares=tuple(shares_of(holdings, gpus.values())) if holdings or claims else (),
         served_by=served_by,
         owner_unknown=bool(gpus) and not served_by and not snapshot.knows("daemonsets"),
         state=state.text,
@@ -63,9 +79,67 @@ def _gpus(node: Node, evidence: Evidence, used: Counts | None, snapshot: Snapsho
         held = None if used is None else used.get(name, 0)
         if name in served or held or (capacity and not served):
             unit = _unit(vendor, name, setting, hardware)
-            usage.append(Usage(name, unit, capacity, node.allocatable.get(name, 0), held, served=name in served))
-    count = count_cards(vendor.name, node, evidence, devices, slices=snapshot.slices_by_node.get(node.name, ()))
-    return Gpus(evidence, setting, count, tuple(usage))
+            allocatable = node.allocatable.get(name, 0)
+            usage.append(Usage(name, unit, capacity, allocatable, held, name in served, profile=_profile(name)))
+    slices = snapshot.slices_by_node.get(node.name, ())
+    gpus = Gpus(
+        evidence,
+        setting,
+        count_cards(vendor.name, node, evidence, devices, slices=slices),
+        tuple(usage),
+        driver_version=versions.of_driver(vendor.name, node.labels),
+        plugin_version=versions.of_plugin(pod.images) if pod else "",
+    )
+    claims = snapshot.claims_by_node.get(node.name, ()) if snapshot.knows_dra else None
+    supply = supply_of(vendor.dra_driver, slices, claims) if slices or claims else None
+    return _with_dra(gpus, supply, snapshot.pods_on(node.name)) if supply else gpus
+
+
+def _with_dra(gpus: Gpus, supply: Supply, pods: list[Pod]) -> Gpus:
+    """The devices' attributes tell what no label does."""
+    devices, evidence = [use.device for use in supply.devices], gpus.evidence
+    whole = next((device for device in devices if device.model and not device.profile), None)
+    if gpus.counted.source == "DRA" and evidence.confidence != "certain":
+        evidence = evidence._replace(confidence="certain", sources=(f"DRA {supply.driver}", *evidence.sources))
+    if not evidence.model:
+        evidence = evidence._replace(model=next((device.model for device in devices if device.model), ""))
+    if whole and not evidence.memory_mib:
+        evidence = evidence._replace(memory_mib=whole.memory_mib)
+    drivers = (pod for pod in pods if pod.link == "DRA driver" and pod.stack_vendor in ("", gpus.vendor))
+    return gpus._replace(
+        evidence=evidence,
+        usage=(*gpus.usage, *supply.usage()),
+        dra=supply,
+        driver_version=gpus.driver_version or next((device.driver_version for device in devices), ""),
+        plugin_version=gpus.plugin_version or next((versions.of_plugin(pod.images) for pod in drivers), ""),
+    )
+
+
+def _stock(node: Node, gpus: Gpus, snapshot: Snapshot, ownership: Ownership) -> Iterator[Stock]:
+    for usage in gpus.usage:
+        if usage.served and node.ready:
+            largest = usage.free or 0
+            if usage.unit == "slots" and _gives_one_slot_a_pod(node, gpus, snapshot, ownership):
+                largest = min(largest, 1)
+            model = usage.model or gpus.evidence.model
+            yield Stock(
+                gpus.vendor, model, usage, is_schedulable(node), largest, gpus.driver_version, gpus.plugin_version
+            )
+
+
+def _gives_one_slot_a_pod(node: Node, gpus: Gpus, snapshot: Snapshot, ownership: Ownership) -> bool:
+    """The scheduler would place a pod that asks for more, and the plugin then refuse it. That is MPS's default."""
+    by_default = bool(gpus.setting and gpus.setting.mode == "mps")
+    pod = snapshot.plugin_pod(node.name, gpus.vendor)
+    if not (pod and (plugin := ownership.plugins.get(pod.daemon_set))):
+        return by_default
+    chosen = node.labels.get(vendors.ALL[gpus.vendor].config_label, "")
+    options = plugin.adoption.by_config.get(chosen, plugin.adoption).options
+    return bool(options.get("failRequestsGreaterThanOne", by_default))
+
+
+def _profile(resource: str) -> str:
+    return resource.partition("/mig-")[2].removesuffix(SHARED_SUFFIX)
 
 
 def _unit(vendor: Vendor, resource: str, setting: Setting | None, hardware: Hardware) -> str:

@@ -242,9 +242,17 @@ class Cluster:
             self.api.send("DELETE", f"/apis/rbac.authorization.k8s.io/v1/{roles}", query=of_charts)
         for kind in ("ResourceQuota", "Secret", "Event", "ConfigMap", "ServiceAccount", "Pod"):
             self._delete_all("v1", kind)
+        self._delete_claims()
         # A kubelet that is still at work on this test's nodes would report their counts for the next test's.
         eventually(lambda: not self.sandbox.kubelets.runs)
         self._await_kubelets()
+
+    def _delete_claims(self):
+        """After the pods. A claim stays until the controller has seen that its pods are gone."""
+        with ignoring(404):  # an older Kubernetes has no such API
+            self.api.send("DELETE", "/apis/resource.k8s.io/v1/deviceclasses")
+            self._delete_all("resource.k8s.io/v1", "ResourceClaimTemplate")
+            eventually(lambda: not self._delete_all("resource.k8s.io/v1", "ResourceClaim"))
 
     def _delete_all(self, version, kind):
         blank = {"apiVersion": version, "kind": kind}

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from gputui import vendors
 from gputui.cluster import decode
+from gputui.cluster.decode import dra
 from gputui.cluster.ledger import Ledger
 from gputui.doctor.diagnose import diagnose_fleet, examine
 from gputui.doctor.reader import Reader
@@ -60,7 +61,7 @@ class Scene:
     def __init__(self, *nodes):
         self.nodes = {made.name: made for made in nodes}
         self.pods, self.objects, self.stored, self.slices = {}, {}, {}, {}
-        self.tenants = []
+        self.tenants, self.claims, self.device_classes = [], {}, {}
         self.edited, self.forbidden, self.now = STARTED, frozenset(), AN_HOUR_LATER
 
     @property
@@ -79,6 +80,8 @@ class Scene:
             configs={key: PluginConfig(found["data"], self.edited) for key, found in of_kind("ConfigMap").items()},
             stored=dict(self.stored),
             slices=dict(self.slices),
+            claims=dict(self.claims),
+            device_classes=dict(self.device_classes),
             requested=ledger.requested,
             forbidden=self.forbidden,
             taken_at=self.now,
@@ -89,6 +92,19 @@ class Scene:
 
     def add(self, *pods):
         self.pods |= {pod.key: pod for pod in pods}
+        return self
+
+    def with_dra(self, *manifests):
+        """ResourceSlices, ResourceClaims and DeviceClasses, as the API server would send them."""
+        kinds = {
+            "ResourceSlice": (self.slices, dra.device_slice),
+            "ResourceClaim": (self.claims, dra.claim),
+            "DeviceClass": (self.device_classes, dra.device_class),
+        }
+        for manifest in manifests:
+            kept, convert = kinds[manifest["kind"]]
+            if decoded := convert(manifest):
+                kept[Ref.of(manifest).key] = decoded
         return self
 
     def change(self, name, labels=None, has=None, **fields):
@@ -190,6 +206,7 @@ def _pod_of(daemon_set, on):
         owner_name=metadata["name"],
         runtime_class=template["spec"].get("runtimeClassName", ""),
         plugin_vendor=vendors.plugin_vendor(template["spec"]),
+        images=tuple(container["image"] for container in template["spec"]["containers"]),
         labels=template["metadata"]["labels"],
         annotations=template["metadata"].get("annotations", {}),
         containers=(RUNNING,),

@@ -4,7 +4,7 @@ import pytest
 
 from gputui.fleet.cardcount import Recorded, count_cards
 from gputui.fleet.fleet import Fleet
-from gputui.model.dra import DeviceSlice
+from gputui.model.dra import Device, DeviceSlice
 from gputui.model.evidence import Evidence
 from gputui.model.setting import Devices, Expected, Setting
 from gputui.sandbox import manifests
@@ -48,7 +48,7 @@ def test_the_precedence(evidence, live, recorded, expected):
 
 
 def test_dra_counts_cards_and_not_their_devices():
-    parts = DeviceSlice("a", "a", "nvidia", "gpu.nvidia.com", (("0", ""), ("1", "")), frozenset({"one"}))
+    parts = DeviceSlice("a", "a", "nvidia", "gpu.nvidia.com", (Device("0", card="one"), Device("1", card="one")))
     count = count_cards("nvidia", node("a"), labelled(2), slices=[parts])
     assert (count.cards, count.source) == (1, "DRA")
 
