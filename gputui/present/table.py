@@ -1,8 +1,13 @@
 """The node table's lines, shared by `status` and the monitor."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from gputui.fleet.nodeview import Gpus, NodeView, Usage
+from gputui import vendors
+from gputui.fleet import ownerkinds
+from gputui.fleet.nodeview import Gpus, NodeView, owner_title
+from gputui.fleet.plugins import Owner
+from gputui.fleet.usage import Usage
 
 
 class Row(NamedTuple):
@@ -19,6 +24,8 @@ class Row(NamedTuple):
 
     @property
     def model(self) -> str:
+        if self.gpus and self.usage and self.usage.model:
+            return f"{vendors.ALL[self.gpus.vendor].title} {self.usage.model}"
         return self.gpus.model if self._opens_vendor and self.gpus else ""
 
     @property
@@ -29,16 +36,35 @@ class Row(NamedTuple):
     def sharing(self) -> str:
         if not (self.gpus and self.usage):
             return ""
-        setting = self.gpus.setting
-        if setting and (replicas := setting.replicas_of(self.usage.resource)) > 1:
+        usage, setting = self.usage, self.gpus.setting
+        if usage.by_dra and not usage.served:
+            return "orphaned"
+        if setting and not usage.by_dra and (replicas := setting.replicas_of(usage.resource)) > 1:
             return f"{'mps' if setting.mode == 'mps' else 'sliced'} ×{replicas}"
-        return {"cards": "whole", "partitions": "split", "slots": "shared"}.get(self.usage.unit, "?")
+        if usage.unit == "partitions":
+            return "MIG" if self.gpus.vendor == "nvidia" else "partition"
+        return {"cards": "whole", "devices": "?"}.get(usage.unit, "shared")
 
     @property
     def resource(self) -> str:
-        if self.usage:
-            return self.usage.resource
-        return "DRA devices" if self.gpus and self.gpus.counted.source == "DRA" else ""
+        if not self.usage:
+            return ""
+        return f"{self.usage.resource} {self.usage.profile}".strip() if self.usage.by_dra else self.usage.resource
+
+    @property
+    def kind(self) -> str:
+        """The resource, where there is little room."""
+        if self.usage and self.usage.by_dra:
+            return f"DRA {self.usage.profile}".strip()
+        return self.resource.rpartition("/")[2]
+
+    @property
+    def driver_version(self) -> str:
+        return self.gpus.driver_version or "-" if self._opens_vendor and self.gpus else ""
+
+    @property
+    def plugin_version(self) -> str:
+        return self.gpus.plugin_version or "-" if self._opens_vendor and self.gpus else ""
 
     def number(self, name: str) -> str:
         """allocatable, used, free or unhealthy. Forbidden is unknown, not zero."""
@@ -49,11 +75,17 @@ class Row(NamedTuple):
 
     @property
     def owner(self) -> str:
+        return self._owners(owner_title)
+
+    @property
+    def short_owner(self) -> str:
+        return self._owners(_short_title)
+
+    def _owners(self, title: Callable[[Owner], str]) -> str:
         if not (self._opens_vendor and self.gpus):
             return ""
-        return ", ".join(map(str, self.view.owners_of(self.gpus.vendor))) or (
-            "?" if self.view.owner_unknown else "nobody"
-        )
+        nobody = "?" if self.view.owner_unknown else "nobody"
+        return ", ".join(map(title, self.view.owners_of(self.gpus.vendor))) or nobody
 
     @property
     def state(self) -> str:
@@ -63,6 +95,14 @@ class Row(NamedTuple):
     @property
     def _opens_vendor(self) -> bool:
         return not (self.gpus and self.usage) or self.gpus.usage[0] is self.usage
+
+
+def _short_title(owner: Owner) -> str:
+    if owner.kind is ownerkinds.DRA:
+        return "DRA driver"
+    if owner.name == owner.daemon_set:
+        return f"ds/{owner.name.partition('/')[2]}"  # as kubectl spells it
+    return owner_title(owner)
 
 
 def rows_of(view: NodeView) -> list[Row]:

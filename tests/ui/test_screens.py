@@ -10,7 +10,7 @@ from textual import events
 
 from gputui.errors import GputuiError
 from gputui.paths import config_dir
-from gputui.sandbox import manifests, scenarios
+from gputui.sandbox import dra, manifests, scenarios
 from gputui.ui.themes import Themes
 from tests.support.cluster import GPU, ROOT, SYSTEM, pool
 from tests.support.ui import operating
@@ -107,11 +107,13 @@ async def test_sort_filter_cpu_nodes_mouse_and_detail(cluster):
         await user.press("enter", then="CHANGE")
 
 
-async def test_a_dra_node_shows_its_devices(cluster):
-    cluster.load("dra")
+async def test_a_dra_node_shows_its_devices_and_who_has_them(cluster):
+    machine, objects = dra.busy_node()
+    cluster.add(machine, objects=objects)
     async with operating(cluster) as user:
-        await user.sees("DRA devices", "✓ DRA")
-        await user.press("enter", then="gpu.nvidia.com gpu-1: NVIDIA H100 80Gi")
+        await user.sees("NVIDIA H200 (DRA)", "3 of 4 cards used", "1 free, largest 1", "✓ DRA")
+        await user.press("3", then="research")
+        await user.press("1", "enter", then="eval-0, eval-1 by claim")
 
 
 @pytest.mark.parametrize(

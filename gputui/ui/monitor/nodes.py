@@ -10,8 +10,8 @@ from textual.binding import Binding
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.present.table import Row, rows_of
-from gputui.text import Line, plural
-from gputui.ui.monitor.totals import bar
+from gputui.text import Line, Tone, plural
+from gputui.ui.monitor.totals import gauge
 from gputui.ui.widgets.nodelist import NodeList
 from gputui.ui.widgets.table import Column, Table
 
@@ -36,8 +36,15 @@ _SORTS: dict[str, tuple[str, Callable[[NodeView], Any]]] = {
 _LARGEST_FIRST = ("CARDS", "ALLOC", "USED", "FREE")
 
 
-def _count(title: str, name: str, expendable: int = 0) -> Column[Row]:
-    return Column(title, lambda row: row.number(name), right=True, expendable=expendable)
+def _allocatable(row: Row) -> str:
+    """`7 of 8` says what a column of unhealthy devices would, and that column is nearly always zeros."""
+    if row.usage and row.usage.unhealthy:
+        return f"{row.usage.allocatable:,} of {row.usage.capacity:,}"
+    return row.number("allocatable")
+
+
+def _free_tone(row: Row) -> Tone:
+    return "" if row.view.schedulable else "dim"  # no new pod gets them
 
 
 _COLUMNS: list[Column[Row]] = [
@@ -46,18 +53,14 @@ _COLUMNS: list[Column[Row]] = [
     Column("CARDS", lambda row: row.cards, right=True, expendable=3),
     Column("SHARING", lambda row: row.sharing, expendable=1),
     Column("RESOURCE", lambda row: row.resource, least=22, expendable=6),
-    Column("KIND", lambda row: row.resource.rpartition("/")[2], least=11, instead_of="RESOURCE"),
-    _count("ALLOC", "allocatable"),
-    _count("USED", "used"),
-    _count("FREE", "free"),
-    Column(
-        " ",
-        lambda row: "".join(part.text for part in bar(row.usage, 10)) if row.usage else "",
-        expendable=8,
-        tone=lambda row: "accent",
-    ),
-    _count("UNHEALTHY", "unhealthy", expendable=7),
-    Column("OWNER", lambda row: row.owner, least=12, keep_end=True, expendable=4),
+    Column("KIND", lambda row: row.kind, least=11, instead_of="RESOURCE"),
+    Column("ALLOC", _allocatable, right=True, tone=lambda row: "bad" if row.usage and row.usage.unhealthy else ""),
+    Column("USED", lambda row: row.number("used"), right=True),
+    Column("FREE", lambda row: row.number("free"), right=True, tone=_free_tone),
+    Column("IN USE", lambda row: gauge(row.usage, 6) if row.usage else "", expendable=7, tone=lambda row: "accent"),
+    Column("DRIVER", lambda row: row.driver_version, least=10, expendable=8, tone=lambda row: "dim"),
+    Column("PLUGIN", lambda row: row.plugin_version, least=9, expendable=9, tone=lambda row: "dim"),
+    Column("OWNER", lambda row: row.short_owner, least=12, expendable=4),
     Column("STATE", lambda row: row.state, least=13, tone=lambda row: row.view.tone),
 ]
 

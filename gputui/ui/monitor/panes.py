@@ -37,11 +37,13 @@ class Pane(Vertical, Generic[T]):
         needs: str,
         empty: str,
         detail: Callable[[T], Sequence[Line]] = lambda row: (),
+        needs_claims: bool = False,
     ) -> None:
         super().__init__(id=id)
         self.table = Table(columns, key)
         self.table.moved = self._show_current
         self._rows, self._needs, self._empty, self._detail = rows, needs, empty, detail
+        self._needs_claims = needs_claims
         self._about = Text(classes="detail")
 
     def compose(self) -> ComposeResult:
@@ -52,6 +54,8 @@ class Pane(Vertical, Generic[T]):
         empty = Line("Loading…" if self._needs in fleet.snapshot.loading else self._empty)
         if self._needs in fleet.snapshot.forbidden:
             empty = Line(f"Unknown: you may not list {self._needs}.", "warn")
+        elif self._needs_claims and "resourceclaims" in fleet.forbidden:
+            empty = Line("Unknown: you may not list resourceclaims.", "warn")
         had_rows = bool(self.table.rows)
         self.table.show(self._rows(fleet), empty)
         if had_rows != bool(self.table.rows):
@@ -83,6 +87,7 @@ def namespaces() -> Pane[Holding]:
         lambda fleet: fleet.by_namespace,
         "pods",
         "No pod holds a GPU.",
+        needs_claims=True,
     )
 
 

@@ -8,6 +8,7 @@ from gputui.model import accounting
 from gputui.model.objects import Event
 from gputui.model.podspec import command_line, main_container
 from gputui.model.setting import describe
+from gputui.present.devices import device_lines
 from gputui.present.table import total_text
 from gputui.text import Line, columns
 from gputui.usage.metrics import Card
@@ -29,8 +30,7 @@ def gpus(view: NodeView) -> Iterator[Line]:
         yield from (
             Line(f"  {usage.resource}: {total_text(usage)}", "bad" if usage.unhealthy else "") for usage in gpus.usage
         )
-    for each_slice in view.slices:
-        yield from (Line(f"  {each_slice.driver} {name}: {description}") for name, description in each_slice.devices)
+    yield from device_lines(view)
     if not view.gpus:
         yield Line("Unknown: no label tells of a GPU, and nothing is advertised.", "dim")
 

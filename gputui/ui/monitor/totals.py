@@ -1,31 +1,62 @@
-"""The fleet's totals: a bar and a short history for each resource."""
+"""The fleet's totals: a bar and a short history for each model."""
 
 from collections import deque
 
 from textual.content import Content
 
+from gputui.fleet.capacity import Capacity
 from gputui.fleet.fleet import Fleet
-from gputui.fleet.nodeview import Usage
+from gputui.fleet.usage import Usage
+from gputui.present.capacity import free_text
 from gputui.present.table import total_text
-from gputui.text import Line, Tone, plural
+from gputui.text import Line, Tone
 from gputui.ui.widgets.paint import Text, content, fit
 
 SAMPLE_SECONDS = 10
 _SAMPLES = 60
 _LEVELS = "▁▂▃▄▅▆▇█"
+_HISTORY = "  history "
+_WIDE = 120
+_SHORTEST_LABEL = 12
+_SHORTEST_BAR, _LONGEST_BAR = 6, 30
 
 
 def bar(usage: Usage, width: int) -> tuple[Line, Line]:
-    share = min(1, (usage.used or 0) / usage.allocatable) if usage.allocatable else 0
+    if usage.used is None:  # an empty bar would say that nothing is used
+        return Line(""), Line("?".ljust(width), "dim")
+    share = min(1, usage.used / usage.allocatable) if usage.allocatable else 0
     filled = max(round(width * share), share > 0)
     tone: Tone = "warn" if share >= 0.9 else "good"
     return Line("■" * filled, tone), Line("·" * (width - filled), "dim")
 
 
+def gauge(usage: Usage, width: int) -> str:
+    """A bar with its percentage, for a table's cell."""
+    if usage.used is None or not usage.allocatable:
+        return ""
+    return "".join(part.text for part in bar(usage, width)) + f"{usage.used / usage.allocatable:5.0%}"
+
+
+def fold(models: list[Capacity], lines: int) -> tuple[list[Capacity], list[Capacity]]:
+    """Those to show, and those that share the last line. Failed devices come first, then the most whole cards."""
+    if len(models) <= lines:
+        return models, []
+    ranked = sorted(models, key=lambda one: (not one.usage.unhealthy, one.usage.unit != "cards", -one.usage.capacity))
+    kept = {model.key for model in ranked[: lines - 1]}
+    return [model for model in models if model.key in kept], ranked[lines - 1 :]
+
+
+def _folded_line(folded: list[Capacity]) -> Line:
+    unhealthy = sum(model.usage.unhealthy for model in folded)
+    failures = f", with {unhealthy:,} unhealthy" if unhealthy else ""
+    labels = ", ".join(model.short_label for model in folded)
+    return Line(f"{len(folded):,} more under Models{failures}: {labels}", "bad" if unhealthy else "dim")
+
+
 class Totals(Text):
     def __init__(self) -> None:
         super().__init__()
-        self._history: dict[tuple[str, str], deque[float]] = {}
+        self._history: dict[tuple[str, ...], deque[float]] = {}
         self._fleet: Fleet | None = None
         self._height = 0
 
@@ -34,44 +65,63 @@ class Totals(Text):
 
     def show_fleet(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        self._record([model for model in fleet.models if model.key not in self._history])
         self._draw()
 
     def sample(self, fleet: Fleet) -> None:
-        for usage in fleet.totals:
-            if usage.used is not None and usage.allocatable and not fleet.snapshot.loading:
-                self._history.setdefault(usage.kind, deque(maxlen=_SAMPLES)).append(usage.used / usage.allocatable)
-        self.show_fleet(fleet)
+        self._fleet = fleet
+        self._record(fleet.models)
+        self._draw()
+
+    def _record(self, models: list[Capacity]) -> None:
+        assert self._fleet
+        for model in models:
+            usage = model.usage
+            if usage.used is not None and usage.allocatable and not self._fleet.snapshot.loading:
+                self._history.setdefault(model.key, deque(maxlen=_SAMPLES)).append(usage.used / usage.allocatable)
 
     def _draw(self) -> None:
         if not self._fleet:
             return
-        totals, loading = self._fleet.totals, self._fleet.snapshot.loading
-        most = max(3, self.app.size.height // 4)
-        shown = totals if len(totals) <= most else totals[: most - 1]
-        texts = [total_text(usage) + (" so far" if loading else "") for usage in shown]
-        name_width = max((len(usage.resource) for usage in shown), default=0)
-        text_width = max(map(len, texts), default=0)
-        spare = self.app.size.width - name_width - text_width - 8
-        bar_width = max(6, min(40, spare * 3 // 5))
-        lines: list[tuple[Line, ...]] = [
-            (
-                Line(fit(usage.resource, name_width + 2)),
-                *bar(usage, bar_width),
-                Line(f"  {fit(text, text_width)}  ", "bad" if usage.unhealthy else ""),
-                self._spark(usage, spare - bar_width),
-            )
-            for usage, text in zip(shown, texts, strict=True)
-        ]
-        if len(shown) < len(totals):
-            lines.append(
-                (Line(f"and {plural(len(totals) - len(shown), 'more resource')}: see `gputui status`", "dim"),)
-            )
-        lines = lines or [(Line("Loading…" if loading else "No node advertises a GPU.", "dim"),)]
+        loading = bool(self._fleet.snapshot.loading)
+        shown, folded = fold(self._fleet.models, max(3, self.app.size.height // 4 - 1))
+        if shown:
+            lines = self._lines(shown, loading)
+        else:
+            lines = [(Line("Loading…" if loading else "No node advertises a GPU.", "dim"),)]
+        if folded:
+            lines.append((_folded_line(folded),))
         if lines != self._shown:
             self._shown = lines
             self.update(Content("\n").join(content(*spans) for spans in lines), layout=len(lines) != self._height)
             self._height = len(lines)
 
-    def _spark(self, usage: Usage, width: int) -> Line:
-        shares = list(self._history.get(usage.kind, ()))[-width:] if width > 0 else []
-        return Line("".join(_LEVELS[round(min(1, share) * (len(_LEVELS) - 1))] for share in shares), "accent")
+    def _lines(self, models: list[Capacity], loading: bool) -> list[tuple[Line, ...]]:
+        """The numbers get their room first, then the labels, the bars and the history."""
+        width = self.app.size.width
+        totals = [total_text(model.usage) + (" so far" if loading else "") for model in models]
+        frees = ["" if loading else free_text(model, short=width < _WIDE) for model in models]
+        total_width, free_width = max(map(len, totals)), max(map(len, frees))
+        room = width - total_width - free_width - 8  # the padding, and three gaps
+        labels = [model.label for model in models]
+        if max(map(len, labels)) > room - _SHORTEST_BAR:
+            labels = [model.short_label for model in models]
+        label_width = min(max(map(len, labels)), max(_SHORTEST_LABEL, room - _SHORTEST_BAR))
+        room -= label_width
+        bar_width = max(_SHORTEST_BAR, min(_LONGEST_BAR, room if width < _WIDE else room // 2))
+        return [
+            (
+                Line(fit(label, label_width, keep_end=True) + "  "),
+                *bar(model.usage, bar_width),
+                Line(f"  {fit(total, total_width)}  ", "bad" if model.usage.unhealthy else ""),
+                Line(fit(free, free_width), "good" if model.usage.free else "warn"),
+                *self._spark(model, room - bar_width - len(_HISTORY)),
+            )
+            for model, label, total, free in zip(models, labels, totals, frees, strict=True)
+        ]
+
+    def _spark(self, model: Capacity, width: int) -> tuple[Line, ...]:
+        if width < _SHORTEST_BAR or model.key not in self._history:
+            return ()
+        levels = (round(min(1, share) * (len(_LEVELS) - 1)) for share in list(self._history[model.key])[-width:])
+        return Line(_HISTORY, "dim"), Line("".join(_LEVELS[level] for level in levels), "accent")

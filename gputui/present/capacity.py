@@ -1,0 +1,83 @@
+"""Capacity by model as text, shared by `status` and the monitor."""
+
+from collections.abc import Iterator, Mapping
+
+from gputui.fleet.capacity import Capacity
+from gputui.fleet.dra import SHARED_CARDS
+from gputui.fleet.fleet import Fleet
+from gputui.text import Line, columns, plural
+
+_HEADER = ("MODEL", "RESOURCE", "UNIT", "TOTAL", "USED", "FREE", "LARGEST", "DRIVER", "PLUGIN", "")
+
+
+def count_text(count: int | None) -> str:
+    return "?" if count is None else f"{count:,}"
+
+
+def versions_text(versions: Mapping[str, int]) -> str:
+    """The commonest, and how many others there are."""
+    others = f" +{len(versions) - 1}" if len(versions) > 1 else ""
+    return next(iter(versions), "-") + others
+
+
+def free_text(model: Capacity, short: bool) -> str:
+    if model.usage.free is None:
+        return "free unknown"
+    parts = [f"{model.usage.free:,} free"]
+    if model.usage.free:
+        parts.append(f"largest {model.largest:,}" if short else f"largest request {model.largest:,}")
+    if model.cordoned and not (short and model.usage.free):
+        parts.append(f"{model.cordoned:,} cordoned")
+    return ", ".join(parts)
+
+
+def out_of_reach(model: Capacity) -> str:
+    """What is neither used nor free."""
+    counts = {"cordoned": model.cordoned, "unhealthy": model.usage.unhealthy}
+    return ", ".join(f"{count:,} {why}" for why, count in counts.items() if count)
+
+
+def model_lines(fleet: Fleet) -> Iterator[Line]:
+    """A table. Nothing where no node offers a GPU."""
+    if not fleet.models:
+        return
+    header, *body = columns([_HEADER, *map(_cells, fleet.models)])
+    yield Line(header, "heading")
+    for text, model in zip(body, fleet.models, strict=True):
+        yield Line(text, "bad" if model.usage.unhealthy else "")
+    yield Line("FREE is what new pods could get now, and LARGEST the most that one could.", "dim")
+
+
+def _cells(model: Capacity) -> tuple[str, ...]:
+    usage = model.usage
+    counts = map(count_text, (usage.allocatable, usage.used, usage.free, model.largest))
+    versions = map(versions_text, (model.driver_versions, model.plugin_versions))
+    return model.label, usage.resource, usage.unit, *counts, *versions, out_of_reach(model)
+
+
+def about(model: Capacity) -> list[Line]:
+    """What a row of the table has no room for."""
+    usage = model.usage
+    asking = f"claim them from {usage.resource}" if usage.by_dra else f"ask for {usage.resource}"
+    lines = [Line(f"{model.label} on {plural(model.nodes, 'node')}. Pods {asking}."), _what_fits(model)]
+    if usage.unit == SHARED_CARDS:
+        lines.append(Line("A shared card counts as used and as free while there is room beside its claims.", "dim"))
+    if model.cordoned:
+        lines.append(Line(f"{model.cordoned:,} unused on cordoned nodes, where no new pod goes.", "warn"))
+    if usage.unhealthy:
+        lines.append(Line(f"{usage.unhealthy:,} unhealthy, and not in the total.", "bad"))
+    for title, versions in (("Driver", model.driver_versions), ("Plugin", model.plugin_versions)):
+        if versions:
+            spread = ", ".join(f"{version} on {plural(nodes, 'node')}" for version, nodes in versions.items())
+            lines.append(Line(f"{title} {spread}.", "dim"))
+    return lines
+
+
+def _what_fits(model: Capacity) -> Line:
+    if model.largest is None:
+        return Line(
+            f"What is free is unknown without the list of {'claims' if model.usage.by_dra else 'pods'}.", "warn"
+        )
+    if not model.largest:
+        return Line("None is free for a new pod.", "warn")
+    return Line(f"One pod could get up to {model.largest:,} now, if its node has the CPU and memory.", "good")
