@@ -32,6 +32,7 @@ _HEADERS = {"User-Agent": f"gputui/{__version__}", "Content-Type": "application/
 _CONNECTIONS = 20
 _LOGIN_PAUSE = 30.0
 _TRIES_WHEN_BUSY = 6
+_RELAYED_BYTES = 2048
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +98,7 @@ class Api:
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
         patient: bool = True,  # sits out a 429
+        relayed: bool = False,  # a pod answers, whose clock and whose 401 are not the API server's
     ) -> urllib3.BaseHTTPResponse:
         if self.read_only and method != "GET":
             raise ReadOnly
@@ -116,10 +118,14 @@ class Api:
                     preload_content=False,
                 )
                 log.debug("%s %s: %s", method, address, response.status)
-                self._server_time = (response.headers.get("Date", ""), time.monotonic())
+                if not relayed:
+                    self._server_time = (response.headers.get("Date", ""), time.monotonic())
                 if response.status < 300:
                     return response
-                failure = ApiError(response.status, _message(response))
+                if relayed:
+                    with response:  # its body may never end
+                        raise ApiError(response.status, _message(response.status, response.read1(_RELAYED_BYTES)))
+                failure = ApiError(response.status, _message(response.status, response.read()))
             if response.status == 401 and not rejected:
                 rejected = login
             elif response.status == 429 and patient and attempt < _TRIES_WHEN_BUSY - 1:
@@ -218,12 +224,12 @@ def _connections(login: Login) -> urllib3.PoolManager:
     return connections
 
 
-def _message(response: urllib3.BaseHTTPResponse) -> str:
-    text = response.read().decode(errors="replace")
+def _message(status: int, body: bytes) -> str:
+    text = body.decode(errors="replace")
     try:
         return str(json.loads(text)["message"])
     except (ValueError, LookupError, TypeError):
-        return f"HTTP {response.status}: {text.strip()[:200]}"
+        return f"HTTP {status}: {text.strip()[:200]}"
 
 
 def _cause(error: BaseException) -> tuple[str, str]:
