@@ -18,6 +18,12 @@ from gputui.sandbox.scenarios import Scenario
 STATUS_PERIOD = 1.0  # a tenth of a real kubelet's
 _SETTLE_TIMEOUT = 30.0
 _OPERATOR_PERIODS = 12  # a policy that is meant to be broken never gets ready
+# The fields of the spec and the status that count pods.
+_WORKLOADS = {
+    "Deployment": ("replicas", "replicas"),
+    "StatefulSet": ("replicas", "replicas"),
+    "Job": ("parallelism", "active"),
+}
 
 
 def collection(manifest: Json) -> str:
@@ -42,8 +48,8 @@ class Sandbox:
             self.kubelets = Kubelets(self.api, self._status_period)
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             self.control_plane.certificate.configure_cert(tls)
-            egress = stack.enter_context(Egress(self.control_plane.egress_socket, tls, self.kubelets))
-            stack.callback(egress.shutdown)
+            self.egress = stack.enter_context(Egress(self.control_plane.egress_socket, tls, self.kubelets))
+            stack.callback(self.egress.shutdown)
             self.control_plane.start()
             self.kubelets.start()
             stack.callback(self.kubelets.stop)
@@ -88,10 +94,24 @@ class Sandbox:
             time.sleep(1)  # timestamps have whole seconds, and these objects must be the younger ones
         for manifest in scenario.later:
             self.save(manifest)
+        self._await_workloads(scenario.later)
         if scenario.restart_plugins:
             self.api.send("DELETE", "/api/v1/namespaces/kube-system/pods")
             time.sleep(self.kubelets.status_period)
             self.settle()
+
+    def _await_workloads(self, manifests: list[Json]) -> None:
+        """Until their controllers have made their pods."""
+        deadline = time.monotonic() + _SETTLE_TIMEOUT
+        for manifest in manifests:
+            if manifest["kind"] in _WORKLOADS:
+                wanted, made = _WORKLOADS[manifest["kind"]]
+                path = f"{collection(manifest)}/{manifest['metadata']['name']}"
+                while time.monotonic() < deadline:
+                    found = self.api.get(path)
+                    if found["status"].get(made, 0) >= found["spec"][wanted]:
+                        break
+                    time.sleep(0.05)
 
     def settle(self) -> None:
         """Waits until every DaemonSet has its pods, and the kubelets have reported what came of them."""
