@@ -6,14 +6,14 @@ metadata: {name: gputui-viewer}
 rules:
   - {apiGroups: [""], resources: [nodes, pods, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [events], verbs: [list]}
-  - {apiGroups: [""], resources: [pods/log, pods/proxy], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims, deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events, resourcequotas, services], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/log, pods/proxy, services/proxy], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
-  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get]}
+  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -8,11 +8,13 @@ import urllib3
 
 from gputui.cluster import decode
 from gputui.cluster.api import Api, Query, Unreachable
+from gputui.cluster.bounded import Limit, relay
+from gputui.cluster.kinds import WATCHED
 from gputui.model.objects import Event, Pod, Ref
 
 _LOG_LINES = 400
 _LOG_BYTES = 2**18
-_METRICS_BYTES = 2**22
+METRICS_LIMIT = Limit(mebibytes=4, seconds=5)
 _QUIET_LOG = 3600.0
 
 
@@ -55,10 +57,14 @@ class Pods:
     def follow_log(self, pod: Pod, container: str) -> "LogFollower":
         return LogFollower(self._api, pod, container)
 
+    def unfinished(self, namespace: str | None) -> list[Pod]:
+        """One namespace's pods that have to do with GPUs, or every namespace's."""
+        path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
+        manifests = self._api.items(path, WATCHED["pods"].query)
+        return [pod for manifest in manifests if (pod := decode.pod(msgspec.json.encode(manifest)))]
+
     def metrics(self, pod: Pod, port: int) -> str:
-        response = self._api.open("GET", f"{_path(pod)}:{port}/proxy/metrics", timeout=10)
-        with self._api.translating_failures(), response:
-            return response.read(_METRICS_BYTES).decode(errors="replace")
+        return relay(self._api, f"{_path(pod)}:{port}/proxy/metrics", None, METRICS_LIMIT).decode(errors="replace")
 
 
 class LogFollower:

@@ -1,12 +1,13 @@
 """What every screen may ask of the app."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from threading import Thread
 from typing import Any, TypeVar
 
 from textual.app import App
+from textual.signal import Signal
 
 from gputui.changing.progress import Progress
 from gputui.cluster.kinds import NOTHING_YET
@@ -17,8 +18,11 @@ from gputui.fleet.fleet import Fleet
 from gputui.text import clean
 from gputui.ui.background import Finished, in_background
 from gputui.ui.routes import Route, Start
+from gputui.usage.meter import Meter, Metering
 
 T = TypeVar("T")
+
+_REDRAW_SECONDS = 0.5  # for samples, however many arrive
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Launch:
     theme: str | None = None
     helm: str | None = None
     simulated: bool = False
+    metering: Metering = field(default_factory=Metering)
 
 
 class Shell(App[None]):
@@ -42,6 +47,41 @@ class Shell(App[None]):
         self.busy: Progress | None = None  # a write is under way
         self._writer: Thread | None = None
         self._quitting = False
+        self.sampled: Signal[None] = Signal(self, "sampled")  # `meter` has something new to draw
+        self._metered: tuple[Session, Meter] | None = None
+        self._samples_drawn: object = None
+
+    @property
+    def meter(self) -> Meter:
+        """The load of this cluster's cards. Nothing is sampled until a screen first asks for it. None of this blocks:
+
+        meter.of(view).cards                  a node's cards: load, memory, holders, idle since, history
+        meter.prefer(names)                   these nodes are on screen
+        sampled.subscribe(widget, callback)   redraws when samples have arrived
+        """
+        assert self.session
+        if not self._metered or self._metered[0] is not self.session:
+            self._stop_meter()
+            self._metered = (self.session, Meter(self.session, self.launch.metering))
+        return self._metered[1]
+
+    def on_mount(self) -> None:
+        self.set_interval(_REDRAW_SECONDS, self._pass_on_samples)
+
+    def on_unmount(self) -> None:
+        self._stop_meter()
+
+    def _pass_on_samples(self) -> None:
+        if not self._metered:
+            return
+        self.meter.follow(self.fleet)
+        if (version := self.meter.version) != self._samples_drawn:
+            self._samples_drawn = version
+            self.sampled.publish(None)
+
+    def _stop_meter(self) -> None:
+        if self._metered:
+            self._metered[1].stop()
 
     def route(self, route: Route, start_over: bool = False) -> None:
         """Shows the next screen at once: a route that waited in the queue would let a burst's next key overtake it."""

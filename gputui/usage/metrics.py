@@ -1,88 +1,92 @@
-"""Each card's load, memory, temperature and power, from an exporter that already runs on the node."""
+"""From an exporter's series to one sample for each card: load, memory, temperature and power."""
 
-import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from prometheus_client.parser import text_string_to_metric_families
-
-from gputui import vendors
-from gputui.cluster.api import ApiError
-from gputui.cluster.pods import Pods
 from gputui.errors import GputuiError
-from gputui.fleet.nodeview import NodeView
-from gputui.model.objects import Pod
 from gputui.vendors.base import Exporter
 
-_IDLE_BELOW = 2.0  # percent
+Labels = Mapping[str, str]
+
+MOST_SERIES = 5000  # of one node
+_LONGEST_LABEL = 253
+# Above these a value is a driver's code for "not supported", or rubbish.
+_HIGHEST = {"load": 101, "video": 101, "temperature": 200, "power": 10_000}
+_HIGHEST_MEMORY = 2**24
 
 
 @dataclass
-class Card:
+class Sample:
+    """A card, or a partition of one, at one moment."""
+
     name: str
+    model: str = ""
+    profile: str = ""  # of a partition
     readings: dict[str, float] = field(default_factory=dict)
     holders: set[str] = field(default_factory=set)
-    held: bool = False
 
     @property
-    def idle(self) -> bool:
-        return self.held and self.readings.get("load", math.inf) < _IDLE_BELOW
+    def load(self) -> float | None:
+        """A card that only encodes video is busy too. A quiet encoder alone says nothing."""
+        if "load" not in self.readings:
+            return None
+        return min(100, max(self.readings["load"], self.readings.get("video", 0)))
 
     @property
     def memory_total(self) -> float | None:
-        if "memory_free" in self.readings:
-            return self.readings["memory_free"] + self.readings.get("memory_used", 0)
+        if "memory_free" in self.readings and "memory_used" in self.readings:
+            return self.readings["memory_free"] + self.readings["memory_used"]
         return self.readings.get("memory_total")
 
 
-def read_cards(pods: Pods, view: NodeView) -> list[Card] | None:
-    """None when no exporter runs on the node."""
-    running = [pod for pod in view.pods if pod.exporter_vendor and pod.ready]
-    cards = []
-    for pod in running:
-        vendor, images = vendors.ALL[pod.exporter_vendor], " ".join(container.image for container in pod.containers)
-        exporter = next((known for known in vendor.exporters if known.image in images), vendor.exporters[0])
-        found = _scrape(pods, pod, exporter)
-        usage = view.gpus[vendor.name].usage if vendor.name in view.gpus else ()
-        for card in found:
-            # An exporter that names no pods still tells, when every device is taken, that this one is.
-            card.held = bool(card.holders) or (bool(usage) and all(held.used and not held.free for held in usage))
-            card.name = f"{vendor.title} {card.name}"
-        cards += found
-    return cards if running else None
+def parse(text: str, exporter: Exporter) -> list[Sample]:
+    from prometheus_client.parser import text_string_to_metric_families  # slow to import
 
-
-def _scrape(pods: Pods, pod: Pod, exporter: Exporter) -> list[Card]:
-    port = exporter.port if exporter.port in pod.ports or not pod.ports else pod.ports[0]
+    # The parser is slow too, and most lines are of other metrics.
+    names = tuple(metric.name for metric in exporter.metrics)
+    lines = [line for line in text.splitlines() if line.startswith(names)]
+    if len(lines) > MOST_SERIES:
+        raise GputuiError(f"It exports more than {MOST_SERIES:,} series of load and memory.")
     try:
-        cards = parse(pods.metrics(pod, port), exporter)
-    except ApiError as error:
-        if error.status in (401, 403):  # the API server's own refusal, which the exporter never saw
-            raise
-        raise GputuiError(f"{exporter.title} gives none on port {port}: {error.message}", exporter.hint) from error
-    if not cards:
-        fix = exporter.hint or f"Check which metrics {pod.key} is set to export."
-        raise GputuiError(f"{exporter.title} exports no load, memory, temperature or power.", fix)
-    return cards
+        families = list(text_string_to_metric_families("\n".join(lines)))
+    except (ValueError, IndexError) as error:
+        raise GputuiError("Its answer is not in the format of Prometheus.") from error
+    return fold(((one.name, one.labels, one.value) for family in families for one in family.samples), exporter)
 
 
-def parse(text: str, exporter: Exporter) -> list[Card]:
+def fold(series: Iterable[tuple[str, Labels, float]], exporter: Exporter) -> list[Sample]:
+    """Each of `series` is a metric's name, its labels and its value. All are of one node."""
     known = {metric.name: metric for metric in exporter.metrics}
-    cards: dict[str, Card] = {}
-    try:
-        samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-    except ValueError as error:
-        raise GputuiError(f"{exporter.title} did not answer with Prometheus metrics.") from error
-    for sample in samples:
-        metric = known.get(sample.name)
-        # XPU Manager also sums up a board with several GPUs, in a series that names none of them.
-        name = "/".join(filter(None, (sample.labels.get(label) for label in exporter.card_labels)))
-        if not (metric and name and math.isfinite(sample.value)):
+    cards: dict[str, Sample] = {}
+    for metric_name, labels, raw in series:
+        metric, name = known.get(metric_name), card_name(labels, exporter)
+        if not (metric and name and 0 <= raw <= _HIGHEST.get(metric.reading, _HIGHEST_MEMORY) / metric.scale):
             continue
-        card = cards.setdefault(name, Card(name))
+        if name not in cards:
+            cards[name] = Sample(name, _label(labels, exporter.model_label), _label(labels, exporter.profile_label))
+        card = cards[name]
         # Of a card's several engines or sensors, the highest is the one that matters.
-        values = (sample.value * metric.scale, card.readings.get(metric.reading, 0))
+        values = (raw * metric.scale, card.readings.get(metric.reading, 0))
         card.readings[metric.reading] = sum(values) if metric.summed else max(values)
-        namespace, holder = (sample.labels.get(label, "") for label in exporter.holder_labels)
-        if holder:
-            card.holders.add(f"{namespace}/{holder}")
+        if pod := holder(labels, exporter):
+            card.holders.add(pod)
     return list(cards.values())
+
+
+def card_name(labels: Labels, exporter: Exporter) -> str:
+    """Empty for the series in which XPU Manager sums up a board with several GPUs."""
+    return "/".join(filter(None, (_label(labels, name) for name in exporter.card_labels)))
+
+
+def holder(labels: Labels, exporter: Exporter) -> str:
+    namespace, pod = (own_label(labels, name) for name in exporter.holder_labels)
+    return f"{namespace}/{pod}" if pod else ""
+
+
+def own_label(labels: Labels, name: str) -> str:
+    """Where Prometheus gives a target a label that the exporter has too, it renames the exporter's."""
+    return _label(labels, f"exported_{name}") or _label(labels, name)
+
+
+def _label(labels: Labels, name: str) -> str:
+    return labels.get(name, "")[:_LONGEST_LABEL]

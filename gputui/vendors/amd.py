@@ -157,6 +157,8 @@ class Amd(Vendor):
                     ("gpu_average_package_power", "power"),  # Radeon has only this one
                 )
             ),
+            model_label="card_model",
+            host_labels=("hostname",),
         ),
     )
 

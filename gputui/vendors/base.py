@@ -101,7 +101,7 @@ class Metric(NamedTuple):
     """An exporter's metric, scaled to percent, MiB, °C or W."""
 
     name: str
-    reading: str  # load, memory_used, memory_free, memory_total, temperature or power
+    reading: str  # load, video, memory_used, memory_free, memory_total, temperature or power
     scale: float = 1.0
     summed: bool = False  # a card has one series for each of its parts, and none for the whole
 
@@ -114,6 +114,9 @@ class Exporter(NamedTuple):
     metrics: tuple[Metric, ...]
     holder_labels: tuple[str, str] = ("namespace", "pod")
     hint: str = ""  # the next step when it gives no metrics
+    model_label: str = ""
+    profile_label: str = ""  # on the series of a partition
+    host_labels: tuple[str, ...] = ("instance",)  # with `card_labels`, they tell a card from all others in Prometheus
 
 
 class OfficialChart(ABC):

@@ -143,6 +143,7 @@ class Intel(Vendor):
                 Metric("xpum_power_watts", "power"),
             ),
             holder_labels=("kube_namespace", "kube_pod"),
+            model_label="dev_name",
         ),
     )
 

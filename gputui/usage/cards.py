@@ -1,0 +1,143 @@
+"""A node's cards as the screens show them: their samples, joined with the pods that hold them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import fmean
+
+from gputui import vendors
+from gputui.errors import GputuiError
+from gputui.fleet.nodeview import NodeView
+from gputui.model.objects import Pod
+from gputui.usage.track import Track
+
+Tracks = Mapping[tuple[str, str], Track]  # by vendor and card
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """A card, or a MIG instance. None is unknown. Times are seconds on the API server's clock."""
+
+    vendor: str
+    name: str  # the exporter's: 3, or 0/7 for instance 7 of card 0, or a PCI address
+    model: str
+    profile: str  # of a MIG instance
+    load: float | None  # 0 to 100
+    memory_used: float | None  # MiB
+    memory_total: float | None
+    temperature: float | None  # °C
+    power: float | None  # W
+    holders: tuple[str, ...]  # NAMESPACE/POD
+    held: bool | None  # it can be held though nothing tells by whom
+    shared: bool  # its load is that of all its holders together
+    at: float  # when it was sampled
+    watched_since: float
+    idle_since: float | None  # held and without load since then, or longer
+    idle: bool  # that has lasted for the window
+    history_since: float
+    loads: tuple[int | None, ...]  # oldest first
+    memories: tuple[int | None, ...]
+
+    @property
+    def idle_seconds(self) -> float | None:
+        return None if self.idle_since is None else max(0, self.at - self.idle_since)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeLoad:
+    """Without cards and without a problem, the first sample has yet to come."""
+
+    cards: tuple[Card, ...] = ()
+    problem: GputuiError | None = None  # why some or all cards are missing
+    source: str = ""
+
+    @property
+    def load(self) -> float | None:
+        loads = [card.load for card in self.cards if card.load is not None]
+        return fmean(loads) if loads else None
+
+
+def cards_of(view: NodeView, tracks: Tracks, idle_after: float) -> tuple[Card, ...]:
+    pods = {held.pod.key: held.pod for held in view.holdings}
+    cards: list[Card] = []
+    for vendor in sorted({vendor for vendor, _ in tracks}):
+        own = [track for (made_by, _), track in tracks.items() if made_by == vendor]
+        certain = _on_every_card(view, vendor, len(own))
+        # A name can be of a pod that has gone, or in Prometheus that of the exporter itself.
+        names = [sorted(pods.keys() & track.sample.holders | certain) for track in own]
+        unnamed = _unnamed_cards_are_held(view, vendor, {name for listed in names for name in listed})
+        for track, listed in zip(own, names, strict=True):
+            holders = [pods[name] for name in listed]
+            cards.append(_card(view, vendor, track, holders, bool(holders) or unnamed, idle_after))
+    return tuple(sorted(cards, key=_natural_order))
+
+
+def placed_at(pod: Pod) -> float:
+    when = pod.placed or pod.created
+    return datetime.fromisoformat(when).timestamp() if when else 0
+
+
+def _card(view: NodeView, vendor: str, track: Track, holders: list[Pod], held: bool | None, idle_after: float) -> Card:
+    sample, idle_since = track.sample, None
+    if held and track.quiet_since is not None:
+        # A card that was quiet while it was free is no waste of its holder's.
+        newest = max((placed_at(holding.pod) for holding in view.holdings), default=0)
+        idle_since = max(track.quiet_since, min(map(placed_at, holders), default=newest))
+    usage = view.gpus[vendor].usage if vendor in view.gpus else ()
+    return Card(
+        vendor=vendor,
+        name=sample.name,
+        model=sample.model,
+        profile=sample.profile,
+        load=sample.load,
+        memory_used=sample.readings.get("memory_used"),
+        memory_total=sample.memory_total,
+        temperature=sample.readings.get("temperature"),
+        power=sample.readings.get("power"),
+        holders=tuple(pod.key for pod in holders),
+        held=held,
+        shared=len(holders) > 1 or any(resource.unit == "slots" for resource in usage),
+        at=track.at,
+        watched_since=track.watched_since,
+        idle_since=idle_since,
+        idle=idle_since is not None and track.at - idle_since >= idle_after,
+        history_since=track.times[0],
+        loads=track.loads,
+        memories=track.memories,
+    )
+
+
+def _on_every_card(view: NodeView, vendor: str, sampled: int) -> set[str]:
+    """Holders that need no exporter to name them: those of a node's only card, and a pod that has all devices."""
+    gpus = view.gpus.get(vendor)
+    if not (gpus and gpus.usage):
+        return set()
+    only_card = sampled == gpus.cards == 1 and all(usage.unit != "partitions" for usage in gpus.usage)
+    return {
+        held.pod.key
+        for held in view.holdings
+        if (only_card and vendors.only(vendor, held.resources))
+        or all(held.resources.get(usage.resource, 0) >= max(1, usage.capacity) for usage in gpus.usage)
+    }
+
+
+def _unnamed_cards_are_held(view: NodeView, vendor: str, named: set[str]) -> bool | None:
+    if view.used is None:
+        return None
+    usage = view.gpus[vendor].usage if vendor in view.gpus else ()
+    if usage and all((resource.used or 0) >= max(1, resource.capacity) for resource in usage):
+        return True
+    # With slots, an exporter may name a pod on one of its cards only.
+    sliced = any(resource.unit == "slots" for resource in usage)
+    others = [name for name in view.gpus if name != vendor]
+    for held in view.holdings:
+        if any(vendors.only(other, held.resources) == held.resources for other in others):
+            continue
+        if held.pod.key not in named or (sliced and sum(held.resources.values()) > 1):
+            return None
+    return False
+
+
+def _natural_order(card: Card) -> tuple[str, str]:
+    return card.vendor, re.sub(r"[0-9]+", lambda digits: digits[0].zfill(6), card.name)

@@ -1,0 +1,146 @@
+"""The pods that hold GPUs, each with the load of its cards."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.errors import GputuiError
+from gputui.fleet.nodeview import Held, NodeView
+from gputui.model.objects import Counts, Json, Pod
+from gputui.usage.cards import Card, NodeLoad, placed_at
+
+_UNNAMED = GputuiError(
+    "The exporter does not say which cards this pod has.",
+    "dcgm-exporter names the pods of shared cards with KUBERNETES_VIRTUAL_GPUS=true.",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """None is unknown."""
+
+    pod: Pod
+    resources: Counts
+    units: Counts  # the same by cards, slots, partitions or devices
+    model: str
+    since: float
+    cards: tuple[Card, ...]
+    load: float | None  # the mean of its cards'
+    memory: float | None  # MiB, on all its cards
+    idle_seconds: float | None  # for at least so long, none of its cards has had load
+    idle: bool | None  # that has lasted for the window
+    idle_cards: tuple[Card, ...]
+    problem: GputuiError | None  # why its load is unknown
+
+    @property
+    def shared(self) -> bool:
+        return any(card.shared for card in self.cards)
+
+    def to_json(self) -> Json:
+        pod = self.pod
+        return {
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "workload": pod.workload,
+            "node": pod.node,
+            "model": self.model or None,
+            "resources": self.resources,
+            "since": pod.placed or pod.created or None,
+            "load": _rounded(self.load),
+            "memoryMiB": _rounded(self.memory),
+            "idleSeconds": _rounded(self.idle_seconds),
+            "idle": self.idle,
+            "sharedCard": self.shared if self.cards else None,
+        }
+
+
+class Waste(NamedTuple):
+    idle: Counts  # by GPU or MIG instance. A shared card counts once
+    shortest: float  # the seconds that all of those have been idle
+    undecided: int  # pods without load, on cards that have not been watched for the window yet
+    unknown: int  # pods whose load is unknown
+    watched: float | None  # the seconds that the longest watched card has been
+
+
+def holders_on(view: NodeView, load: NodeLoad, idle_after: float) -> list[Holder]:
+    return [_holder(view, held, load, idle_after) for held in view.holdings]
+
+
+def waste_of(holders: Iterable[Holder]) -> Waste:
+    idle: dict[tuple[str, str, str], Card] = {}
+    undecided = unknown = 0
+    watched = []
+    for holder in holders:
+        for card in holder.idle_cards:
+            idle[holder.pod.node, card.vendor, card.name] = card
+        unknown += holder.load is None
+        undecided += holder.load is not None and holder.idle is None
+        watched += [card.at - card.watched_since for card in holder.cards]
+    counts = Counter("MIG instance" if card.profile else "GPU" for card in idle.values())
+    shortest = min((card.idle_seconds or 0 for card in idle.values()), default=0)
+    return Waste(dict(sorted(counts.items())), shortest, undecided, unknown, max(watched, default=None))
+
+
+def _holder(view: NodeView, held: Held, node_load: NodeLoad, idle_after: float) -> Holder:
+    pod, since = held.pod, placed_at(held.pod)
+    unit_of = {usage.resource: usage.unit for usage in view.usage}
+    units: Counter[str] = Counter()
+    for resource, count in held.resources.items():
+        units[unit_of.get(resource, "devices")] += count
+    cards = tuple(card for card in node_load.cards if pod.key in card.holders)
+    # Some of a pod's cards say nothing about the pod.
+    whole = cards if len(cards) >= units["cards"] else ()
+    loads = _all_known([card.load for card in whole])
+    memories = _all_known([card.memory_used for card in whole])
+    idle_seconds, idle = _idleness(whole, since, idle_after) if loads else (None, None)
+    return Holder(
+        pod=pod,
+        resources=held.resources,
+        units=dict(units),
+        model=_model(view, held) or next((card.model for card in cards), ""),
+        since=since,
+        cards=cards,
+        load=fmean(loads) if loads else None,
+        memory=sum(memories) if memories else None,
+        idle_seconds=idle_seconds,
+        idle=idle,
+        idle_cards=tuple(card for card in cards if card.idle and card.at - since >= idle_after),
+        problem=None if loads else _why_unknown(node_load, whole),
+    )
+
+
+def _idleness(cards: tuple[Card, ...], placed: float, idle_after: float) -> tuple[float | None, bool | None]:
+    starts = _all_known([card.idle_since for card in cards])
+    if not starts:
+        return 0, False
+    began, at = max(*starts, placed), cards[0].at
+    if at - began >= idle_after:
+        return at - began, True
+    if began > max(card.watched_since for card in cards):  # its start, or its last load, was seen
+        return max(0, at - began), False
+    return (at - began if at > began else None), None
+
+
+def _why_unknown(node_load: NodeLoad, cards: tuple[Card, ...]) -> GputuiError | None:
+    if cards:
+        return GputuiError("The exporter gives no load for its cards.", "MIG needs DCGM_FI_PROF_GR_ENGINE_ACTIVE.")
+    return node_load.problem or (_UNNAMED if node_load.cards else None)
+
+
+def _model(view: NodeView, held: Held) -> str:
+    own = [gpus for vendor, gpus in view.gpus.items() if vendors.only(vendor, held.resources)]
+    if not own and len(view.gpus) == 1:  # a DRA driver's name is no vendor's resource
+        own = list(view.gpus.values())
+    return ", ".join(gpus.model for gpus in own if gpus.evidence.model)
+
+
+def _all_known(values: list[float | None]) -> list[float]:
+    known = [value for value in values if value is not None]
+    return known if len(known) == len(values) else []
+
+
+def _rounded(value: float | None) -> int | None:
+    return None if value is None else round(value)

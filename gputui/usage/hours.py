@@ -1,0 +1,74 @@
+"""GPU-hours by namespace, from Prometheus."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.cluster.prometheus import Prometheus, Series
+from gputui.usage import promql
+from gputui.usage.metrics import Labels, own_label
+from gputui.usage.track import QUIET_BELOW
+from gputui.vendors.base import Exporter
+
+_MOST_POINTS = 2016  # a week in steps of five minutes
+_POINTS_PER_QUERY = 288
+_FINEST_STEP = 30
+# What a held card counts for, by its load.
+_WEIGHTS = {"held": "%s * 0 + 1", "busy": "%s / 100", "idle": f"%s < bool {QUIET_BELOW:g}"}
+
+
+class Hours(NamedTuple):
+    """H100s are not added to L4s, nor MIG instances to cards."""
+
+    namespace: str
+    model: str
+    profile: str  # of MIG instances; empty for cards
+    held: float
+    busy: float  # held, times the load
+    idle: float  # held without load
+
+    @property
+    def load(self) -> float:
+        return min(100, 100 * self.busy / self.held)
+
+
+@dataclass(frozen=True)
+class Report:
+    start: int
+    end: int
+    step: int
+    covered: int  # the seconds for which Prometheus has any card's load
+    rows: list[Hours]
+
+
+def report(source: Prometheus, seconds: int, now: float) -> Report:
+    """Each point stands for the step that ends with it."""
+    step, end = max(_FINEST_STEP, math.ceil(seconds / _MOST_POINTS)), int(now)
+    times = range(end - (seconds // step - 1) * step, end + 1, step)
+
+    def ask(expression: str) -> Iterator[Series]:
+        for first in range(0, len(times), _POINTS_PER_QUERY):
+            part = times[first : first + _POINTS_PER_QUERY]
+            yield from source.between(expression, part[0], part[-1], step)
+
+    covered: set[float] = set()
+    sums: dict[tuple[str, str, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(_WEIGHTS, 0))
+    for vendor, exporter in promql.EXPORTERS:
+        sampled = {at for series in ask(promql.cards_sampled(exporter)) for at, _ in series.values}
+        covered |= sampled
+        if not sampled:
+            continue
+        for name, weight in _WEIGHTS.items():
+            for series in ask(promql.held_cards(exporter, weight)):
+                cards = sum(value for _, value in series.values if math.isfinite(value))
+                sums[_row_of(series.labels, vendor, exporter)][name] += cards * step / 3600
+    rows = [Hours(*key, hours["held"], hours["busy"], hours["idle"]) for key, hours in sums.items() if hours["held"]]
+    return Report(times[0] - step, end, step, len(covered) * step, sorted(rows))
+
+
+def _row_of(labels: Labels, vendor: str, exporter: Exporter) -> tuple[str, str, str]:
+    model = labels.get(exporter.model_label) or vendors.ALL[vendor].title
+    return own_label(labels, exporter.holder_labels[0]), model, labels.get(exporter.profile_label, "")

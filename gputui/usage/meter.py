@@ -1,0 +1,179 @@
+"""Keeps the load of a fleet current: from Prometheus for the nodes that it knows, else from their exporters."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from gputui.cluster.prometheus import Prometheus
+from gputui.cluster.session import Session
+from gputui.errors import GputuiError, explained
+from gputui.fleet.fleet import Fleet
+from gputui.fleet.nodeview import NodeView
+from gputui.usage import exporters, prometheus
+from gputui.usage.cards import NodeLoad
+from gputui.usage.readings import EXPORTER, LONGEST_GAP, PROMETHEUS, Readings
+from gputui.usage.schedule import Schedule
+
+AT_ONCE = 6  # exporters
+IDLE_AFTER = 600
+_TURN = 0.25  # seconds between two looks at the schedule, which also spreads out a large fleet's first round
+_PERIODS_PER_QUERY = 3
+_LONGEST_PAUSE = 300.0  # between two tries to find or to reach a Prometheus
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Metering:
+    prometheus: str = field(default="", repr=False)  # a URL, a Service or `none`; empty to look for one
+    idle_after: float = IDLE_AFTER
+    period: float = 10  # between two samples of a node on screen
+
+
+class Meter:
+    """`of`, `prefer` and `follow` never wait for I/O, and any thread may call them."""
+
+    def __init__(self, session: Session, metering: Metering) -> None:
+        self.metering = metering
+        self.prometheus: Prometheus | None = None
+        self.problem: GputuiError | None = None  # with Prometheus
+        self.has_history = False  # from Prometheus
+        self._session = session
+        self._readings = Readings(metering.idle_after)
+        self._exporters = exporters.Exporters(session.pods)
+        self._schedule = Schedule(metering.period)
+        self._fleet: Fleet | None = None
+        self._visible: tuple[str, ...] = ()
+        self._from_prometheus: frozenset[str] = frozenset()
+        self._asking: set[str] = set()
+        self._lock = threading.Lock()  # for the schedule and `_asking`
+        self._stopped = threading.Event()
+
+    def of(self, view: NodeView) -> NodeLoad:
+        return self._readings.of(view)
+
+    @property
+    def version(self) -> object:
+        """Changes when there is something new to draw."""
+        return self._readings.version, self.problem
+
+    def prefer(self, nodes: Iterable[str]) -> None:
+        """Names the nodes on screen. They are asked first, and more often."""
+        self._visible = tuple(dict.fromkeys(nodes))
+
+    def follow(self, fleet: Fleet) -> None:
+        """Sampling starts with the first fleet that has loaded, so that it never holds up the first rows."""
+        if fleet.snapshot.loading:
+            return
+        started, self._fleet = self._fleet, fleet
+        if not started:
+            _spawn(self._poll_exporters)
+            _spawn(self._poll_prometheus)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def ask_exporters(self, fleet: Fleet, nodes: Collection[str], within: float) -> None:
+        """For a command, instead of `follow`. Nodes that have had no turn `within` that many seconds stay unknown."""
+        deadline = time.monotonic() + within
+
+        def ask(node: str) -> None:
+            if time.monotonic() < deadline:
+                self._ask_node(fleet.views[node], within)
+
+        unknown = [node for node in nodes if node not in self._from_prometheus]
+        self._session.in_parallel(ask, [node for node in unknown if exporters.running_on(fleet.views[node])])
+
+    def ask_prometheus(self, fleet: Fleet) -> None:
+        """A failure becomes `problem`, and hands the nodes back to their exporters."""
+        try:
+            self.prometheus = self.prometheus or prometheus.find(self._session.api, self.metering.prometheus)
+            if self.prometheus:
+                self._read_prometheus(self.prometheus, fleet)
+            self.problem = None
+        except Exception as error:
+            self.problem = explained(error)
+            log.info("%s", self.problem.message)
+
+    def _read_prometheus(self, source: Prometheus, fleet: Fleet) -> None:
+        reader, now = prometheus.Reader(source, fleet.snapshot, self._give_way), self._session.pods.now()
+        try:
+            found = reader.current(now)
+        except Exception as error:
+            self._hand_back(self._from_prometheus, explained(error))
+            self.has_history = False
+            if not self.metering.prometheus:
+                self.prometheus = None  # its Service may have been replaced
+            raise
+        # A node with two vendors' cards, of which Prometheus scrapes one, is better read from its exporters.
+        found = {node: samples for node, samples in found.items() if _covers(samples, fleet.views.get(node))}
+        self._hand_back(self._from_prometheus - found.keys(), GputuiError("Prometheus has no metrics of this node."))
+        self._from_prometheus = frozenset(found)
+        for node, samples in found.items():
+            self._give_way()
+            self._readings.record(node, samples, now, PROMETHEUS)
+        if not found:
+            fix = "Check that it scrapes the GPU exporters, and that a label such as node names the node."
+            raise GputuiError(f"Prometheus {source.name} has no GPU metrics of these nodes.", fix)
+        if not self.has_history:
+            vendors = {vendor for samples in found.values() for vendor, _ in samples}
+            self._readings.add_past(reader.past(vendors, now))
+            self.has_history = True
+
+    def _hand_back(self, nodes: frozenset[str], why: GputuiError) -> None:
+        for node in nodes:
+            self._readings.record(node, {}, self._session.pods.now(), PROMETHEUS, why)
+        self._from_prometheus -= nodes
+
+    def _poll_prometheus(self) -> None:
+        usual = pause = _PERIODS_PER_QUERY * self.metering.period
+        while fleet := self._fleet:
+            self.ask_prometheus(fleet)
+            # Where only the history fails, the samples must still come often enough to leave no gap.
+            longest = LONGEST_GAP / 2 if self._from_prometheus else _LONGEST_PAUSE
+            pause = min(2 * pause, longest) if self.problem or not self.prometheus else usual
+            if self._stopped.wait(pause):
+                return
+
+    def _poll_exporters(self) -> None:
+        seen, exporting = None, set[str]()
+        while fleet := self._fleet:
+            self._give_way()
+            if fleet is not seen:
+                seen, exporting = fleet, {view.name for view in fleet.gpu_nodes if exporters.running_on(view)}
+                self._readings.keep(fleet.views)
+            nodes = exporting - self._from_prometheus
+            with self._lock:
+                self._schedule.keep(nodes)
+                due = self._schedule.due(nodes, self._visible, time.monotonic())
+                turn = [node for node in due if node not in self._asking][: AT_ONCE - len(self._asking)]
+                self._asking.update(turn)
+            for node in turn:
+                _spawn(partial(self._ask_node, fleet.views[node], self._schedule.round_time(len(nodes))))
+            if self._stopped.wait(_TURN):
+                return
+
+    def _ask_node(self, view: NodeView, round_time: float) -> None:
+        samples, problem = self._exporters.read(view)
+        if view.name not in self._from_prometheus:
+            longest_gap = max(LONGEST_GAP, 2 * round_time)
+            self._readings.record(view.name, samples, self._session.pods.now(), EXPORTER, problem, longest_gap)
+        with self._lock:
+            self._schedule.note(view.name, time.monotonic(), failed=not samples)
+            self._asking.discard(view.name)
+
+    def _give_way(self) -> None:
+        self._session.store.pace.give_way()
+
+
+def _covers(samples: exporters.Samples, view: NodeView | None) -> bool:
+    exported = {pod.exporter_vendor for pod in exporters.running_on(view)} if view else set()
+    return exported <= {vendor for vendor, _ in samples}
+
+
+def _spawn(work: Callable[[], None]) -> None:
+    """A daemon, so that a hung exporter cannot hold up quitting."""
+    threading.Thread(target=work, name="meter", daemon=True).start()

@@ -1,0 +1,131 @@
+"""Samples and history from a Prometheus that scrapes the exporters."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import islice
+
+from gputui.cluster import prometheus
+from gputui.cluster.api import Api, ignoring
+from gputui.cluster.prometheus import Prometheus
+from gputui.errors import GputuiError
+from gputui.model.snapshot import Snapshot
+from gputui.usage import metrics, promql
+from gputui.usage.exporters import Samples
+from gputui.usage.metrics import Labels
+from gputui.usage.track import QUIET_BELOW, Past, Points, run_start
+from gputui.vendors.base import Exporter
+
+Place = tuple[str, str, str]  # a card's node, vendor and name
+
+STEP = 60  # seconds between the points of a card's history
+_MOST_TRIED = 5
+# How far back, and in which steps. The next is asked only while some card has been quiet all along.
+_LOOKS_BACK = ((3600, STEP), (86400, 900), (7 * 86400, 7200))
+_TWO_SCRAPES = 120  # a shorter range can fall between two
+
+_BY_METRIC = {metric.name: (vendor, exporter) for vendor, exporter in promql.EXPORTERS for metric in exporter.metrics}
+
+
+def find(api: Api, address: str) -> Prometheus | None:
+    """The one that is named. Without a name, the first Service that has GPU metrics."""
+    if address:
+        return None if address == prometheus.NONE else prometheus.named(api, address)
+    failures = []
+    with ignoring(403):  # Services may not be listed
+        for candidate in islice(prometheus.services(api), _MOST_TRIED):
+            try:
+                if candidate.at(promql.any_load(), api.now()):
+                    return candidate
+            except GputuiError as error:
+                failures.append(error)
+    if failures:
+        raise failures[0]
+    return None
+
+
+class Reader:
+    def __init__(self, source: Prometheus, snapshot: Snapshot, give_way: Callable[[], None] = lambda: None) -> None:
+        self._source = source
+        self._snapshot = snapshot
+        self._give_way = give_way
+        self._exporters_node = {pod.name: pod.node for pod in snapshot.pods.values() if pod.exporter_vendor}
+
+    def current(self, now: float) -> dict[str, Samples]:
+        """By node."""
+        grouped: dict[tuple[str, str, Exporter], list[tuple[str, Labels, float]]] = defaultdict(list)
+        for summed in (False, True):
+            for series in self._source.at(promql.current(summed), now):
+                self._give_way()
+                name = series.labels.get("__name__", "")
+                if name in _BY_METRIC and series.value:
+                    vendor, exporter = _BY_METRIC[name]
+                    if node := self._node_of(series.labels, exporter):
+                        grouped[node, vendor, exporter].append((name, series.labels, series.value[1]))
+        found: dict[str, Samples] = defaultdict(dict)
+        for (node, vendor, exporter), listed in grouped.items():
+            self._give_way()
+            for sample in metrics.fold(listed[: metrics.MOST_SERIES], exporter):
+                found[node][vendor, sample.name] = sample
+        return dict(found)
+
+    def past(self, vendors: set[str], now: float) -> dict[Place, Past]:
+        found: dict[Place, Past] = {}
+        for vendor, exporter in promql.EXPORTERS:
+            if vendor in vendors:
+                found |= self._past(vendor, exporter, int(now))
+        return found
+
+    def _past(self, vendor: str, exporter: Exporter, end: int) -> dict[Place, Past]:
+        def points(expression: str, span: int, step: int) -> dict[Place, Points]:
+            return self._by_card(self._source.between(expression, end - span, end, step), vendor, exporter)
+
+        found: dict[Place, Past] = {}
+        for span, step in _LOOKS_BACK:
+            peaks = points(promql.peak_load(exporter, max(step, _TWO_SCRAPES)), span, step)
+            if peaks and not found:
+                memories = points(promql.memory(exporter), span, step)
+                found = {place: Past(loads, memories.get(place, ())) for place, loads in peaks.items()}
+            for place in found.keys() & peaks.keys():
+                found[place] = _extended(found[place], peaks[place], end, span, step)
+            if not any(past.quiet_since == end - span for past in found.values()):
+                break
+        return found
+
+    def _by_card(self, listed: list[prometheus.Series], vendor: str, exporter: Exporter) -> dict[Place, Points]:
+        merged: dict[Place, dict[float, float]] = defaultdict(dict)
+        for series in listed:
+            self._give_way()
+            if node := self._node_of(series.labels, exporter):
+                points = merged[node, vendor, metrics.card_name(series.labels, exporter)]
+                for at, value in series.values:
+                    if math.isfinite(value):
+                        points[at] = max(value, points.get(at, 0))
+        return {place: sorted(points.items()) for place, points in merged.items()}
+
+    def _node_of(self, labels: Labels, exporter: Exporter) -> str:
+        """Empty for a series of another cluster, or of a node that has left."""
+        names = [labels[label] for label in promql.NODE_LABELS if label in labels]
+        for name in names:
+            if name in self._snapshot.nodes:
+                return name
+        for name in (labels.get("pod", ""), *names):
+            if name in self._exporters_node:
+                return self._exporters_node[name]
+        # A series that names some other node is not this cluster's, though it has a pod of the same name.
+        holder = None if names else self._snapshot.pods.get(metrics.holder(labels, exporter))
+        return holder.node if holder else ""
+
+
+def _extended(past: Past, peaks: Points, end: int, span: int, step: int) -> Past:
+    """A coarser look adds only to a run that the finer one has followed to its own beginning."""
+    finer = min((end - shorter for shorter, _ in _LOOKS_BACK if shorter < span), default=None)
+
+    def since(known: float | None, below: float) -> float | None:
+        if known != finer:
+            return known
+        return min(filter(None, (known, run_start(peaks, end, step, below))), default=None)
+
+    return past._replace(
+        quiet_since=since(past.quiet_since, QUIET_BELOW), watched_since=since(past.watched_since, math.inf)
+    )

@@ -1,0 +1,79 @@
+"""The samples of a whole fleet, kept outside the snapshot. Any thread may read or write."""
+
+import threading
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from gputui.errors import GputuiError
+from gputui.fleet.nodeview import NodeView
+from gputui.usage import exporters
+from gputui.usage.cards import NodeLoad, Tracks, cards_of
+from gputui.usage.exporters import Samples
+from gputui.usage.prometheus import STEP, Place
+from gputui.usage.track import Past, advance, with_past
+
+EXPORTER, PROMETHEUS = "exporter", "prometheus"
+LONGEST_GAP = 120.0
+
+
+class _Entry(NamedTuple):
+    tracks: Tracks
+    source: str
+    problem: GputuiError | None = None
+    lost: Tracks = {}  # not in the last answer, and kept in case the next one comes soon
+
+
+_NOTHING = _Entry({}, "")
+
+
+class Readings:
+    def __init__(self, idle_after: float) -> None:
+        self.idle_after = idle_after
+        self.version = 0
+        self._lock = threading.Lock()
+        self._entries: dict[str, _Entry] = {}
+        self._joined: dict[str, tuple[NodeView, _Entry, NodeLoad]] = {}
+
+    def of(self, view: NodeView) -> NodeLoad:
+        """The same object, until the node or its samples change."""
+        entry = self._entries.get(view.name, _NOTHING)
+        joined = self._joined.get(view.name)
+        if not joined or joined[0] is not view or joined[1] is not entry:
+            joined = self._joined[view.name] = (view, entry, self._join(view, entry))
+        return joined[2]
+
+    def record(
+        self,
+        node: str,
+        samples: Samples,
+        at: float,
+        source: str,
+        problem: GputuiError | None = None,
+        longest_gap: float = LONGEST_GAP,
+    ) -> None:
+        spacing = STEP if source == PROMETHEUS else 0
+        with self._lock:
+            old = self._entries.get(node, _NOTHING)
+            known = {**old.lost, **old.tracks}
+            tracks = {key: advance(known.get(key), sample, at, longest_gap, spacing) for key, sample in samples.items()}
+            lost = {key: track for key, track in known.items() if key not in tracks and at - track.at <= longest_gap}
+            self._entries[node] = _Entry(tracks, source, problem, lost)
+            self.version += 1
+
+    def add_past(self, pasts: Mapping[Place, Past]) -> None:
+        with self._lock:
+            for node, entry in list(self._entries.items()):
+                tracks = {key: with_past(track, pasts.get((node, *key), Past())) for key, track in entry.tracks.items()}
+                self._entries[node] = entry._replace(tracks=tracks)
+            self.version += 1
+
+    def keep(self, nodes: Collection[str]) -> None:
+        with self._lock:
+            self._entries = {node: entry for node, entry in self._entries.items() if node in nodes}
+            self._joined = {node: joined for node, joined in self._joined.copy().items() if node in nodes}
+
+    def _join(self, view: NodeView, entry: _Entry) -> NodeLoad:
+        from_prometheus = entry.source == PROMETHEUS and entry.tracks
+        if not from_prometheus and not exporters.running_on(view):
+            return NodeLoad(problem=entry.problem if entry.source == PROMETHEUS else exporters.why_none_runs(view))
+        return NodeLoad(cards_of(view, entry.tracks, self.idle_after), entry.problem, entry.source)
