@@ -5,17 +5,16 @@ import socket
 import socketserver
 import ssl
 import threading
-from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from gputui.sandbox import exporters
 from gputui.sandbox.kubelet import Kubelets
 from gputui.sandbox.runs import Run
 
 _KUBELET_PORT = "10250"
-_MIB = 2**20
 
 
 class Egress(socketserver.ThreadingUnixStreamServer):
@@ -25,6 +24,9 @@ class Egress(socketserver.ThreadingUnixStreamServer):
         super().__init__(str(path), _Handler)
         self.tls = tls
         self.kubelets = kubelets
+        self.stand_ins: dict[
+            str, int
+        ] = {}  # by a pod's address: the port on loopback of a real server that answers for it
         threading.Thread(target=self.serve_forever, args=(0.1,), name="egress", daemon=True).start()
 
     def finish_request(self, request: Any, client_address: Any) -> None:
@@ -33,6 +35,9 @@ class Egress(socketserver.ThreadingUnixStreamServer):
             connect += byte
         host, _, port = connect.split()[1].decode().rpartition(":")
         request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        if host in self.stand_ins:
+            _pass_on(request, self.stand_ins[host])
+            return
         with self.tls.wrap_socket(request, server_side=True) if port == _KUBELET_PORT else request as tunnel:
             _Handler(tunnel, (host, port), self)
 
@@ -52,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send_log(runs[f"{namespace}/{pod}"], container, dict(parse_qsl(url.query)))
             case ["metrics"] if run := next((r for r in runs.values() if r.address == self.client_address[0]), None):
                 self._begin(200)
-                self.wfile.write("".join(f"{line}\n" for line in _metrics(run, list(runs.values()))).encode())
+                self.wfile.writelines(exporters.page(run, list(runs.values())))
             case _:
                 self._begin(404)
 
@@ -80,38 +85,11 @@ class _Handler(BaseHTTPRequestHandler):
                 return
 
 
-def _metrics(exporter: Run, runs: list[Run]) -> Iterator[str]:
-    """Cards go to the machine's GPU pods in order. A pod named like a notebook holds its card idle."""
-    holders = [
-        run.pod.metadata
-        for run in runs
-        if run.machine is exporter.machine
-        for container in run.pod.spec["containers"]
-        for name, count in container.get("resources", {}).get("limits", {}).items()
-        if "/" in name
-        for _ in range(int(count))
-    ]
-    for index, card in enumerate(exporter.machine.cards):
-        holder = holders[index] if index < len(holders) else None
-        load = 70 + 7 * index % 30 if holder and "notebook" not in holder.name else 0
-        memory, heat, power = 500 + load * 300, 32 + load // 2, 45 + load * 3
-        held = f',namespace="{holder.namespace}",pod="{holder.name}"' if holder else ""
-        if card.vendor == "nvidia":
-            labels = f'gpu="{index}",modelName="{card.model}"{held}'
-            names = ("GPU_UTIL", "FB_USED", "FB_FREE", "GPU_TEMP", "POWER_USAGE")
-            values = dict(
-                zip((f"DCGM_FI_DEV_{name}" for name in names), (load, memory, 81920 - memory, heat, power), strict=True)
-            )
-        elif card.vendor == "amd":
-            labels = f'gpu_id="{index}"{held}'
-            names = ("gfx_activity", "used_vram", "total_vram", "junction_temperature", "power_usage")
-            values = dict(zip((f"amd_gpu_{name}" for name in names), (load, memory, 196608, heat, power), strict=True))
-        else:
-            labels = f'pci_bdf="0000:{index + 3:02x}:00.0"'
-            yield f"xpum_engine_ratio{{{labels}}} {load / 100}"
-            values = {
-                "xpum_memory_used_bytes": memory * _MIB,
-                "xpum_temperature_celsius": heat,
-                "xpum_power_watts": power,
-            }
-        yield from (f"{name}{{{labels}}} {value}" for name, value in values.items())
+def _pass_on(near: socket.socket, port: int) -> None:
+    with socket.create_connection(("127.0.0.1", port)) as far:
+        other = {near: far, far: near}
+        while True:
+            for source in select.select(list(other), [], [])[0]:
+                if not (data := source.recv(2**16)):
+                    return
+                other[source].sendall(data)

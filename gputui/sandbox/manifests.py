@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import yaml
 
 from gputui.cluster.api import Json
+from gputui.sandbox.exporters import HABIT
 
 NVIDIA_IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 _SOCKETS = "/var/lib/kubelet/device-plugins"
@@ -28,6 +29,33 @@ def gpu_pod(name: str, resource: str, count: int = 1, **spec: object) -> Json:
         "kind": "Pod",
         "metadata": {"name": name, "namespace": space or "default"},
         "spec": {"containers": [container], "tolerations": _TOLERATE_ALL, **spec},
+    }
+
+
+def with_habit(pod: Json, habit: str) -> Json:
+    """How it loads its cards: busy, bursty or idle."""
+    pod["spec"]["containers"][0]["env"] = [{"name": HABIT, "value": habit}]
+    return pod
+
+
+def workload(kind: str, pod: Json, replicas: int = 1) -> Json:
+    """A Deployment, StatefulSet or Job of such pods, under the pod's name."""
+    labels = {"app": pod["metadata"]["name"]}
+    template = {"metadata": {"labels": labels}, "spec": pod["spec"]}
+    if kind == "Job":
+        template["spec"] = pod["spec"] | {"restartPolicy": "OnFailure"}
+        spec = {"parallelism": replicas, "template": template}
+        return {"apiVersion": "batch/v1", "kind": kind, "metadata": pod["metadata"], "spec": spec}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": pod["metadata"], "spec": spec}
+
+
+def gpu_quota(space: str, resource: str, count: int) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "gpus", "namespace": space},
+        "spec": {"hard": {f"requests.{resource}": count}},
     }
 
 
@@ -92,7 +120,9 @@ def exporter(vendor: str, **spec: object) -> Json:
         "amd": ("rocm/device-metrics-exporter", 5000),
         "intel": ("intel/xpumanager", 29999),
     }[vendor]
-    return daemon_set(f"{vendor}-exporter", {"image": image, "ports": [{"containerPort": port}]}, (), **spec)
+    env = [{"name": "KUBERNETES_VIRTUAL_GPUS", "value": "true"}] if vendor == "nvidia" else []
+    container = {"image": image, "ports": [{"containerPort": port}], "env": env}
+    return daemon_set(f"{vendor}-exporter", container, (), **spec)
 
 
 def resource_slice(node: str, model: str, count: int) -> Json:

@@ -111,7 +111,7 @@ def default() -> Scenario:
 
 @_scenario
 def running() -> Scenario:
-    """A healthy, busy fleet that gputui did not set up, with metrics exporters."""
+    """A healthy fleet that gputui did not set up: busy, bursty and idle pods, with metrics and quotas."""
     whole, sliced = {"tier": "train"}, {"tier": "dev"}
     machines = [
         nvidia("train-1", 8, "H100", whole),
@@ -136,20 +136,31 @@ def running() -> Scenario:
         partitioned,
         make.amd_plugin(**_on("instinct-1")),
         make.intel_plugin("-shared-dev-num=5", **_on("media-1")),
-        make.exporter("nvidia", nodeSelector=whole),
+        make.exporter("nvidia", nodeSelector=NVIDIA_PCI),
         make.exporter("amd", **_on("instinct-1")),
         make.exporter("intel", **_on("media-1")),
+        make.gpu_quota("ml", GPU, 20),
+        make.gpu_quota("dev", GPU, 4),
     ]
-    held = (
-        ("ml/train-0", GPU, 4, "train-1"),
-        ("ml/notebook", GPU, 1, "train-1"),
-        ("ml/train-1", GPU, 8, "train-2"),
-        *((f"dev/shell-{number}", GPU, 1, "dev-1") for number in range(3)),
-        ("ml/embed", "nvidia.com/mig-1g.10gb", 2, "mig-1"),
-        ("ml/serve-llm", "amd.com/gpu", 4, "instinct-1"),
-        ("media/transcode", "gpu.intel.com/i915", 3, "media-1"),
-    )
-    return Scenario(machines, objects, [make.gpu_pod(name, kind, n, nodeName=node) for name, kind, n, node in held])
+    return Scenario(machines, objects, _running_workloads())
+
+
+def _running_workloads() -> list[Json]:
+    def on(node: str, name: str, resource: str, count: int, habit: str) -> Json:
+        return make.with_habit(make.gpu_pod(name, resource, count, nodeName=node), habit)
+
+    # It can run once the notebook gives its card back.
+    waiting = make.gpu_pod("ml/finetune", GPU, 4, nodeSelector={"tier": "train"}, tolerations=[])
+    return [
+        on("train-1", "ml/notebook", GPU, 1, "idle"),
+        make.workload("StatefulSet", on("train-1", "ml/train", GPU, 4, "busy")),
+        make.workload("Job", on("train-2", "ml/pretrain", GPU, 8, "busy")),
+        make.workload("Deployment", on("mig-1", "ml/embed", "nvidia.com/mig-1g.10gb", 2, "idle")),
+        make.workload("Deployment", on("instinct-1", "ml/serve-llm", "amd.com/gpu", 4, "bursty")),
+        make.workload("Deployment", on("dev-1", "dev/shell", GPU, 1, "bursty"), replicas=3),
+        make.workload("Job", on("media-1", "media/transcode", "gpu.intel.com/i915", 3, "bursty")),
+        waiting,
+    ]
 
 
 @_scenario
