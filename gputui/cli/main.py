@@ -37,7 +37,9 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="gputui", message="%(prog)s %(version)s")
 @options.common
 @options.theme
-def cli(common: Common, theme: str | None) -> None:
+@options.prometheus
+@options.idle_after
+def cli(common: Common, theme: str | None, **measuring: Any) -> None:
     """Makes GPUs schedulable on Kubernetes and keeps them so.
 
     Without a command: the wizard while no node advertises a GPU and no pool exists, else the monitor.
@@ -45,38 +47,43 @@ def cli(common: Common, theme: str | None) -> None:
     if not click.get_current_context().invoked_subcommand:
         from gputui.cli.screens import open_app
 
-        open_app(common, "auto", theme)
+        open_app(common, "auto", theme, measuring)
 
 
 @cli.command()
 @options.common
 @options.theme
-def setup(common: Common, theme: str | None) -> None:
+@options.prometheus
+@options.idle_after
+def setup(common: Common, theme: str | None, **measuring: Any) -> None:
     """Open the wizard."""
     from gputui.cli.screens import open_app
 
-    open_app(common, "setup", options.inherited("theme", theme))
+    open_app(common, "setup", options.inherited("theme", theme), measuring)
 
 
 @cli.command()
 @options.common
 @options.theme
-def watch(common: Common, theme: str | None) -> None:
+@options.prometheus
+@options.idle_after
+def watch(common: Common, theme: str | None, **measuring: Any) -> None:
     """Open the monitor."""
     from gputui.cli.screens import open_app
 
-    open_app(common, "watch", options.inherited("theme", theme))
+    open_app(common, "watch", options.inherited("theme", theme), measuring)
 
 
 @cli.command()
 @options.scene
 @options.common
 @options.theme
-def demo(common: Common, theme: str | None, **scene: str | None) -> None:
+@options.idle_after
+def demo(common: Common, theme: str | None, idle_after: int | None, **scene: str | None) -> None:
     """Try gputui on a throw-away cluster with simulated GPUs."""
     from gputui.cli.sandbox import demo
 
-    demo(common, options.inherited("theme", theme), **scene)
+    demo(common, options.inherited("theme", theme), options.inherited("idle_after", idle_after), **scene)
 
 
 @cli.command()
@@ -98,6 +105,35 @@ def status(common: Common, everything: bool, output: str) -> None:
     from gputui.cli.status import status
 
     status(common, everything, output == "json")
+
+
+@cli.command()
+@click.option("-n", "--namespace", callback=options.namespace_name, help="Only its pods; by default, all.")
+@click.option("--idle", is_flag=True, help="Only idle pods. Without a Prometheus, it watches for a minute.")
+@options.idle_after
+@options.prometheus
+@options.output
+@options.common
+def pods(
+    common: Common, namespace: str, idle: bool, idle_after: int | None, prometheus: str | None, output: str
+) -> None:
+    """Print who holds which GPUs, since when, and how busy they are."""
+    from gputui.cli.pods import pods
+
+    window_given = bool(options.inherited("idle_after", idle_after))
+    pods(common, namespace, idle, options.metering_of(prometheus, idle_after), window_given, output == "json")
+
+
+@cli.command()
+@click.option("--since", type=options.duration("1m", "366d"), default="7d", show_default=True, help="How far back.")
+@options.prometheus
+@click.option("-o", "--output", type=click.Choice(["text", "json", "csv"]), default="text", help="The format.")
+@options.common
+def usage(common: Common, since: int, prometheus: str | None, output: str) -> None:
+    """Print GPU-hours by namespace, from Prometheus."""
+    from gputui.cli.usage import usage
+
+    usage(common, options.prometheus_address(prometheus), since, output)
 
 
 @cli.command()

@@ -1,6 +1,8 @@
 """Options that several commands share. Only click is imported here, which keeps `--help` quick."""
 
 import functools
+import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,8 +15,11 @@ from gputui.errors import AfterWriting, GputuiError, explained
 
 if TYPE_CHECKING:
     from gputui.cluster.session import Session
+    from gputui.usage.meter import Metering
 
 Command = Callable[..., Any]
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,15 @@ class Common:
     read_only: bool
 
     @contextmanager
-    def session(self, watch: bool = False) -> Iterator["Session"]:
+    def session(self, watch: bool = False, load: bool = True) -> Iterator["Session"]:
         from gputui.cluster.kubeconfig import Kubeconfig
         from gputui.cluster.session import Session
 
         session = Session(Kubeconfig.find(self.kubeconfig).target(self.context), self.read_only)
         try:
             session.api.log_in(interactive=sys.stdin.isatty())
-            session.store.start(watch)
+            if load:
+                session.store.start(watch)
             yield session
         except Exception as error:
             if session.objects.has_written:
@@ -72,6 +78,52 @@ def common(command: Command) -> Command:
     )(with_common)
 
 
+def duration(shortest: str, longest: str) -> Callable[[str], int]:
+    """An option's type, which gives seconds."""
+
+    def seconds(text: str) -> int:
+        return sum(int(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9]+)(.)", text))
+
+    def duration(text: str) -> int:
+        if not re.fullmatch(r"([0-9]{1,9}[smhdw]){1,5}", text):
+            raise click.BadParameter("write it like 90s, 10m, 1h30m or 7d.")
+        if not seconds(shortest) <= seconds(text) <= seconds(longest):
+            raise click.BadParameter(f"it must be from {shortest} to {longest}.")
+        return seconds(text)
+
+    return duration
+
+
+def prometheus_address(given: str | None) -> str:
+    """A flag, before or after the command's name, goes before the variable."""
+    from gputui.cluster.prometheus import check_address
+
+    address: str = inherited("prometheus", given) or os.environ.get("GPUTUI_PROMETHEUS", "")
+    if address:
+        check_address(address)
+    return address
+
+
+def metering_of(prometheus: str | None, idle_after: int | None) -> "Metering":
+    from gputui.usage.meter import IDLE_AFTER, Metering
+
+    return Metering(prometheus_address(prometheus), inherited("idle_after", idle_after) or IDLE_AFTER)
+
+
+def namespace_name(ctx: click.Context, param: click.Parameter, name: str | None) -> str:
+    if name is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise click.BadParameter("a namespace's name has up to 63 small letters, digits and hyphens.")
+    return name or ""
+
+
+prometheus = click.option(
+    "--prometheus",
+    metavar="URL",
+    help="Or NAMESPACE/SERVICE:PORT, or none. By default GPUTUI_PROMETHEUS, else a Service that is found.",
+)
+idle_after = click.option(
+    "--idle-after", type=duration("1s", "7d"), help="A held GPU without load is idle after this long; 10m."
+)
 theme = click.option("--theme", metavar="NAME", help="A bundled theme, or one in ~/.config/gputui/themes.")
 output = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask. Needs --kubeconfig or --context.")

@@ -19,6 +19,8 @@ from gputui.text import Line, columns
 if TYPE_CHECKING:
     from gputui.sandbox.sandbox import Sandbox
 
+_IDLE_AFTER = 20  # seconds: nobody watches a demo for ten minutes
+
 
 @contextmanager
 def _running(common: Common, scenario: str | None, nodes_from: str | None, programs: str | None) -> Iterator["Sandbox"]:
@@ -46,7 +48,14 @@ def _list_scenarios() -> None:
     say(map(Line, columns((name, build.__doc__ or "") for name, build in SCENARIOS.items())))
 
 
-def demo(common: Common, theme: str | None, scenario: str | None, nodes_from: str | None, programs: str | None) -> None:
+def demo(
+    common: Common,
+    theme: str | None,
+    idle_after: int | None,
+    scenario: str | None,
+    nodes_from: str | None,
+    programs: str | None,
+) -> None:
     if scenario == "list":
         _list_scenarios()
         return
@@ -58,7 +67,8 @@ def demo(common: Common, theme: str | None, scenario: str | None, nodes_from: st
             os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDWR | os.O_NOCTTY), sys.stdin.fileno())
         os.environ["KUBECACHEDIR"] = str(sandbox.processes.folder)  # or Helm would leave a cache in ~/.kube
         inside = replace(common, kubeconfig=str(sandbox.kubeconfig))
-        open_app(inside, "auto", theme, str(sandbox.programs["helm"]), simulated=True)
+        measuring = {"prometheus": "none", "idle_after": idle_after or _IDLE_AFTER}
+        open_app(inside, "auto", theme, measuring, str(sandbox.programs["helm"]), simulated=True)
 
 
 def serve(common: Common, scenario: str | None, nodes_from: str | None, programs: str | None) -> None:

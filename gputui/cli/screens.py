@@ -7,13 +7,16 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from gputui.cli.options import Common
+from gputui.cli.options import Common, metering_of
 from gputui.errors import GputuiError
 
 if TYPE_CHECKING:
     from gputui.ui.routes import Start
+
+_DEMO_PERIOD = 2  # simulated exporters have new numbers at any time
 
 
 def require_terminal() -> None:
@@ -38,13 +41,21 @@ def _end_with_the_terminal(stop_work: Callable[[], None]) -> None:
 
 
 def open_app(
-    common: Common, start: "Start", theme: str | None, helm: str | None = None, simulated: bool = False
+    common: Common,
+    start: "Start",
+    theme: str | None,
+    measuring: dict[str, Any],
+    helm: str | None = None,
+    simulated: bool = False,
 ) -> None:
     require_terminal()
     gc.disable()  # imports make no garbage, and collecting during them costs a tenth of the start
     from gputui.cluster.kubeconfig import Kubeconfig
     from gputui.cluster.session import Session
 
+    metering = metering_of(**measuring)
+    if simulated:
+        metering = replace(metering, period=_DEMO_PERIOD)
     kubeconfig = Kubeconfig.find(common.kubeconfig)
     chosen = common.context or (next(iter(kubeconfig.servers)) if len(kubeconfig.servers) == 1 else None)
     session = None
@@ -61,7 +72,7 @@ def open_app(
     from gputui.ui.app import Gputui
     from gputui.ui.shell import Launch
 
-    app = Gputui(Launch(kubeconfig, session, start, bool(chosen), common.read_only, theme, helm, simulated))
+    app = Gputui(Launch(kubeconfig, session, start, bool(chosen), common.read_only, theme, helm, simulated, metering))
     # Keys must not wait for the threads that decode, nor for a collection of everything that was imported.
     sys.setswitchinterval(0.001)
     gc.freeze()

@@ -1,0 +1,183 @@
+"""`gputui pods`."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+
+from gputui.cli.options import Common
+from gputui.cli.output import say, say_json
+from gputui.cluster.api import ApiError, ignoring
+from gputui.cluster.kinds import WATCHED
+from gputui.cluster.quotas import list_quotas
+from gputui.cluster.session import Session
+from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.model.objects import Node
+from gputui.model.quota import Quota
+from gputui.model.snapshot import Snapshot
+from gputui.present import holders as present
+from gputui.present.cards import idle_rule, span
+from gputui.text import Line, age, columns, plural
+from gputui.usage.holders import Holder, holders_on, waste_of
+from gputui.usage.meter import Meter, Metering
+
+_HEADER = ("NAMESPACE", "POD", "WORKLOAD", "NODE", "MODEL", "GPUS", "AGE", "LOAD", "MEMORY", "IDLE")
+_ROUND = 20.0  # the seconds that one look at all exporters may take
+_SHORT_WINDOW = 60
+_MOST_PROBLEMS = 3
+
+
+def pods(
+    common: Common, namespace: str, only_idle: bool, metering: Metering, window_given: bool, as_json: bool
+) -> None:
+    with common.session() as session:
+        fleet = _fleet(session, namespace)
+        survey = _Survey(session, fleet, namespace, metering)
+        holders = survey.look()
+        if only_idle:
+            holders = survey.watch(holders, window_given)
+        quotas = _quotas(session, namespace)
+        now = session.pods.now()
+    shown = [holder for holder in holders if holder.idle or not only_idle]
+    warnings = list(_warnings(fleet, namespace, holders, survey.meter))
+    if as_json:
+        say_json({"pods": [holder.to_json() for holder in shown], **_measures(holders, quotas, survey.idle_after)})
+        say(warnings, err=True)
+    elif holders:
+        say([*_table(shown, now), *_summary(holders, shown, quotas, survey.idle_after), *warnings])
+    else:
+        say([Line(f"No pod{f' in {namespace}' if namespace else ''} holds a GPU."), *warnings])
+
+
+class _Survey:
+    def __init__(self, session: Session, fleet: Fleet, namespace: str, metering: Metering) -> None:
+        self.meter = Meter(session, metering)
+        self.idle_after = metering.idle_after
+        self._session, self._fleet, self._namespace = session, fleet, namespace
+        self._nodes = {
+            view.name for view in fleet.views.values() for held in view.holdings if self._wants(held.pod.namespace)
+        }
+
+    def look(self, nodes: set[str] | None = None) -> list[Holder]:
+        fleet = self._fleet
+        if self._nodes:
+            self.meter.ask_prometheus(fleet)
+            self.meter.ask_exporters(fleet, nodes or self._nodes, _ROUND)
+        views = (fleet.views[node] for node in self._nodes)
+        found = (holder for view in views for holder in holders_on(view, self.meter.of(view), self.idle_after))
+        wanted = (holder for holder in found if self._wants(holder.pod.namespace))
+        return sorted(wanted, key=lambda holder: (holder.pod.namespace, holder.pod.name))
+
+    def watch(self, holders: list[Holder], window_given: bool) -> list[Holder]:
+        """One look cannot tell an idle pod from one between two bursts. Without history, it takes a window."""
+        if holders and all(holder.load is None for holder in holders):
+            problems = filter(None, [self.meter.problem, *(holder.problem for holder in holders)])
+            cause = next(problems, GputuiError("No exporter answered in time."))
+            raise GputuiError(f"Idle pods cannot be told without metrics. {cause.message}", cause.fix)
+        if self.meter.has_history or not _undecided(holders):
+            return holders
+        if not window_given:
+            self.idle_after = _SHORT_WINDOW
+            self.meter = Meter(self._session, replace(self.meter.metering, idle_after=self.idle_after))
+            holders = self.look()
+        say([Line(f"Without a Prometheus, this watches for {span(self.idle_after)} (--idle-after).", "dim")], err=True)
+        deadline = time.monotonic() + self.idle_after + 2 * _ROUND
+        while (nodes := _undecided(holders)) and time.monotonic() < deadline:
+            time.sleep(min(self.meter.metering.period, self.idle_after / 4))
+            holders = self.look(nodes)
+        return holders
+
+    def _wants(self, namespace: str) -> bool:
+        return self._namespace in ("", namespace)
+
+
+def _undecided(holders: list[Holder]) -> set[str]:
+    return {holder.pod.node for holder in holders if holder.load is not None and holder.idle is None}
+
+
+def _fleet(session: Session, namespace: str) -> Fleet:
+    """For a user who may not list nodes or all pods, it is made of the pods that they may list."""
+    nodes: dict[str, Node] = {}
+    with ignoring(403):
+        snapshot = session.store.loaded()
+        if snapshot.knows("pods"):
+            return Fleet(snapshot)
+        nodes = dict(snapshot.nodes)
+    try:
+        found = session.pods.unfinished(namespace)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        fix = "Ask for that right." if namespace else "Name a namespace of yours with -n."
+        raise GputuiError(f"You may not list the pods of {namespace or 'all namespaces'}.", fix) from error
+    unseen = frozenset(WATCHED.keys() - {"nodes"} if nodes else WATCHED)
+    nodes = {pod.node: Node(pod.node) for pod in found if pod.node} | nodes
+    return Fleet(Snapshot(nodes=nodes, pods={pod.key: pod for pod in found}, forbidden=unseen))
+
+
+def _quotas(session: Session, namespace: str) -> list[Quota] | None:
+    try:
+        return list_quotas(session.api, namespace)
+    except GputuiError:
+        return None
+
+
+def _measures(holders: list[Holder], quotas: list[Quota] | None, idle_after: float) -> dict[str, object]:
+    watched = waste_of(holders).watched
+    limits = [
+        {"namespace": quota.namespace, "name": quota.name, "resource": name, "hard": quota.hard[name]}
+        | {"used": quota.used.get(name, 0)}
+        for quota in quotas or ()
+        for name in present.gpu_limits(quota)
+    ]
+    return {
+        "idleAfterSeconds": round(idle_after),
+        "watchedSeconds": None if watched is None else round(watched),
+        "quotas": None if quotas is None else limits,
+    }
+
+
+def _table(holders: list[Holder], now: float) -> Iterator[Line]:
+    cells = [
+        (
+            *(holder.pod.namespace, holder.pod.name, present.workload(holder), holder.pod.node, holder.model or "?"),
+            *(present.count(holder.units), present.held_for(holder, now)),
+            *(present.load(holder), present.memory(holder), present.idle(holder)),
+        )
+        for holder in holders
+    ]
+    header, *body = columns([_HEADER, *cells])
+    if body:
+        yield Line(header, "heading")
+        yield from (Line(text, "warn" if holder.idle_cards else "") for text, holder in zip(body, holders, strict=True))
+        yield Line("")
+
+
+def _summary(holders: list[Holder], shown: list[Holder], quotas: list[Quota] | None, window: float) -> Iterator[Line]:
+    rows = []
+    for namespace, group in groupby(holders, key=lambda holder: holder.pod.namespace):
+        own = list(group)
+        quota = present.quota_text(quota for quota in quotas or () if quota.namespace == namespace)
+        rows.append((namespace, present.namespace_summary(own, waste_of(own)), "quota ?" if quotas is None else quota))
+    yield from map(Line, columns(rows))
+    waste = waste_of(holders)
+    yield present.headline(waste, len(holders), window)
+    if waste.watched:
+        yield Line(f"Watched for {age(waste.watched)}. {idle_rule(window)}", "dim")
+    elif waste.undecided:
+        yield Line("This was one look. --idle watches for longer, and a Prometheus gives history.", "dim")
+    if any(holder.shared for holder in shown):
+        yield Line(present.SHARED_NOTE, "dim")
+
+
+def _warnings(fleet: Fleet, namespace: str, holders: list[Holder], meter: Meter) -> Iterator[Line]:
+    problems = [meter.problem, *(holder.problem for holder in holders)]
+    texts = dict.fromkeys(f"{problem.message} {problem.fix}".strip() for problem in problems if problem)
+    yield from (Line(text, "warn") for text in list(texts)[:_MOST_PROBLEMS])
+    if late := sum(holder.load is None and not holder.problem for holder in holders):
+        yield Line(f"Time ran out before the load of {plural(late, 'pod')} was read. Use -n or --prometheus.", "warn")
+    if fleet.snapshot.forbidden & {"resourceclaims", "resourceslices"}:
+        pods = fleet.snapshot.pods.values()
+        if claiming := sum(bool(pod.node and pod.claims) and namespace in ("", pod.namespace) for pod in pods):
+            yield Line(f"Cannot read the DRA claims of {plural(claiming, 'pod')}, which may hold GPUs too.", "warn")

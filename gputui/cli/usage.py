@@ -1,0 +1,32 @@
+"""`gputui usage`."""
+
+from gputui.cli.options import Common
+from gputui.cli.output import say, say_json
+from gputui.errors import GputuiError
+from gputui.present import hours as present
+from gputui.present.cards import span
+from gputui.text import Line
+from gputui.usage import hours, prometheus
+
+
+def usage(common: Common, address: str, since: int, output: str) -> None:
+    with common.session(load=False) as session:
+        source = prometheus.find(session.api, address)
+        if not source:
+            raise GputuiError(
+                "GPU-hours need a Prometheus, and no Service that you may list is one with GPU metrics.",
+                "Name one with --prometheus URL, or --prometheus NAMESPACE/SERVICE:PORT.",
+            )
+        report = hours.report(source, since, session.api.now())
+    if not report.covered:
+        raise GputuiError(
+            f"Prometheus {source.name} has no GPU metrics of the last {span(since)}.",
+            "Check that it scrapes the GPU exporters.",
+        )
+    if output == "json":
+        say_json({"prometheus": source.name, **present.to_json(report)})
+    elif output == "csv":
+        say(map(Line, present.to_csv(report).splitlines()))
+    else:
+        say(present.lines(report))
+    say(present.gaps(report), err=output != "text")

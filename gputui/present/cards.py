@@ -1,0 +1,149 @@
+"""A node's cards as lines of gauges and history."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputui import vendors
+from gputui.text import Line, Tone, age, clean_line
+from gputui.usage.cards import Card, NodeLoad
+from gputui.usage.track import QUIET_BELOW
+
+Spans = list[Line]
+
+_LEVELS = "▁▂▃▄▅▆▇█"
+_NEARLY_FULL = 0.9
+_LOAD_TEXT, _CLIMATE, _LEAST_FOR_HOLDERS = 4, 10, 21
+
+
+class _Widths(NamedTuple):
+    name: int
+    gauge: int
+    history: int
+    memory: int  # its text
+    climate: bool
+    holders: int
+
+
+def gauge(share: float | None, width: int, tone: Tone) -> Spans:
+    if share is None:
+        return [Line(" " * width)]
+    filled = min(width, max(round(width * share), share >= QUIET_BELOW / 100))
+    return [Line("■" * filled, tone), Line("·" * (width - filled), "dim")]
+
+
+def history(values: Sequence[float | None], top: float, width: int) -> str:
+    """The newest at the right. Only nothing at all is drawn at the lowest level."""
+    steps = len(_LEVELS) - 1
+
+    def level(value: float | None) -> str:
+        if value is None or top <= 0:
+            return " "
+        return _LEVELS[min(steps, math.ceil(steps * value / top)) if 100 * value / top >= QUIET_BELOW else 0]
+
+    return "".join(map(level, values[-width:])).rjust(width) if width else ""
+
+
+def percent(load: float | None) -> str:
+    return "?" if load is None else f"{load:.0f}%"
+
+
+def gibibytes(mebibytes: float) -> str:
+    return f"{mebibytes / 1024:.{0 if mebibytes >= 9.95 * 1024 or mebibytes < 52 else 1}f}"
+
+
+def card_lines(cards: Sequence[Card], width: int) -> list[Spans]:
+    """A header, and one line for each card."""
+    several_vendors = len({card.vendor for card in cards}) > 1
+    names = [_name(card, several_vendors) for card in cards]
+    widths = _share_out(width, max(map(len, ["CARD", *names])), max(len(_memory_text(card)) for card in cards))
+    drawn = widths.gauge + widths.history + 4
+    titles = [
+        "CARD".ljust(widths.name + 1),
+        "LOAD".ljust(drawn + _LOAD_TEXT),
+        "MEMORY GiB".ljust(drawn + widths.memory),
+        "TEMP POWER " if widths.climate else "",
+        "HELD BY",
+    ]
+    rows = [_card_line(card, name, widths) for card, name in zip(cards, names, strict=True)]
+    return [[Line("".join(titles), "heading")], *rows]
+
+
+def footnotes(load: NodeLoad, idle_after: float) -> list[Line]:
+    lines = []
+    if load.cards:
+        watched = max(card.at - card.watched_since for card in load.cards)
+        source = "Prometheus" if load.source == "prometheus" else "the exporter"
+        lines.append(Line(f"From {source}, watched for {age(watched)}. {idle_rule(idle_after)}", "dim"))
+    if any(card.shared for card in load.cards):
+        lines.append(Line("A shared card's load and memory are those of all its holders together.", "dim"))
+    if load.problem:
+        lines.append(Line(f"The metrics are unknown: {load.problem.message} {load.problem.fix}".strip(), "warn"))
+    return lines or [Line("Reading the metrics…", "dim")]
+
+
+def idle_rule(idle_after: float) -> str:
+    return f"Idle is under {QUIET_BELOW:g}% load for {span(idle_after)}."
+
+
+def span(seconds: float) -> str:
+    """As --since and --idle-after take it."""
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "m")):
+        if seconds >= size and seconds % size == 0:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def _share_out(width: int, name: int, memory: int) -> _Widths:
+    spare = width - (name + 1) - (_LOAD_TEXT + 4) - (memory + 4) - _LEAST_FOR_HOLDERS
+    climate = spare >= _CLIMATE + 1 + 2 * 10
+    spare -= _CLIMATE + 1 if climate else 0
+    drawn = max(0, min(spare // 2, 10 + (spare - 20) * 2 // 5, 56))  # holders get a part of any more room
+    gauge_width = min(16, drawn * 2 // 5 + 1)
+    history_width = max(0, drawn - gauge_width)
+    holders = max(12, _LEAST_FOR_HOLDERS + spare - 2 * (gauge_width + history_width))
+    return _Widths(name, gauge_width, history_width, memory, climate, holders)
+
+
+def _card_line(card: Card, name: str, widths: _Widths) -> Spans:
+    known = card.memory_used is not None and card.memory_total
+    full = (card.memory_used or 0) / (card.memory_total or 1) if known else None
+    top = card.memory_total or max(filter(None, card.memories), default=0)
+    spans = [
+        Line(name.ljust(widths.name + 1), "warn" if card.idle else ""),
+        *gauge(None if card.load is None else card.load / 100, widths.gauge, "good"),
+        Line(f" {percent(card.load):>{_LOAD_TEXT}} "),
+        Line(history(card.loads, 100, widths.history) + "  ", "good"),
+        *gauge(full, widths.gauge, "warn" if full and full >= _NEARLY_FULL else "accent"),
+        Line(f" {_memory_text(card):>{widths.memory}} "),
+        Line(history(card.memories, top, widths.history) + "  ", "accent"),
+    ]
+    if widths.climate:
+        heat = "?" if card.temperature is None else f"{card.temperature:.0f}°C"
+        power = "?" if card.power is None else f"{card.power:.0f}W"
+        spans.append(Line(f"{heat:>4} {power:>5} "))
+    return [*spans, _holders(card, widths.holders)]
+
+
+def _name(card: Card, with_vendor: bool) -> str:
+    name = card.name.rpartition("/")[2] if ":" in card.name else card.name  # card0 says as much as its PCI address
+    words = [vendors.ALL[card.vendor].title if with_vendor else "", name.removeprefix("0000:"), card.profile]
+    return clean_line(" ".join(filter(None, words)))[:24]
+
+
+def _memory_text(card: Card) -> str:
+    if card.memory_used is None:
+        return "?"
+    return "/".join(gibibytes(part) for part in (card.memory_used, card.memory_total) if part is not None)
+
+
+def _holders(card: Card, width: int) -> Line:
+    if not card.held:
+        return Line("?" if card.held is None else "free", "dim")
+    idle = f" ! idle {age(card.idle_seconds or 0)}" if card.idle else ""
+    names, room = ", ".join(card.holders) or "a pod", width - len(idle)
+    if len(names) > room:
+        more = f" +{len(card.holders) - 1}" if len(card.holders) > 1 else ""
+        first, room = next(iter(card.holders), names), room - len(more)
+        names = (first if len(first) <= room else first[: max(1, room - 1)] + "…") + more
+    return Line(names + idle, "warn" if card.idle else "")
