@@ -1,5 +1,6 @@
-"""One node: who holds its GPUs, its cards' metrics, its plugin, and that plugin's log as it grows."""
+"""One node: its cards, who holds them, its plugin, and that plugin's log as it grows."""
 
+from contextlib import suppress
 from functools import partial
 
 from textual.app import ComposeResult
@@ -15,15 +16,16 @@ from gputui.text import Line
 from gputui.ui import routes
 from gputui.ui.background import Finished
 from gputui.ui.monitor import sections
+from gputui.ui.monitor.cards import Cards
 from gputui.ui.monitor.nodepage import NodePage
 from gputui.ui.widgets.paint import Bar, content
 from gputui.ui.widgets.textview import TextView
-from gputui.usage import metrics
 
-_REFRESH_SECONDS = 10  # exporters cannot be watched, and sample no faster than this
+_REFRESH_SECONDS = 10  # for events and configs, which are not watched
 
 
 class NodeDetail(NodePage):
+    AUTO_FOCUS = "TextView"
     BINDINGS = [
         Binding("d", "doctor", "Doctor", id="doctor"),
         Binding("y", "yaml", "YAML", id="yaml"),
@@ -36,7 +38,7 @@ class NodeDetail(NodePage):
         self._lead = Bar(classes="lead")
         self._text = TextView()
         self._plugin_log = TextView(id="log")
-        self._cards = [Line("Loading…", "dim")]
+        self._cards = Cards()
         self._events: list[Event] = []
         self._follower: LogFollower | None = None
         self._following: object = None
@@ -49,12 +51,14 @@ class NodeDetail(NodePage):
 
     def body(self) -> ComposeResult:
         yield self._lead
+        yield self._cards
         yield self._text
         yield self._plugin_log
 
     def on_mount(self) -> None:
         self._fetch()
         self.set_interval(_REFRESH_SECONDS, self._fetch)
+        self.gputui.sampled.subscribe(self, lambda _: self._show_cards())
 
     def on_unmount(self) -> None:
         if self._follower:
@@ -63,19 +67,28 @@ class NodeDetail(NodePage):
     def show_fleet(self, fleet: Fleet) -> None:
         view = self.node_view
         if not view:
+            self._cards.display = False
             self._lead.show(Line(f"{self._node} has left the cluster.", "bad"))
             return
-        self._lead.show(Line(view.name, "heading"), Line(f"  {view.state}", view.tone))
+        models = ", ".join(f"{gpus.counted} × {gpus.model}" for gpus in view.gpus.values())
+        self._lead.show(Line(view.name, "heading"), Line(f"  {view.state}", view.tone), Line(f"  {models}", "dim"))
+        self.gputui.meter.prefer([self._node])
+        self._show_cards()
         self._text.show(
-            sections.section("GPUs", list(sections.gpus(view)))
-            + sections.section("Held by", sections.holders(view) if view.gpus else [])
-            + sections.section("Cards", self._cards if view.gpus else [])
+            sections.section("Held by", sections.holders(view) if view.gpus else [])
+            + sections.section("GPUs", list(sections.gpus(view)))
             + sections.section("Plugin", list(sections.plugins(view, fleet, self._events)))
             + sections.taints_and_labels(view)
         )
         self._follow_log(view)
         if self._fetched_blind and view.used is not None:
             self._fetch()
+
+    def _show_cards(self) -> None:
+        if view := self.node_view:
+            meter = self.gputui.meter
+            self._cards.display = bool(view.gpus)
+            self._cards.show(meter.of(view), meter.metering.idle_after)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "next_log":
@@ -100,24 +113,14 @@ class NodeDetail(NodePage):
         daemon_sets = self.fleet.snapshot.daemon_sets
         plugins = [daemon_sets[pod.daemon_set] for pod in view.pods if pod.daemon_set in daemon_sets]
 
-        def read() -> tuple[list[Line], list[Event]]:
-            reader = PodReader(pods)
-            events = [
-                event for pod in view.pods if pod.plugin_vendor for event in reader.events(pod.namespace, pod.name)
-            ]
-            try:
+        def read() -> list[Event]:
+            with suppress(GputuiError):  # the configs of the last reading stay, and the top line says what is stale
                 store.reload_configs(plugins)
-                if view.used is None:
-                    return [Line("Unknown: without the pods, no metrics exporter can be found.", "warn")], events
-                return sections.cards(metrics.read_cards(pods, view)), events
-            except GputuiError as error:
-                lines = [Line(f"The exporter's metrics are unknown: {error.message}", "warn")]
-                if error.fix:
-                    lines.append(Line(error.fix))
-                return lines, events
+            reader = PodReader(pods)
+            return [event for pod in view.pods if pod.plugin_vendor for event in reader.events(pod.namespace, pod.name)]
 
-        def show(found: tuple[list[Line], list[Event]]) -> None:
-            self._cards, self._events = found
+        def show(events: list[Event]) -> None:
+            self._events = events
             self.redraw()
 
         self.background(read, show)

@@ -1,4 +1,4 @@
-"""The monitor: totals on top, one of five views below, and the latest changes."""
+"""The monitor: totals on top, one of six views below, and the latest changes."""
 
 from typing import Any, Literal
 
@@ -15,13 +15,15 @@ from gputui.ui.draft import Draft
 from gputui.ui.monitor import panes
 from gputui.ui.monitor.nodes import Nodes
 from gputui.ui.monitor.pending import pending
+from gputui.ui.monitor.pods import Pods
 from gputui.ui.monitor.totals import SAMPLE_SECONDS, Totals
 from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Table
 
-_VIEWS = ("nodes", "pending", "namespaces", "pools", "changes")
-_ON_A_NODE = ("details", "doctor", "yaml")
+_VIEWS = ("nodes", "pending", "namespaces", "pools", "changes", "pods")
+_ON_A_NODE = ("doctor", "yaml")
+_VISIBLE_SECONDS = 0.5
 _ON_A_POOL = ("edit", "change_pool")
 
 
@@ -48,13 +50,15 @@ class Monitor(Page):
         self._totals = Totals()
         self._fleet_nodes = Nodes()
         self._pools = panes.pools()
-        others: list[panes.Pane[Any]] = [
+        self._pods = Pods()
+        others: list[Pods | panes.Pane[Any]] = [
             pending(),
             panes.namespaces(),
             self._pools,
             panes.changes(lambda: self.session.store.feed()),
+            self._pods,
         ]
-        self._panes: dict[str, Nodes | panes.Pane[Any]] = {"nodes": self._fleet_nodes}
+        self._panes: dict[str, Nodes | Pods | panes.Pane[Any]] = {"nodes": self._fleet_nodes}
         self._panes.update(zip(_VIEWS[1:], others, strict=True))
         self._tabs = Tabs(*(Tab(f"{n} {name.title()}", id=f"tab-{name}") for n, name in enumerate(_VIEWS, 1)))
         self._tabs.can_focus = False
@@ -69,6 +73,26 @@ class Monitor(Page):
 
     def on_mount(self) -> None:
         self.set_interval(SAMPLE_SECONDS, self._sample)
+        self.set_interval(_VISIBLE_SECONDS, self._name_visible_nodes)
+        self.gputui.sampled.subscribe(self, lambda _: self._show_samples())
+
+    def _name_visible_nodes(self) -> None:
+        if not self.is_current:
+            return
+        if self._view == "pods":
+            self.gputui.meter.prefer(self._pods.visible_nodes)
+        else:
+            self.gputui.meter.prefer(row.view.name for row in self._fleet_nodes.table.visible_rows)
+
+    def _show_samples(self) -> None:
+        if self.is_current and self._view == "pods" and self._pods.is_mounted:
+            self._pods.show_fleet(self.fleet)
+
+    @property
+    def _chosen_node(self) -> str:
+        if self._view == "pods":
+            return self._pods.node
+        return self._fleet_nodes.view.name if self._view == "nodes" and self._fleet_nodes.view else ""
 
     def _sample(self) -> None:
         if not self.session.store.stale_since:
@@ -93,6 +117,8 @@ class Monitor(Page):
         if action == "sharing":
             view = self._fleet_nodes.view if self._view == "nodes" else None
             return bool(view and view.gpus) and not self.gputui.launch.read_only
+        if action == "details":
+            return bool(self._pods.table.rows if self._view == "pods" else self._chosen_node)
         if action in _ON_A_NODE:
             return self._view == "nodes" and bool(self._fleet_nodes.view)
         if action in _ON_A_POOL:
@@ -122,9 +148,8 @@ class Monitor(Page):
             self.action_details()
 
     def action_details(self) -> None:
-
-        assert self._fleet_nodes.view
-        self.go(routes.ToNode(self._fleet_nodes.view.name))
+        if node := self._chosen_node:
+            self.go(routes.ToNode(node))
 
     def action_yaml(self) -> None:
 

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
-from gputui.model import accounting
 from gputui.model.objects import Event
 from gputui.model.podspec import command_line, main_container
 from gputui.model.setting import describe
 from gputui.present.devices import device_lines
 from gputui.present.table import total_text
 from gputui.text import Line, columns
-from gputui.usage.metrics import Card
 
 _LAST_EVENTS = 6
 
@@ -38,42 +36,11 @@ def gpus(view: NodeView) -> Iterator[Line]:
 def holders(view: NodeView) -> list[Line]:
     if view.used is None:
         return [Line("Unknown: you may not list pods, or they are still loading.", "warn")]
-    pods = sorted(filter(accounting.holds_devices, view.pods), key=lambda pod: pod.key)
-    rows = columns((pod.key, describe(pod.requests), "Terminating" if pod.terminating else pod.phase) for pod in pods)
+    rows = columns(
+        (pod.key, describe(resources), "Terminating" if pod.terminating else pod.phase)
+        for pod, resources in sorted(view.holdings, key=lambda held: held.pod.key)
+    )
     return [Line(row) for row in rows] or [Line("No pod holds a GPU here.", "dim")]
-
-
-def cards(found: list[Card] | None) -> list[Line]:
-    if found is None:
-        return [Line("No metrics exporter runs on this node, so load and memory are not shown.", "dim")]
-
-    def reading(card: Card, name: str, unit: str) -> str:
-        return f"{card.readings[name]:.0f}{unit}" if name in card.readings else "-"
-
-    def memory(card: Card) -> str:
-        parts = (card.readings.get("memory_used"), card.memory_total)
-        return (
-            "/".join(f"{part / 1024:.1f}" for part in parts if part is not None) + " GiB"
-            if parts[0] is not None
-            else "-"
-        )
-
-    rows = [
-        (
-            card.name,
-            reading(card, "load", "%"),
-            memory(card),
-            reading(card, "temperature", "°C"),
-            reading(card, "power", " W"),
-            ", ".join(sorted(card.holders)) + (" ! held but idle" if card.idle else ""),
-        )
-        for card in found
-    ]
-    header, *body = columns([("CARD", "LOAD", "MEMORY", "TEMP", "POWER", "HELD BY"), *rows])
-    return [
-        Line(header, "dim"),
-        *(Line(text, "warn" if card.idle else "") for text, card in zip(body, found, strict=True)),
-    ]
 
 
 def plugins(view: NodeView, fleet: Fleet, events: list[Event]) -> Iterator[Line]:

@@ -64,6 +64,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
         self.rows: Sequence[T] = ()
         self.cursor = 0
         self.moved: Callable[[], None] = lambda: None  # a message would come one frame late
+        self.banner: Callable[[T], Line | None] = lambda row: None  # for a row that runs across the columns
         self.sorted_by = ("(unsorted)", False)
         self._gap = _GAP
         self._columns = columns
@@ -78,6 +79,11 @@ class Table(ScrollView, Generic[T], can_focus=True):
     @property
     def current(self) -> T | None:
         return self.rows[self.cursor] if self.rows else None
+
+    @property
+    def visible_rows(self) -> Sequence[T]:
+        top = round(self.scroll_y)
+        return self.rows[top : top + self._page]
 
     def show(self, rows: Sequence[T], empty: Line, to_top: bool = False) -> None:
         """The cursor stays on its row, once someone has moved it."""
@@ -168,6 +174,8 @@ class Table(ScrollView, Generic[T], can_focus=True):
                 title = fit(column.title, size, True) if column.right else column.title
                 arrow = "↑↓"[descending] if column.title == name else ""
                 cells.append((fit(title + arrow, size + self._gap), "accent" if arrow else "heading"))
+        elif index < len(self.rows) and (banner := self.banner(self.rows[index])):
+            cells.append((fit(clean_line(banner.text), self.size.width - _GUTTER), banner.tone))
         elif index < len(self.rows):
             row, gap = self.rows[index], " " * self._gap
             for column, size in self._layout:

@@ -1,0 +1,69 @@
+"""A node's cards, with gauges and history."""
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Vertical, VerticalScroll
+from textual.content import Content
+from textual.widgets import Static
+
+from gputui.present.cards import card_lines, footnotes
+from gputui.ui.widgets.paint import Bar, Text, content
+from gputui.usage.cards import NodeLoad
+
+_LEAST_ROWS = 8
+
+
+class _Rows(VerticalScroll):
+    BINDINGS = [
+        Binding("k", "scroll_up", "Scroll up", show=False),
+        Binding("j", "scroll_down", "Scroll down", show=False),
+    ]
+
+
+class Cards(Vertical):
+    """Where there are more than fit, as with MIG, Tab reaches them and they scroll."""
+
+    DEFAULT_CSS = """
+    Cards { height: auto; padding: 0 1; margin-bottom: 1; }
+    Cards _Rows { height: auto; }
+    Cards _Rows Static { text-wrap: nowrap; text-overflow: clip; }
+    Cards _Rows:focus { background: $surface; }
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._header = Bar()
+        self._body = Static(markup=False)
+        self._rows = _Rows(self._body)
+        self._notes = Text()
+        self._shown: tuple[NodeLoad, float] | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self._header
+        yield self._rows
+        yield self._notes
+
+    def show(self, load: NodeLoad, idle_after: float) -> None:
+        if not self._shown or self._shown[0] is not load:
+            self._shown = (load, idle_after)
+            self._draw()
+
+    def on_resize(self) -> None:
+        self._draw()
+
+    def _draw(self) -> None:
+        if not self._shown:
+            return
+        load, idle_after = self._shown
+        width, height = self.app.size
+        most = self._rows.styles.max_height = max(_LEAST_ROWS, height * 2 // 5)
+        scrolls = self._rows.can_focus = len(load.cards) > most
+        self._header.display = self._rows.display = bool(load.cards)
+        notes = footnotes(load, idle_after)
+        if load.cards:
+            header, *rows = card_lines(load.cards, width - 2 - scrolls)
+            self._header.show(*header)
+            self._body.update(Content("\n").join(content(*spans) for spans in rows))
+        if scrolls:
+            notes[0] = notes[0]._replace(text=f"{len(load.cards)} rows; Tab to scroll. {notes[0].text}")
+        self._notes.show(*notes)

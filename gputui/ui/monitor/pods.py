@@ -1,0 +1,233 @@
+"""The monitor's view of the pods that hold GPUs, with their waste as its headline."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gputui.cluster.quotas import list_quotas
+from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
+from gputui.model.quota import Quota
+from gputui.model.setting import describe
+from gputui.present import holders as present
+from gputui.present.cards import gauge, history, idle_rule
+from gputui.text import Line, Tone, age
+from gputui.ui.page import Page
+from gputui.ui.widgets.listing import Listing, filter_key
+from gputui.ui.widgets.paint import Bar
+from gputui.ui.widgets.table import Column, Table
+from gputui.usage.cards import NodeLoad
+from gputui.usage.holders import Holder, holders_on, waste_of
+
+_QUOTA_SECONDS = 30
+_HISTORY = 12
+
+
+class Group(NamedTuple):
+    namespace: str
+    banner: Line
+
+
+Row = Holder | Group
+
+
+def _known(value: float | None) -> float:
+    return -1 if value is None else value
+
+
+# Column → its key, and how it sorts.
+_SORTS: dict[str, tuple[str, Callable[[Holder], Any]]] = {
+    "POD": ("P", lambda holder: holder.pod.key),
+    "WORKLOAD": ("W", lambda holder: holder.pod.workload),
+    "NODE": ("N", lambda holder: holder.pod.node),
+    "MODEL": ("M", lambda holder: holder.model),
+    "GPUS": ("C", lambda holder: sum(holder.resources.values())),
+    "AGE": ("A", lambda holder: -holder.since),
+    "LOAD": ("L", lambda holder: _known(holder.load)),
+    "MEMORY": ("U", lambda holder: _known(holder.memory)),
+    "IDLE": ("I", lambda holder: (holder.idle_seconds if holder.idle else 0, len(holder.idle_cards))),
+}
+_LARGEST_FIRST = ("GPUS", "AGE", "LOAD", "MEMORY", "IDLE")
+
+
+def _column(title: str, cell: Callable[[Holder], str], tone: Tone = "", **layout: Any) -> Column[Row]:
+    return Column(
+        title,
+        lambda row: cell(row) if isinstance(row, Holder) else "",
+        tone=lambda row: "warn" if isinstance(row, Holder) and row.idle_cards else tone,
+        **layout,
+    )
+
+
+def _gauge(holder: Holder) -> str:
+    return "" if holder.load is None else "".join(part.text for part in gauge(holder.load / 100, 10, ""))
+
+
+def _history(holder: Holder) -> str:
+    """The mean of its cards, back to where the shortest history begins."""
+    points = zip(*(card.loads[: -_HISTORY - 1 : -1] for card in holder.cards), strict=False)
+    means = [None if None in loads else sum(loads) / len(loads) for loads in points]
+    return history(means[::-1], 100, _HISTORY) if means else ""
+
+
+def _words(holder: Holder) -> str:
+    pod = holder.pod
+    state = "idle" if holder.idle_cards else ""
+    return " ".join([pod.key, pod.workload, pod.node, holder.model, *holder.resources, state]).lower()
+
+
+class Pods(Listing[Row]):
+    DEFAULT_CSS = "Pods .headline, Pods .about-pod { padding: 0 1; }"
+    BINDINGS = [
+        filter_key("Words, such as a namespace or idle; or !words"),
+        Binding("n", "group", "Group", tooltip="Group by namespace, with GPU quotas", id="group"),
+        *(
+            Binding(key, f"sort('{title}')", f"Sort by {title.lower()}", show=False, id=f"sort-pods-{title}")
+            for title, (key, _) in _SORTS.items()
+        ),
+    ]
+
+    def __init__(self) -> None:
+        columns = [
+            _column("POD", lambda holder: holder.pod.key, least=18, keep_end=True),
+            _column("WORKLOAD", present.workload, least=14, expendable=3),
+            _column("NODE", lambda holder: holder.pod.node, least=10, host=True, expendable=1),
+            _column("MODEL", lambda holder: holder.model or "?", least=11, expendable=2),
+            _column("GPUS", lambda holder: present.count(holder.units), least=8),
+            _column("AGE", lambda holder: present.held_for(holder, self._now), right=True),
+            _column("LOAD", present.load, right=True),
+            _column(" ", _gauge, "good", expendable=4),
+            _column("HISTORY", _history, "good", expendable=5),
+            _column("MEMORY", present.memory, right=True),
+            _column("IDLE", present.idle, right=True),
+        ]
+        super().__init__(
+            columns, lambda row: row.pod.key if isinstance(row, Holder) else row.namespace, "words or !words", id="pods"
+        )
+        self.table.sorted_by = ("IDLE", True)
+        self.table.banner = lambda row: row.banner if isinstance(row, Group) else None
+        self._headline = Bar(classes="headline")
+        self._about = Bar(classes="about-pod")
+        self._caveat = Bar(classes="about-pod")
+        self._grouped = False
+        self._now = time.time()
+        self._holders: list[Holder] = []
+        self._watched: float | None = None
+        self._by_node: dict[str, tuple[NodeLoad, list[Holder]]] = {}
+        self._quotas: dict[str, list[Quota]] | None = None  # by namespace; None while they are unknown
+        self._quotas_due = 0.0
+
+    @property
+    def node(self) -> str:
+        """Of the pod under the cursor."""
+        return self.table.current.pod.node if isinstance(self.table.current, Holder) else ""
+
+    @property
+    def visible_nodes(self) -> list[str]:
+        return [row.pod.node for row in self.table.visible_rows if isinstance(row, Holder)]
+
+    @property
+    def _page(self) -> Page:
+        return cast("Page", self.screen)
+
+    def compose(self) -> ComposeResult:
+        table, status = super().compose()
+        yield from (self._headline, table, self._about, self._caveat, status)
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        meter, known = self._page.gputui.meter, self._by_node
+        self._by_node, self._now = {}, self._page.session.pods.now()
+        for view in fleet.views.values():
+            if view.holdings:
+                load, kept = meter.of(view), known.get(view.name)
+                if not kept or kept[0] is not load:
+                    kept = (load, holders_on(view, load, meter.metering.idle_after))
+                self._by_node[view.name] = kept
+        self._holders = [holder for _, holders in self._by_node.values() for holder in holders]
+        self._holders.sort(key=_SORTS["POD"][1])  # names break ties
+        waste = waste_of(self._holders)
+        self._watched = waste.watched
+        headline = present.headline(waste, len(self._holders), meter.metering.idle_after)
+        self._headline.show(headline if self._holders else Line(""))
+        self._fetch_quotas()
+        super().show_fleet(fleet)
+
+    def refill(self, to_top: bool = False) -> None:
+        if not self.fleet:
+            return
+        text, (title, descending) = self._filter.value, self.table.sorted_by
+        inverse, words = text.startswith("!"), text.removeprefix("!").lower().split()
+        shown = [one for one in self._holders if not words or all(word in _words(one) for word in words) != inverse]
+        shown.sort(key=_SORTS[title][1], reverse=descending)
+        empty = Line("No pod matches the filter." if self._holders else "No pod holds a GPU.")
+        if "pods" in self.fleet.snapshot.loading:
+            empty = Line("Loading…")
+        if "pods" in self.fleet.snapshot.forbidden:
+            empty = Line("Unknown: you may not list all pods. Try gputui pods -n NAMESPACE.", "warn")
+        self.show_rows(list(self._in_groups(shown)) if self._grouped else shown, empty, to_top)
+
+    def show_status(self) -> None:
+        super().show_status()
+        row, problem = self.table.current, self._page.gputui.meter.problem
+        about = caveat = Line("")
+        if isinstance(row, Holder):
+            parts = [row.pod.workload, row.model, describe(row.resources), self._quota_text(row.pod.namespace)]
+            about, problem = Line(" · ".join(filter(None, parts))), problem or row.problem
+            caveat = Line(present.SHARED_NOTE if row.shared else "", "dim")
+        elif row:
+            about = Line(self._quota_text(row.namespace) or "no GPU quota")
+        self._about.show(about)
+        self._caveat.show(Line(f"{problem.message} {problem.fix}", "warn") if problem else caveat)
+
+    def notes(self) -> list[Line]:
+        if self._watched is None:
+            return []
+        meter = self._page.gputui.meter
+        source = "by Prometheus " if meter.has_history else ""
+        return [Line(f"watched {source}for {age(self._watched)}. {idle_rule(meter.metering.idle_after)}", "dim")]
+
+    def action_group(self) -> None:
+        self._grouped = not self._grouped
+        self.refill(to_top=True)
+
+    def action_sort(self, title: str) -> None:
+        current, descending = self.table.sorted_by
+        self.table.sorted_by = (title, not descending if title == current else title in _LARGEST_FIRST)
+        self.refill(to_top=True)
+
+    def on_table_header_clicked(self, event: Table.HeaderClicked) -> None:
+        if event.title in _SORTS:
+            self.action_sort(event.title)
+
+    def _in_groups(self, holders: list[Holder]) -> Iterator[Row]:
+        groups = defaultdict(list)
+        for holder in holders:
+            groups[holder.pod.namespace].append(holder)
+        for namespace, own in sorted(groups.items()):
+            parts = [namespace, present.namespace_summary(own, waste_of(own)), self._quota_text(namespace)]
+            yield Group(namespace, Line(" · ".join(filter(None, parts)), "accent"))
+            yield from own
+
+    def _quota_text(self, namespace: str) -> str:
+        return "quota ?" if self._quotas is None else present.quota_text(self._quotas.get(namespace, ()))
+
+    def _fetch_quotas(self) -> None:
+        """They are not watched, since only this view needs them."""
+
+        def show(found: list[Quota] | GputuiError) -> None:
+            self._quotas_due = time.monotonic() + _QUOTA_SECONDS
+            self._quotas = None
+            if isinstance(found, list):
+                self._quotas = {}
+                for quota in found:
+                    self._quotas.setdefault(quota.namespace, []).append(quota)
+            self.refill()
+
+        if time.monotonic() >= self._quotas_due:
+            self._quotas_due = float("inf")
+            self._page.background(partial(list_quotas, self._page.session.api), show, show)
