@@ -19,7 +19,7 @@ from gputui.model.snapshot import Snapshot
 from gputui.present import holders as present
 from gputui.present.cards import idle_rule, span
 from gputui.text import Line, age, columns, plural
-from gputui.usage.holders import Holder, holders_on, waste_of
+from gputui.usage.holders import Holder, waste_of
 from gputui.usage.meter import Meter, Metering
 
 _HEADER = ("NAMESPACE", "POD", "WORKLOAD", "NODE", "MODEL", "GPUS", "AGE", "LOAD", "MEMORY", "IDLE")
@@ -41,6 +41,9 @@ def pods(
         now = session.pods.now()
     shown = [holder for holder in holders if holder.idle or not only_idle]
     warnings = list(_warnings(fleet, namespace, holders, survey.meter))
+    if only_idle and (undecided := sum(map(_is_undecided, holders))):
+        text = f"Left out: {plural(undecided, 'pod')} without load, watched for less than {span(survey.idle_after)}."
+        warnings.append(Line(text, "warn"))
     if as_json:
         say_json({"pods": [holder.to_json() for holder in shown], **_measures(holders, quotas, survey.idle_after)})
         say(warnings, err=True)
@@ -61,11 +64,11 @@ class _Survey:
 
     def look(self, nodes: set[str] | None = None) -> list[Holder]:
         fleet = self._fleet
-        if self._nodes:
+        if self._nodes and (not nodes or self.meter.prometheus):  # a later look does not search for one again
             self.meter.ask_prometheus(fleet)
-            self.meter.ask_exporters(fleet, nodes or self._nodes, _ROUND)
+        self.meter.ask_exporters(fleet, nodes or self._nodes, _ROUND)
         views = (fleet.views[node] for node in self._nodes)
-        found = (holder for view in views for holder in holders_on(view, self.meter.of(view), self.idle_after))
+        found = (holder for view in views for holder in self.meter.holders(view))
         wanted = (holder for holder in found if self._wants(holder.pod.namespace))
         return sorted(wanted, key=lambda holder: (holder.pod.namespace, holder.pod.name))
 
@@ -93,7 +96,11 @@ class _Survey:
 
 
 def _undecided(holders: list[Holder]) -> set[str]:
-    return {holder.pod.node for holder in holders if holder.load is not None and holder.idle is None}
+    return {holder.pod.node for holder in holders if _is_undecided(holder)}
+
+
+def _is_undecided(holder: Holder) -> bool:
+    return holder.load is not None and holder.idle is None
 
 
 def _fleet(session: Session, namespace: str) -> Fleet:
@@ -159,7 +166,7 @@ def _summary(holders: list[Holder], shown: list[Holder], quotas: list[Quota] | N
     for namespace, group in groupby(holders, key=lambda holder: holder.pod.namespace):
         own = list(group)
         quota = present.quota_text(quota for quota in quotas or () if quota.namespace == namespace)
-        rows.append((namespace, present.namespace_summary(own, waste_of(own)), "quota ?" if quotas is None else quota))
+        rows.append((namespace, *present.namespace_summary(own, "quota ?" if quotas is None else quota)))
     yield from map(Line, columns(rows))
     waste = waste_of(holders)
     yield present.headline(waste, len(holders), window)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputui import vendors
+from gputui.errors import GputuiError
 from gputui.text import Line, Tone, age, clean_line
 from gputui.usage.cards import Card, NodeLoad
 from gputui.usage.track import QUIET_BELOW
 
 Spans = list[Line]
 
-_LEVELS = "▁▂▃▄▅▆▇█"
+_LEVELS = "▁▂▃▄▅▆▇"  # a full block would run into the row above
 _NEARLY_FULL = 0.9
 _LOAD_TEXT, _CLIMATE, _LEAST_FOR_HOLDERS = 4, 10, 21
 
@@ -69,7 +70,7 @@ def card_lines(cards: Sequence[Card], width: int) -> list[Spans]:
     return [[Line("".join(titles), "heading")], *rows]
 
 
-def footnotes(load: NodeLoad, idle_after: float) -> list[Line]:
+def footnotes(load: NodeLoad, idle_after: float, with_prometheus: GputuiError | None) -> list[Line]:
     lines = []
     if load.cards:
         watched = max(card.at - card.watched_since for card in load.cards)
@@ -79,7 +80,10 @@ def footnotes(load: NodeLoad, idle_after: float) -> list[Line]:
         lines.append(Line("A shared card's load and memory are those of all its holders together.", "dim"))
     if load.problem:
         lines.append(Line(f"The metrics are unknown: {load.problem.message} {load.problem.fix}".strip(), "warn"))
-    return lines or [Line("Reading the metrics…", "dim")]
+    lines = lines or [Line("Reading the metrics…", "dim")]
+    if with_prometheus and str(with_prometheus) != str(load.problem):
+        lines.append(Line(with_prometheus.message, "warn"))
+    return lines
 
 
 def idle_rule(idle_after: float) -> str:

@@ -8,7 +8,7 @@ from gputui.model.objects import Counts
 from gputui.model.quota import Quota, resource_of
 from gputui.present.cards import gibibytes, percent, span
 from gputui.text import Line, age, plural
-from gputui.usage.holders import Holder, Waste
+from gputui.usage.holders import Holder, Waste, waste_of
 
 SHARED = "*"
 SHARED_NOTE = f"{SHARED} The card is shared: load and memory are the card's, not the pod's."
@@ -52,18 +52,21 @@ def headline(waste: Waste, pods: int, idle_after: float) -> Line:
     if waste.idle:
         return Line(f"{_idle_counts(waste)} held and idle for over {age(waste.shortest)}.{unknown}", "warn")
     if waste.undecided:
-        return Line(f"{plural(waste.undecided, 'pod')} without load so far; idle takes {span(idle_after)}.{unknown}")
+        return Line(
+            f"{plural(waste.undecided, 'pod')} with no load on a GPU so far; idle takes {span(idle_after)}.{unknown}"
+        )
     if unknown:
         return Line(f"None of the measured GPUs has been idle for {span(idle_after)}.{unknown}")
     return Line(f"No held GPU has been idle for {span(idle_after)}.", "good")
 
 
-def namespace_summary(holders: Sequence[Holder], waste: Waste) -> str:
+def namespace_summary(holders: Sequence[Holder], quota: str) -> tuple[str, str, str]:
+    """What it holds, its quota, and what of it is idle."""
     units: Counter[str] = Counter()
     for holder in holders:
         units.update(holder.units)
-    held = f"{plural(len(holders), 'pod')}: {count(units)}"
-    return f"{held}; {_idle_counts(waste)} idle" if waste.idle else held
+    waste = waste_of(holders)
+    return count(units), quota, f"{_idle_counts(waste)} idle" if waste.idle else ""
 
 
 def gpu_limits(quota: Quota) -> list[str]:

@@ -24,9 +24,8 @@ class Egress(socketserver.ThreadingUnixStreamServer):
         super().__init__(str(path), _Handler)
         self.tls = tls
         self.kubelets = kubelets
-        self.stand_ins: dict[
-            str, int
-        ] = {}  # by a pod's address: the port on loopback of a real server that answers for it
+        # By a pod's address: the port on loopback of a real server that answers for it.
+        self.stand_ins: dict[str, int] = {}
         threading.Thread(target=self.serve_forever, args=(0.1,), name="egress", daemon=True).start()
 
     def finish_request(self, request: Any, client_address: Any) -> None:

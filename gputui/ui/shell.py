@@ -56,6 +56,7 @@ class Shell(App[None]):
         """The load of this cluster's cards. Nothing is sampled until a screen first asks for it. None of this blocks:
 
         meter.of(view).cards                  a node's cards: load, memory, holders, idle since, history
+        meter.holders(view)                   its pods, each with the load of its cards
         meter.prefer(names)                   these nodes are on screen
         sampled.subscribe(widget, callback)   redraws when samples have arrived
         """

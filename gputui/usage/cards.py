@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from statistics import fmean
 
 from gputui import vendors
 from gputui.errors import GputuiError
@@ -55,7 +54,7 @@ class NodeLoad:
     @property
     def load(self) -> float | None:
         loads = [card.load for card in self.cards if card.load is not None]
-        return fmean(loads) if loads else None
+        return sum(loads) / len(loads) if loads else None
 
 
 def cards_of(view: NodeView, tracks: Tracks, idle_after: float) -> tuple[Card, ...]:

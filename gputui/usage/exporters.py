@@ -23,7 +23,7 @@ def running_on(view: NodeView) -> list[Pod]:
 
 def why_none_runs(view: NodeView) -> GputuiError:
     if view.used is None:
-        return GputuiError("Without the pods, no metrics exporter can be found.")
+        return GputuiError("Without the list of all pods, no metrics exporter can be found.", "Use --prometheus URL.")
     if pod := next((pod for pod in view.pods if pod.exporter_vendor), None):
         return GputuiError(f"The metrics exporter {pod.key} is not ready: {pod.status}.", "Read its log.")
     return GputuiError("No metrics exporter runs on this node.", HOW_TO_GET_METRICS)

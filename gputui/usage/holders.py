@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import fmean
 from typing import NamedTuple
 
 from gputui import vendors
@@ -60,7 +59,7 @@ class Holder:
 class Waste(NamedTuple):
     idle: Counts  # by GPU or MIG instance. A shared card counts once
     shortest: float  # the seconds that all of those have been idle
-    undecided: int  # pods without load, on cards that have not been watched for the window yet
+    undecided: int  # pods with a card that has had no load, but has not been watched for the window yet
     unknown: int  # pods whose load is unknown
     watched: float | None  # the seconds that the longest watched card has been
 
@@ -72,16 +71,17 @@ def holders_on(view: NodeView, load: NodeLoad, idle_after: float) -> list[Holder
 def waste_of(holders: Iterable[Holder]) -> Waste:
     idle: dict[tuple[str, str, str], Card] = {}
     undecided = unknown = 0
-    watched = []
+    watched = -1.0
     for holder in holders:
         for card in holder.idle_cards:
             idle[holder.pod.node, card.vendor, card.name] = card
         unknown += holder.load is None
-        undecided += holder.load is not None and holder.idle is None
-        watched += [card.at - card.watched_since for card in holder.cards]
+        undecided += any(_too_early(card) for card in holder.cards)
+        for card in holder.cards:
+            watched = max(watched, card.at - card.watched_since)
     counts = Counter("MIG instance" if card.profile else "GPU" for card in idle.values())
     shortest = min((card.idle_seconds or 0 for card in idle.values()), default=0)
-    return Waste(dict(sorted(counts.items())), shortest, undecided, unknown, max(watched, default=None))
+    return Waste(dict(sorted(counts.items())), shortest, undecided, unknown, watched if watched >= 0 else None)
 
 
 def _holder(view: NodeView, held: Held, node_load: NodeLoad, idle_after: float) -> Holder:
@@ -91,8 +91,10 @@ def _holder(view: NodeView, held: Held, node_load: NodeLoad, idle_after: float) 
     for resource, count in held.resources.items():
         units[unit_of.get(resource, "devices")] += count
     cards = tuple(card for card in node_load.cards if pod.key in card.holders)
-    # Some of a pod's cards say nothing about the pod.
-    whole = cards if len(cards) >= units["cards"] else ()
+    # Some of a pod's cards say nothing about the pod. Its slots may each be on a card of their own.
+    may_have = units["cards"] + units["partitions"] + units["slots"]
+    sampled = sum(card.vendor == cards[0].vendor for card in node_load.cards) if cards else 0
+    whole = cards if len(cards) >= max(units["cards"], min(may_have, sampled)) else ()
     loads = _all_known([card.load for card in whole])
     memories = _all_known([card.memory_used for card in whole])
     idle_seconds, idle = _idleness(whole, since, idle_after) if loads else (None, None)
@@ -103,13 +105,17 @@ def _holder(view: NodeView, held: Held, node_load: NodeLoad, idle_after: float) 
         model=_model(view, held) or next((card.model for card in cards), ""),
         since=since,
         cards=cards,
-        load=fmean(loads) if loads else None,
+        load=sum(loads) / len(loads) if loads else None,
         memory=sum(memories) if memories else None,
         idle_seconds=idle_seconds,
         idle=idle,
         idle_cards=tuple(card for card in cards if card.idle and card.at - since >= idle_after),
         problem=None if loads else _why_unknown(node_load, whole),
     )
+
+
+def _too_early(card: Card) -> bool:
+    return not card.idle and card.idle_since == card.watched_since
 
 
 def _idleness(cards: tuple[Card, ...], placed: float, idle_after: float) -> tuple[float | None, bool | None]:

@@ -14,6 +14,7 @@ from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.usage import exporters, prometheus
 from gputui.usage.cards import NodeLoad
+from gputui.usage.holders import Holder
 from gputui.usage.readings import EXPORTER, LONGEST_GAP, PROMETHEUS, Readings
 from gputui.usage.schedule import Schedule
 
@@ -34,7 +35,7 @@ class Metering:
 
 
 class Meter:
-    """`of`, `prefer` and `follow` never wait for I/O, and any thread may call them."""
+    """`of`, `holders`, `prefer` and `follow` never wait for I/O, and any thread may call them."""
 
     def __init__(self, session: Session, metering: Metering) -> None:
         self.metering = metering
@@ -48,12 +49,18 @@ class Meter:
         self._fleet: Fleet | None = None
         self._visible: tuple[str, ...] = ()
         self._from_prometheus: frozenset[str] = frozenset()
+        self._queried_at = 0.0
+        self._history_failure: tuple[GputuiError, float] | None = None  # and when to try again
         self._asking: set[str] = set()
         self._lock = threading.Lock()  # for the schedule and `_asking`
         self._stopped = threading.Event()
 
     def of(self, view: NodeView) -> NodeLoad:
-        return self._readings.of(view)
+        """The same object, until the node or its samples change."""
+        return self._readings.joined(view).load
+
+    def holders(self, view: NodeView) -> list[Holder]:
+        return self._readings.joined(view).holders
 
     @property
     def version(self) -> object:
@@ -115,13 +122,31 @@ class Meter:
         for node, samples in found.items():
             self._give_way()
             self._readings.record(node, samples, now, PROMETHEUS)
+            self._join(node)
         if not found:
             fix = "Check that it scrapes the GPU exporters, and that a label such as node names the node."
             raise GputuiError(f"Prometheus {source.name} has no GPU metrics of these nodes.", fix)
+        if now - self._queried_at > LONGEST_GAP:  # as when a laptop has slept
+            self.has_history = False
+        self._queried_at = now
         if not self.has_history:
-            vendors = {vendor for samples in found.values() for vendor, _ in samples}
-            self._readings.add_past(reader.past(vendors, now))
-            self.has_history = True
+            self._read_history(reader, {vendor for samples in found.values() for vendor, _ in samples}, now)
+
+    def _read_history(self, reader: prometheus.Reader, vendors: set[str], now: float) -> None:
+        """These are the costly queries, so a Prometheus that fails at them is left alone for a while."""
+        if self._history_failure and now < self._history_failure[1]:
+            raise self._history_failure[0]
+        try:
+            pasts = reader.past(vendors, now)
+        except GputuiError as error:
+            failure = GputuiError(f"No history. {error.message}", error.fix)
+            self._history_failure = (failure, now + _LONGEST_PAUSE)
+            raise failure from error
+        for node in self._from_prometheus:
+            self._give_way()
+            self._readings.add_past(node, pasts)
+            self._join(node)
+        self.has_history = True
 
     def _hand_back(self, nodes: frozenset[str], why: GputuiError) -> None:
         for node in nodes:
@@ -132,9 +157,7 @@ class Meter:
         usual = pause = _PERIODS_PER_QUERY * self.metering.period
         while fleet := self._fleet:
             self.ask_prometheus(fleet)
-            # Where only the history fails, the samples must still come often enough to leave no gap.
-            longest = LONGEST_GAP / 2 if self._from_prometheus else _LONGEST_PAUSE
-            pause = min(2 * pause, longest) if self.problem or not self.prometheus else usual
+            pause = usual if self._from_prometheus else min(2 * pause, _LONGEST_PAUSE)
             if self._stopped.wait(pause):
                 return
 
@@ -143,7 +166,7 @@ class Meter:
         while fleet := self._fleet:
             self._give_way()
             if fleet is not seen:
-                seen, exporting = fleet, {view.name for view in fleet.gpu_nodes if exporters.running_on(view)}
+                seen, exporting = fleet, {name for name, view in fleet.views.items() if _is_exported(view)}
                 self._readings.keep(fleet.views)
             nodes = exporting - self._from_prometheus
             with self._lock:
@@ -161,17 +184,28 @@ class Meter:
         if view.name not in self._from_prometheus:
             longest_gap = max(LONGEST_GAP, 2 * round_time)
             self._readings.record(view.name, samples, self._session.pods.now(), EXPORTER, problem, longest_gap)
+            self._join(view.name)
         with self._lock:
             self._schedule.note(view.name, time.monotonic(), failed=not samples)
             self._asking.discard(view.name)
+
+    def _join(self, node: str) -> None:
+        """Here, so that the UI's thread finds it done."""
+        if self._fleet and (view := self._fleet.views.get(node)):
+            self._readings.joined(view)
 
     def _give_way(self) -> None:
         self._session.store.pace.give_way()
 
 
+def _is_exported(view: NodeView) -> bool:
+    return bool(view.gpus and exporters.running_on(view))
+
+
 def _covers(samples: exporters.Samples, view: NodeView | None) -> bool:
     exported = {pod.exporter_vendor for pod in exporters.running_on(view)} if view else set()
-    return exported <= {vendor for vendor, _ in samples}
+    with_load = {vendor for (vendor, _), sample in samples.items() if sample.load is not None}
+    return exported <= with_load
 
 
 def _spawn(work: Callable[[], None]) -> None:

@@ -20,7 +20,7 @@ def current(summed: bool) -> str:
     """Grouping drops the labels that nobody reads, and the copies where two jobs scrape one exporter."""
     metrics = [metric for _, exporter in EXPORTERS for metric in exporter.metrics if metric.summed == summed]
     labels = [label for _, exporter in EXPORTERS for label in (*_placing(exporter), *describing(exporter))]
-    return f"{'sum' if summed else 'max'} by ({_listed(['__name__', *labels])}) ({_any_of(metrics)})"
+    return f"{'sum' if summed else 'max'} by ({_listed(['__name__', *labels])}) ({_any_of(metrics)} < Inf)"
 
 
 def peak_load(exporter: Exporter, seconds: int) -> str:
@@ -31,7 +31,7 @@ def peak_load(exporter: Exporter, seconds: int) -> str:
 def memory(exporter: Exporter) -> str:
     metrics = [metric for metric in exporter.metrics if metric.reading == "memory_used"]
     combine = "sum" if metrics[0].summed else "max"
-    return f"{combine} by ({_listed(_placing(exporter))}) ({_any_of(metrics)}) * {metrics[0].scale!r}"
+    return f"{combine} by ({_listed(_placing(exporter))}) ({_any_of(metrics)} < Inf) * {metrics[0].scale!r}"
 
 
 def cards_sampled(exporter: Exporter) -> str:

@@ -9,6 +9,7 @@ from gputui.fleet.nodeview import NodeView
 from gputui.usage import exporters
 from gputui.usage.cards import NodeLoad, Tracks, cards_of
 from gputui.usage.exporters import Samples
+from gputui.usage.holders import Holder, holders_on
 from gputui.usage.prometheus import STEP, Place
 from gputui.usage.track import Past, advance, with_past
 
@@ -23,6 +24,13 @@ class _Entry(NamedTuple):
     lost: Tracks = {}  # not in the last answer, and kept in case the next one comes soon
 
 
+class Joined(NamedTuple):
+    view: NodeView
+    entry: _Entry
+    load: NodeLoad
+    holders: list[Holder]
+
+
 _NOTHING = _Entry({}, "")
 
 
@@ -32,15 +40,16 @@ class Readings:
         self.version = 0
         self._lock = threading.Lock()
         self._entries: dict[str, _Entry] = {}
-        self._joined: dict[str, tuple[NodeView, _Entry, NodeLoad]] = {}
+        self._joined: dict[str, Joined] = {}
 
-    def of(self, view: NodeView) -> NodeLoad:
+    def joined(self, view: NodeView) -> Joined:
         """The same object, until the node or its samples change."""
         entry = self._entries.get(view.name, _NOTHING)
         joined = self._joined.get(view.name)
-        if not joined or joined[0] is not view or joined[1] is not entry:
-            joined = self._joined[view.name] = (view, entry, self._join(view, entry))
-        return joined[2]
+        if not joined or joined.view is not view or joined.entry is not entry:
+            load = self._join(view, entry)
+            joined = self._joined[view.name] = Joined(view, entry, load, holders_on(view, load, self.idle_after))
+        return joined
 
     def record(
         self,
@@ -60,11 +69,11 @@ class Readings:
             self._entries[node] = _Entry(tracks, source, problem, lost)
             self.version += 1
 
-    def add_past(self, pasts: Mapping[Place, Past]) -> None:
+    def add_past(self, node: str, pasts: Mapping[Place, Past]) -> None:
         with self._lock:
-            for node, entry in list(self._entries.items()):
-                tracks = {key: with_past(track, pasts.get((node, *key), Past())) for key, track in entry.tracks.items()}
-                self._entries[node] = entry._replace(tracks=tracks)
+            entry = self._entries.get(node, _NOTHING)
+            tracks = {key: with_past(track, pasts.get((node, *key), Past())) for key, track in entry.tracks.items()}
+            self._entries[node] = entry._replace(tracks=tracks)
             self.version += 1
 
     def keep(self, nodes: Collection[str]) -> None:

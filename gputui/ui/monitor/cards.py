@@ -6,9 +6,12 @@ from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
+from gputui.fleet.nodeview import NodeView
 from gputui.present.cards import card_lines, footnotes
+from gputui.text import Line
 from gputui.ui.widgets.paint import Bar, Text, content
-from gputui.usage.cards import NodeLoad
+from gputui.usage.cards import Card
+from gputui.usage.meter import Meter
 
 _LEAST_ROWS = 8
 
@@ -36,34 +39,33 @@ class Cards(Vertical):
         self._body = Static(markup=False)
         self._rows = _Rows(self._body)
         self._notes = Text()
-        self._shown: tuple[NodeLoad, float] | None = None
+        self._shown: tuple[tuple[Card, ...], list[Line]] = ((), [])
 
     def compose(self) -> ComposeResult:
         yield self._header
         yield self._rows
         yield self._notes
 
-    def show(self, load: NodeLoad, idle_after: float) -> None:
-        if not self._shown or self._shown[0] is not load:
-            self._shown = (load, idle_after)
+    def show(self, meter: Meter, view: NodeView) -> None:
+        load = meter.of(view)
+        notes = footnotes(load, meter.metering.idle_after, meter.problem)
+        if (load.cards, notes) != self._shown:
+            self._shown = (load.cards, notes)
             self._draw()
 
     def on_resize(self) -> None:
         self._draw()
 
     def _draw(self) -> None:
-        if not self._shown:
-            return
-        load, idle_after = self._shown
+        cards, notes = self._shown
         width, height = self.app.size
         most = self._rows.styles.max_height = max(_LEAST_ROWS, height * 2 // 5)
-        scrolls = self._rows.can_focus = len(load.cards) > most
-        self._header.display = self._rows.display = bool(load.cards)
-        notes = footnotes(load, idle_after)
-        if load.cards:
-            header, *rows = card_lines(load.cards, width - 2 - scrolls)
+        scrolls = self._rows.can_focus = len(cards) > most
+        self._header.display = self._rows.display = bool(cards)
+        if cards:
+            header, *rows = card_lines(cards, width - 2 - scrolls)
             self._header.show(*header)
             self._body.update(Content("\n").join(content(*spans) for spans in rows))
         if scrolls:
-            notes[0] = notes[0]._replace(text=f"{len(load.cards)} rows; Tab to scroll. {notes[0].text}")
+            notes = [Line(f"{len(cards)} rows: press Tab to scroll them.", "dim"), *notes]
         self._notes.show(*notes)

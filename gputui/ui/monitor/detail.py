@@ -86,9 +86,8 @@ class NodeDetail(NodePage):
 
     def _show_cards(self) -> None:
         if view := self.node_view:
-            meter = self.gputui.meter
             self._cards.display = bool(view.gpus)
-            self._cards.show(meter.of(view), meter.metering.idle_after)
+            self._cards.show(self.gputui.meter, view)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "next_log":

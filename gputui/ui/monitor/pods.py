@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 from textual.app import ComposeResult
@@ -21,8 +22,7 @@ from gputui.ui.page import Page
 from gputui.ui.widgets.listing import Listing, filter_key
 from gputui.ui.widgets.paint import Bar
 from gputui.ui.widgets.table import Column, Table
-from gputui.usage.cards import NodeLoad
-from gputui.usage.holders import Holder, holders_on, waste_of
+from gputui.usage.holders import Holder, waste_of
 
 _QUOTA_SECONDS = 30
 _HISTORY = 12
@@ -42,7 +42,7 @@ def _known(value: float | None) -> float:
 
 # Column → its key, and how it sorts.
 _SORTS: dict[str, tuple[str, Callable[[Holder], Any]]] = {
-    "POD": ("P", lambda holder: holder.pod.key),
+    "POD": ("P", attrgetter("pod.namespace", "pod.name")),
     "WORKLOAD": ("W", lambda holder: holder.pod.workload),
     "NODE": ("N", lambda holder: holder.pod.node),
     "MODEL": ("M", lambda holder: holder.model),
@@ -94,17 +94,19 @@ class Pods(Listing[Row]):
 
     def __init__(self) -> None:
         columns = [
-            _column("POD", lambda holder: holder.pod.key, least=18, keep_end=True),
-            _column("WORKLOAD", present.workload, least=14, expendable=3),
+            _column("POD", lambda holder: holder.pod.key, least=17, keep_end=True),
+            _column("WORKLOAD", present.workload, least=20, expendable=3),
+            _column("KIND", lambda holder: holder.pod.workload.partition(" ")[0], least=10, instead_of="WORKLOAD"),
             _column("NODE", lambda holder: holder.pod.node, least=10, host=True, expendable=1),
-            _column("MODEL", lambda holder: holder.model or "?", least=11, expendable=2),
-            _column("GPUS", lambda holder: present.count(holder.units), least=8),
+            _column("MODEL", lambda holder: holder.model or "?", least=14, expendable=2),
+            _column("CARD", lambda holder: holder.model.partition(" ")[2] or "?", least=6, instead_of="MODEL"),
+            _column("GPUS", lambda holder: present.count(holder.units).replace("partition", "part"), least=7),
             _column("AGE", lambda holder: present.held_for(holder, self._now), right=True),
             _column("LOAD", present.load, right=True),
             _column(" ", _gauge, "good", expendable=4),
             _column("HISTORY", _history, "good", expendable=5),
             _column("MEMORY", present.memory, right=True),
-            _column("IDLE", present.idle, right=True),
+            _column("IDLE", lambda holder: present.idle(holder).ljust(5)),
         ]
         super().__init__(
             columns, lambda row: row.pod.key if isinstance(row, Holder) else row.namespace, "words or !words", id="pods"
@@ -118,7 +120,6 @@ class Pods(Listing[Row]):
         self._now = time.time()
         self._holders: list[Holder] = []
         self._watched: float | None = None
-        self._by_node: dict[str, tuple[NodeLoad, list[Holder]]] = {}
         self._quotas: dict[str, list[Quota]] | None = None  # by namespace; None while they are unknown
         self._quotas_due = 0.0
 
@@ -140,15 +141,8 @@ class Pods(Listing[Row]):
         yield from (self._headline, table, self._about, self._caveat, status)
 
     def show_fleet(self, fleet: Fleet) -> None:
-        meter, known = self._page.gputui.meter, self._by_node
-        self._by_node, self._now = {}, self._page.session.pods.now()
-        for view in fleet.views.values():
-            if view.holdings:
-                load, kept = meter.of(view), known.get(view.name)
-                if not kept or kept[0] is not load:
-                    kept = (load, holders_on(view, load, meter.metering.idle_after))
-                self._by_node[view.name] = kept
-        self._holders = [holder for _, holders in self._by_node.values() for holder in holders]
+        meter, self._now = self._page.gputui.meter, self._page.session.pods.now()
+        self._holders = [holder for view in fleet.views.values() if view.holdings for holder in meter.holders(view)]
         self._holders.sort(key=_SORTS["POD"][1])  # names break ties
         waste = waste_of(self._holders)
         self._watched = waste.watched
@@ -176,13 +170,16 @@ class Pods(Listing[Row]):
         row, problem = self.table.current, self._page.gputui.meter.problem
         about = caveat = Line("")
         if isinstance(row, Holder):
-            parts = [row.pod.workload, row.model, describe(row.resources), self._quota_text(row.pod.namespace)]
-            about, problem = Line(" · ".join(filter(None, parts))), problem or row.problem
-            caveat = Line(present.SHARED_NOTE if row.shared else "", "dim")
+            parts = [row.pod.workload, describe(row.resources), self._quota_text(row.pod.namespace)]
+            about, problem = Line(" · ".join(filter(None, parts))), row.problem or problem
         elif row:
             about = Line(self._quota_text(row.namespace) or "no GPU quota")
+        if isinstance(row, Holder) and row.shared and not row.problem:
+            caveat = Line(present.SHARED_NOTE, "dim")
+        elif problem:
+            caveat = Line(f"{problem.message} {problem.fix}", "warn")
         self._about.show(about)
-        self._caveat.show(Line(f"{problem.message} {problem.fix}", "warn") if problem else caveat)
+        self._caveat.show(caveat)
 
     def notes(self) -> list[Line]:
         if self._watched is None:
@@ -209,7 +206,7 @@ class Pods(Listing[Row]):
         for holder in holders:
             groups[holder.pod.namespace].append(holder)
         for namespace, own in sorted(groups.items()):
-            parts = [namespace, present.namespace_summary(own, waste_of(own)), self._quota_text(namespace)]
+            parts = [namespace, *present.namespace_summary(own, self._quota_text(namespace))]
             yield Group(namespace, Line(" · ".join(filter(None, parts)), "accent"))
             yield from own
 

@@ -175,7 +175,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
                 arrow = "↑↓"[descending] if column.title == name else ""
                 cells.append((fit(title + arrow, size + self._gap), "accent" if arrow else "heading"))
         elif index < len(self.rows) and (banner := self.banner(self.rows[index])):
-            cells.append((fit(clean_line(banner.text), self.size.width - _GUTTER), banner.tone))
+            cells.append((fit(clean_line(banner.text), self.size.width - _GUTTER - 1), banner.tone))
         elif index < len(self.rows):
             row, gap = self.rows[index], " " * self._gap
             for column, size in self._layout:
