@@ -25,7 +25,9 @@ def pytest_collection_modifyitems(items):
 def isolated(monkeypatch, tmp_path):
     """No test reads the user's kubeconfig or settings, or reaches a chart repository."""
     for name in list(os.environ):
-        if name.lower().endswith("_proxy") or name.startswith(("KUBERNETES_", "HELM_", "NO_COLOR")):
+        if name.lower().endswith("_proxy") or name.startswith(
+            ("KUBERNETES_", "HELM_", "NO_COLOR", "GPUTUI_PROMETHEUS")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GOGC", "off")  # each of Helm's many short runs starts a third sooner
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))

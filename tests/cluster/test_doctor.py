@@ -3,10 +3,8 @@
 import pytest
 import yaml
 
-from gputui.fleet.fleet import Fleet
 from gputui.sandbox import manifests, podstatus, scenarios
 from gputui.sandbox.machine import Card, Machine, taint
-from gputui.usage import metrics
 from tests.support.cluster import DAEMON_SETS, GPU, codes, eventually, finding, pool
 
 
@@ -161,21 +159,6 @@ def test_the_test_pod_shows_its_output_and_a_snippet_and_is_deleted(cluster):
     eventually(lambda: not list(cluster.api.items("/api/v1/namespaces/default/pods")))
     cluster.api.send("POST", "/api/v1/namespaces/default/pods", yaml.safe_load(snippet))
     eventually(lambda: cluster.api.get("/api/v1/namespaces/default/pods/gpu-test")["status"]["phase"] == "Succeeded")
-
-
-def test_metrics_come_through_the_pod_proxy_and_mark_idle_cards(cluster):
-    cluster.load("running")
-    session = cluster.session()
-
-    def cards(node):
-        return metrics.read_cards(session.pods, Fleet(session.store.loaded()).views[node])
-
-    nvidia = eventually(lambda: any((found := cards("train-1"))[index].idle for index in range(8)) and found)
-    assert [card.holders for card in nvidia if card.idle] == [{"ml/notebook"}]
-    assert nvidia[7].readings == {"load": 0, "memory_used": 500, "memory_free": 81420, "temperature": 32, "power": 45}
-    assert (cards("instinct-1")[0].readings["load"], cards("instinct-1")[0].memory_total) == (70, 196608)
-    assert cards("media-1")[0].readings.items() >= {"load": 70, "memory_used": 21500}.items()
-    assert cards("dev-1") is None
 
 
 def test_a_failing_init_container_is_named(cluster):

@@ -82,7 +82,7 @@ async def test_sort_filter_cpu_nodes_mouse_and_detail(cluster):
     cluster.add(objects=[manifests.gpu_pod("huge", GPU, 64)])
     async with operating(cluster, size=(160, 60)) as user:
         await user.sees(
-            "13 of 16 cards used", "mig-1g.10gb", "mig-3g.40gb", "! cordoned", "tainted", "Pending (1)", absent="cpu-1"
+            "13 of 16 cards used", "mig-1g.10gb", "mig-3g.40gb", "! cordoned", "tainted", "Pending (2)", absent="cpu-1"
         )
         await user.press("c", then="cpu-1")
         await user.press("U", then="▌train-2")
@@ -90,15 +90,13 @@ async def test_sort_filter_cpu_nodes_mouse_and_detail(cluster):
         await user.pilot.click("#nodes Table", offset=(2, 0))
         await user.sees("▌train-1")
         await user.press("enter")
-        await user.sees(
-            "ml/notebook ! held but idle", "ml/train-0   nvidia.com/gpu: 4", "tier=train", "Registered device plugin"
-        )
+        await user.sees("HELD BY", "ml/train-0   nvidia.com/gpu: 4", "tier=train", "Registered device plugin")
         cluster.machine("train-1").unhealthy = 1
         await user.sees("Xid=79", "1 unhealthy")
         await user.press("y", then="kind: Node")
         await user.press("q", "q", then="▼ train-1: nvidia.com/gpu 8 → 7")
         await user.press("escape", "slash", *"dev-1", "enter", "enter")
-        await user.sees("No metrics exporter runs", "replicas: 4", "team=dev:NoSchedule")
+        await user.sees("A shared card's load", "replicas: 4", "team=dev:NoSchedule")
         await user.press("escape", "2")
         await user.sees("default/huge", "Insufficient nvidia.com/gpu")
         await user.press("question_mark", then="Keys on this screen")

@@ -1,5 +1,8 @@
 """Reading exporters' text."""
 
+import pytest
+
+from gputui.errors import GputuiError
 from gputui.usage import metrics
 from gputui.vendors import ALL
 
@@ -37,3 +40,31 @@ def test_amd_cards_without_a_junction_sensor_have_a_temperature():
     text += 'amd_gpu_edge_temperature{gpu_id="1"} 43\namd_gpu_average_package_power{gpu_id="1"} 90\n'
     cards = metrics.parse(text, ALL["amd"].exporters[0])
     assert [card.readings for card in cards] == [{"temperature": 41}, {"temperature": 43, "power": 90}]
+
+
+DCGM = ALL["nvidia"].exporters[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "load"),
+    [
+        ({"GPU_UTIL": 0, "ENC_UTIL": 60}, 60),
+        ({"ENC_UTIL": 0}, None),
+        ({"GPU_UTIL": 9223372036854775794, "FB_USED": 1}, None),
+        ({"GPU_UTIL": -1, "FB_USED": 1}, None),
+        ({"GPU_UTIL": "+Inf", "FB_USED": 1}, None),
+    ],
+)
+def test_video_is_load_and_an_impossible_value_is_unknown(values, load):
+    text = "".join(f'DCGM_FI_DEV_{name}{{gpu="0"}} {value}\n' for name, value in values.items())
+    assert [card.load for card in metrics.parse(text, DCGM)] == [load]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['DCGM_FI_DEV_GPU_UTIL{gpu="0"} much', 'DCGM_FI_DEV_GPU_UTIL{gpu="0', 'DCGM_FI_DEV_GPU_UTIL{gpu="0"} 1\n' * 5001],
+    ids=["no number", "cut off", "too many"],
+)
+def test_rubbish_is_an_error_in_plain_words(text):
+    with pytest.raises(GputuiError):
+        metrics.parse(text, DCGM)

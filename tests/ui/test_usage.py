@@ -1,0 +1,104 @@
+"""The pods view and a node's cards."""
+
+import re
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from gputui.sandbox import exporters, manifests, scenarios
+from gputui.usage.meter import Metering
+from tests.support.cluster import GPU, eventually
+from tests.support.ui import operating
+from tests.ui.test_screens import matches_snapshot
+
+_VARYING = (
+    (r"watched for \d+s", "watched for Ns"),
+    (r"(idle (for over )?)\d+s", r"\1Ns"),
+    (r"(?<= )[ \d]\ds(?= )", " Ns"),  # a column of ages
+    (r"(?<=Gi  )\d+s\b|(?<=Gi   )\d+s\b", "Ns"),
+    (r"(?<=sliced-)[a-z0-9]{5}\b", "xxxxx"),
+)
+
+
+def steady(user):
+    """The screen without what the clock decides. Above the tabs are the totals, which have snapshots of their own."""
+    text = user.screen
+    text = text[max(0, text.find(" 1 Nodes")) :]
+    text = re.split("\n Held by", text)[0]
+    for pattern, stand_in in _VARYING:
+        text = re.sub(pattern, stand_in, text)
+    return SimpleNamespace(screen=re.sub("[▁▂▃▄▅▆▇]", " ", text), app=user.app)
+
+
+def order(user):
+    return re.findall(r"(?m)^[ ▌](\w+/[\w-]+) ", user.screen.partition(" POD")[2])
+
+
+@pytest.fixture
+def fleet(cluster, monkeypatch):
+    """No name has a random part, and the loads stand still."""
+    monkeypatch.setattr(exporters, "clock", lambda: 1000.0)
+    machines = [scenarios.nvidia("big", 8, "H100"), scenarios.nvidia("small", 1), scenarios.amd("unmeasured")]
+    objects = [
+        *map(manifests.namespace, ("ml", "dev")),
+        manifests.gpu_quota("ml", GPU, 8),
+        manifests.nvidia_plugin(nodeSelector={"kubernetes.io/hostname": "big"}),
+        manifests.nvidia_config("slicing", 4),
+        manifests.nvidia_plugin("sliced", "slicing", nodeSelector={"kubernetes.io/hostname": "small"}),
+        manifests.amd_plugin(nodeSelector={"kubernetes.io/hostname": "unmeasured"}),
+        manifests.exporter("nvidia", nodeSelector=scenarios.NVIDIA_PCI),
+    ]
+    pods = [
+        manifests.with_habit(manifests.gpu_pod("ml/notebook", GPU, 2, nodeName="big"), "idle"),
+        manifests.workload("StatefulSet", manifests.gpu_pod("ml/train", GPU, 4, nodeName="big")),
+        manifests.gpu_pod("dev/shell", GPU, nodeName="small"),
+        manifests.gpu_pod("dev/rocm", "amd.com/gpu", nodeName="unmeasured"),
+    ]
+    cluster.sandbox.load(scenarios.Scenario(machines, objects, pods))
+    eventually(lambda: cluster.sandbox.kubelets.cards_of("ml/train-0") == {2, 3, 4, 5})
+
+
+async def test_pods_and_cards(cluster, fleet, monkeypatch):
+    metering = Metering(idle_after=1, period=0.2)
+    for size in (160, 45), (80, 24):
+        async with operating(cluster, "watch", size, metering=metering) as user:
+            await user.sees("unmeasured", absent="loading")
+            await user.press("6")
+            await user.sees("2 GPUs held and idle", "Load unknown for 1 pod", "quota 6 of 8", absent="so far")
+            await user.press("n", "down", "down", "down", "down", then="▌ml/notebook")
+            matches_snapshot(steady(user), "pods")
+            await user.press("enter")
+            await user.sees("HELD BY", "ml/notebook ! idle", "Log of")
+            matches_snapshot(steady(user), "cards")
+
+    async with operating(cluster, "watch", metering=metering) as user:
+        await user.sees("unmeasured", absent="loading")
+        await user.press("6", then="2 GPUs held and idle")
+        assert order(user) == ["ml/notebook", "dev/rocm", "dev/shell", "ml/train-0"]
+        await user.press("C", then="▌ml/train-0")
+        await user.press("L", "L")
+        await user.sees("▌dev/rocm", "No metrics exporter runs on this node. Run dcgm-exporter")
+        await user.press("slash", *"idle", "enter", then="row 1 of 1")
+        assert order(user) == ["ml/notebook"]
+        await user.press("escape", "slash", *"!ml", "enter", then="row 1 of 2")
+        await user.press("down", then="The card is shared")
+
+        # The numbers move, and an exporter that hangs holds up neither the keys nor the other nodes.
+        released, page = threading.Event(), exporters.page
+
+        def hanging(run, runs):
+            if run.machine.name == "big":
+                released.wait(30)
+            return page(run, runs)
+
+        before = re.search(r"\d+%\*", user.screen)[0]
+        monkeypatch.setattr(exporters, "page", hanging)
+        monkeypatch.setattr(exporters, "clock", lambda: 1016.0)
+        try:
+            await user.sees("%*", absent=before)
+            await user.press("enter", then="A shared card's load")
+        finally:
+            released.set()
+        monkeypatch.setattr(exporters, "page", lambda run, runs: [b"<html>"])
+        await user.sees("The metrics are unknown", "dev/shell  nvidia.com/gpu: 1", absent="HELD BY")
