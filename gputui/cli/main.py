@@ -155,6 +155,34 @@ def doctor(common: Common, node: str | None, fail_on: Any, output: str) -> NoRet
 
 
 @cli.command()
+@click.argument("subject", metavar="NAMESPACE/[KIND/]NAME")
+@options.output
+@options.common
+def why(common: Common, subject: str, output: str) -> NoReturn:
+    """Say why a pod or a workload has no GPU. Exits 1 while it has none."""
+    from gputui.cli.why import why
+
+    sys.exit(why(common, subject, output == "json"))
+
+
+@cli.command()
+@click.argument("count", type=click.IntRange(1, 1_000_000), required=False)
+@click.option("--model", metavar="TEXT", help="Only cards whose model has this text, such as H100.")
+@click.option("--resource", metavar="NAME", help="Only this resource, such as nvidia.com/mig-1g.10gb.")
+@click.option(
+    "-f", "--file", type=click.Path(allow_dash=True), help="A pod's or a workload's manifest; - for standard input."
+)
+@click.option("-n", "--namespace", help="Whose quotas count.")
+@options.output
+@options.common
+def fit(common: Common, output: str, **asked: Any) -> NoReturn:
+    """Say where a pod with COUNT GPUs can run now. Exits 1 if nowhere."""
+    from gputui.cli.fit import fit
+
+    sys.exit(fit(common, as_json=output == "json", **asked))
+
+
+@cli.command()
 @options.pool_file
 @options.when_busy
 @options.output
