@@ -1,4 +1,4 @@
-"""Whether a DaemonSet puts a pod on a node, decided as the DaemonSet controller decides it."""
+"""Selectors and taints, decided as the scheduler and the DaemonSet controller decide them."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,6 +6,8 @@ from typing import NamedTuple
 from gputui.model.labels import Requirement
 from gputui.model.objects import Json, Node, Taint, dig
 
+NODE_NAME = "metadata.name"
+EMPTY_TERM = Requirement("an empty term, which matches no node", "")
 _CONTROLLER_TOLERATIONS: list[Json] = [
     {"key": f"node.kubernetes.io/{name}", "operator": "Exists", "effect": effect}
     for effect, names in (
@@ -102,12 +104,29 @@ def controller_refusal(pod_spec: Json, node: Node) -> Refusal | None:
     )
 
 
+def unmet_requirements(pod_spec: Json, node: Node) -> list[Requirement]:
+    """What the node lacks of the pod's selector, and of the term of its node affinity that comes closest."""
+    selected = (Requirement(key, "In", (value,)) for key, value in (pod_spec.get("nodeSelector") or {}).items())
+    unmet = [requirement for requirement in selected if not requirement.matches(node.labels)]
+    required = dig(pod_spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    if required:
+        by_term = [_unmet_in(term, node) for term in required["nodeSelectorTerms"]]
+        closest = min(by_term or [[EMPTY_TERM]], key=len)
+        unmet += closest
+    return unmet
+
+
 def _unmet(term: Json, node: Node) -> str:
+    return next(map(str, _unmet_in(term, node)), "")
+
+
+def _unmet_in(term: Json, node: Node) -> list[Requirement]:
     checks = [(expression, node.labels) for expression in term.get("matchExpressions") or ()]
-    checks += [(expression, {"metadata.name": node.name}) for expression in term.get("matchFields") or ()]
+    checks += [(expression, {NODE_NAME: node.name}) for expression in term.get("matchFields") or ()]
+    unmet = []
     for expression, subject in checks:
         values = tuple(expression.get("values") or ())
         requirement = Requirement(expression["key"], expression["operator"], values)
         if not requirement.matches(subject):
-            return str(requirement)
-    return "" if checks else "an empty term, which matches no node"
+            unmet.append(requirement)
+    return unmet if checks else [EMPTY_TERM]

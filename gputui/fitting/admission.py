@@ -1,0 +1,199 @@
+"""What the API server makes of a pod that does not exist yet: defaults, its RuntimeClass, limits and quotas."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gputui.fitting.answer import Answer
+from gputui.model import accounting
+from gputui.model.findings import Finding
+from gputui.model.objects import Counts, Json, dig
+from gputui.model.podspec import all_containers
+from gputui.model.quota import Quota, amount_text, resource_of
+from gputui.text import did_you_mean
+
+_COMPUTE = ("cpu", "memory")
+_COUNTED_PLAINLY = (*_COMPUTE, "ephemeral-storage", "hugepages-")  # a quota may name these without `requests.`
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Of one namespace. None is what could not be read."""
+
+    namespace: str = ""
+    quotas: Sequence[Quota] | None = ()
+    limits: Sequence[Json] | None = ()  # the entries of its LimitRanges
+    runtime_classes: Mapping[str, Json] | None = None
+
+
+def admitted(spec: Json, rules: Rules) -> Json:
+    """The spec as the scheduler would get it."""
+    defaults = [entry for entry in rules.limits or () if entry["type"] == "Container"]
+    spec = spec | {
+        key: [_with_defaults(container, defaults) for container in spec.get(key) or ()]
+        for key in ("containers", "initContainers")
+    }
+    if runtime := (rules.runtime_classes or {}).get(spec.get("runtimeClassName", "")):
+        added = runtime.get("scheduling") or {}
+        spec["nodeSelector"] = (added.get("nodeSelector") or {}) | (spec.get("nodeSelector") or {})
+        spec["tolerations"] = [*(spec.get("tolerations") or ()), *(added.get("tolerations") or ())]
+        spec["overhead"] = dig(runtime, "overhead", "podFixed")
+    return spec
+
+
+def _with_defaults(container: Json, defaults: list[Json]) -> Json:
+    limits = dig(container, "resources", "limits") or {}
+    requests = limits | (dig(container, "resources", "requests") or {})
+    for entry in defaults:
+        limits = (entry.get("default") or {}) | limits
+        requests = (entry.get("defaultRequest") or {}) | requests
+    return container | {"resources": {"limits": limits, "requests": requests}}
+
+
+def unread(spec: Json, rules: Rules) -> Iterator[Finding]:
+    hidden = {
+        f"the quotas of {rules.namespace}": rules.quotas is None,
+        f"the LimitRanges of {rules.namespace}": rules.limits is None,
+        "RuntimeClasses": rules.runtime_classes is None and spec.get("runtimeClassName"),
+    }
+    if names := [name for name, is_hidden in hidden.items() if is_hidden]:
+        yield Finding("warning", "not-checked", f"You may not list {' or '.join(names)}, so they are not counted.")
+
+
+def refusal(spec: Json, rules: Rules) -> Answer | None:
+    """Why the API server would not create a pod with this admitted spec."""
+    if problem := _runtime_problem(spec, rules) or next(_limit_problems(spec, rules), ""):
+        message = f"The API server refuses its pods. {problem}"
+        finding = Finding("error", "pods-refused", message, fix="Change the pod to match.", where="workload")
+        return Answer.of("other", "its pods are refused", finding)
+    findings = [*_unspecified(spec, rules), *exceeded(spec, rules)]
+    return Answer.of("quota", "a quota refuses it", *findings) if findings else None
+
+
+def _runtime_problem(spec: Json, rules: Rules) -> str:
+    name, known = spec.get("runtimeClassName"), rules.runtime_classes
+    if not name or known is None:
+        return ""
+    if name not in known:
+        return f"There is no RuntimeClass {name}. {did_you_mean(name, known)}".strip()
+    needed = dig(known[name], "scheduling", "nodeSelector") or {}
+    clash = next((key for key, value in needed.items() if spec["nodeSelector"][key] != value), "")
+    return clash and f"The RuntimeClass {name} selects {clash}={needed[clash]}, and the pod another value."
+
+
+def _limit_problems(spec: Json, rules: Rules) -> Iterator[str]:
+    containers = [
+        (accounting.counts(container["resources"]["requests"]), accounting.counts(container["resources"]["limits"]))
+        for container in all_containers(spec)
+    ]
+    for requests, limits in containers:
+        for name in (name for name, limit in limits.items() if requests.get(name, 0) > limit):
+            yield f"A container asks for more {name} than its limit of {amount_text(name, limits[name])}."
+    subjects = {"Container": containers, "Pod": [(accounting.demand(spec), _limits(spec))]}
+    for entry in rules.limits or ():
+        for requests, limits in subjects.get(entry["type"], ()):
+            yield from _outside(entry, requests, limits)
+
+
+def _outside(entry: Json, requests: Counts, limits: Counts) -> Iterator[str]:
+    subject = entry["type"].lower()
+    for name, most in accounting.counts(entry.get("max")).items():
+        if name not in limits or limits[name] > most:
+            yield f"A LimitRange demands a limit of at most {amount_text(name, most)} {name} for each {subject}."
+    for name, least in accounting.counts(entry.get("min")).items():
+        if requests.get(name, -1) < least:
+            yield f"A LimitRange demands a request of at least {amount_text(name, least)} {name} for each {subject}."
+
+
+def _limits(spec: Json) -> Counts:
+    def as_requests(holder: Json) -> Json:
+        return holder | {"resources": {"requests": dig(holder, "resources", "limits") or {}}}
+
+    lists = {key: list(map(as_requests, spec.get(key) or ())) for key in ("containers", "initContainers")}
+    limits = accounting.demand(as_requests(spec) | lists | {"overhead": None})
+    overhead = accounting.counts(spec.get("overhead"))
+    return {name: amount + overhead.get(name, 0) for name, amount in limits.items()}
+
+
+def _charges(spec: Json) -> Counts:
+    """What one pod takes, by the names that a quota may have."""
+    charges = {"pods": 1, "count/pods": 1}
+    for name, amount in accounting.demand(spec).items():
+        charges[f"requests.{name}"] = amount
+        if name.startswith(_COUNTED_PLAINLY) and "/" not in name:
+            charges[name] = amount
+    # Kubernetes takes a quota on `limits.nvidia.com/gpu`, and never enforces it.
+    return charges | {f"limits.{name}": amount for name, amount in _limits(spec).items() if "/" not in name}
+
+
+def _scopes(spec: Json) -> dict[str, str]:
+    """The pod's scopes, as labels for a quota's requirements."""
+    amounts = [accounting.demand(spec | {"overhead": None}), _limits(spec | {"overhead": None})]
+    has_compute = any(counts.get(name) for counts in amounts for name in _COMPUTE)
+    scopes = {
+        "Terminating" if spec.get("activeDeadlineSeconds") else "NotTerminating": "",
+        "NotBestEffort" if has_compute else "BestEffort": "",
+    }
+    if priority := spec.get("priorityClassName"):
+        scopes["PriorityClass"] = priority
+    affinities = [dig(spec, "affinity", key) or {} for key in ("podAffinity", "podAntiAffinity")]
+    terms = [term.get("podAffinityTerm", term) for found in affinities for listed in found.values() for term in listed]
+    if any(term.get("namespaces") or "namespaceSelector" in term for term in terms):
+        scopes["CrossNamespacePodAffinity"] = ""
+    return scopes
+
+
+def _quotas_over(spec: Json, rules: Rules) -> list[Quota]:
+    scopes = _scopes(spec)
+    return [quota for quota in rules.quotas or () if all(scope.matches(scopes) for scope in quota.scopes)]
+
+
+def without_compute(quota: Quota) -> Quota:
+    return replace(quota, hard={name: most for name, most in quota.hard.items() if resource_of(name) not in _COMPUTE})
+
+
+def quota_room(spec: Json, rules: Rules) -> tuple[int, Quota] | None:
+    """How many more such pods the tightest quota admits. None where none counts them."""
+    charges = _charges(spec)
+    rooms = [
+        (quota.left(name) // charges[name], quota)
+        for quota in _quotas_over(spec, rules)
+        for name in quota.hard
+        if charges.get(name)
+    ]
+    return min(rooms, key=lambda room: room[0], default=None)
+
+
+def exceeded(spec: Json, rules: Rules) -> Iterator[Finding]:
+    charges = _charges(spec)
+    for quota in _quotas_over(spec, rules):
+        for name in (name for name in sorted(quota.hard) if charges.get(name, 0) > quota.left(name)):
+            amounts = (charges[name], quota.used.get(name, 0), quota.hard[name])
+            asked, used, hard = (amount_text(name, amount) for amount in amounts)
+            message = f"The quota {quota.key} refuses it: it asks for {asked} {name}, and {used} of {hard} are used."
+            enough = amount_text(name, amounts[0] + amounts[1])
+            fix = f"End other pods there (Pending ones count too), ask for less, or have the quota raised to {enough}."
+            if charges[name] > quota.hard[name]:
+                fix = f"Waiting does not help. Ask for less, or have the quota raised to {enough}."
+            evidence = f"It counts pods with: {', '.join(map(str, quota.scopes))}" if quota.scopes else ""
+            yield Finding("error", "quota-exceeded", message, evidence=evidence, fix=fix, where="cluster")
+
+
+def _unspecified(spec: Json, rules: Rules) -> Iterator[Finding]:
+    """A quota on CPU or memory refuses each container that does not name its share."""
+    if rules.limits is None or spec.get("resources"):  # a default or the pod's own may stand in
+        return
+    for quota in _quotas_over(spec, rules):
+        missing = [
+            name
+            for name in sorted(quota.hard)
+            if resource_of(name) in _COMPUTE and not all(_names(container, name) for container in all_containers(spec))
+        ]
+        if missing:
+            message = f"The quota {quota.key} refuses it: every container must specify {', '.join(missing)}."
+            yield Finding("error", "quota-exceeded", message, fix="Add that to its resources.", where="workload")
+
+
+def _names(container: Json, name: str) -> bool:
+    return resource_of(name) in container["resources"]["limits" if name.startswith("limits.") else "requests"]

@@ -1,0 +1,83 @@
+"""What `why` says."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from gputui.fitting.survey import Trial
+from gputui.model.diff import to_yaml
+from gputui.model.findings import Finding
+from gputui.model.objects import Json
+
+Cause = Literal[
+    "never-fits",
+    "fragmented",
+    "full",
+    "taint",
+    "selector",
+    "other-resource",
+    "unknown-resource",
+    "quota",
+    "cordoned",
+    "gated",
+    "claim",
+    "rejected",
+    "no-plugin",
+    "other",
+]
+
+
+class NodeAnswer(NamedTuple):
+    node: str
+    fits: bool | None  # None: nothing that was checked is in the way, but that is not all
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
+class Answer:
+    cause: Cause | None  # None: all is well
+    summary: str  # a few words, for a row
+    findings: tuple[Finding, ...]  # the first has the cause
+    trials: Sequence[Trial] = ()  # the nearest first
+    doubt: str = ""  # why a node without an obstacle may still not take the pod
+    lasting: bool = False  # waiting does not help on these nodes
+
+    @classmethod
+    def of(cls, cause: Cause | None, summary: str, *findings: Finding) -> "Answer":
+        return cls(cause, summary, findings)
+
+    @property
+    def explanation(self) -> str:
+        return self.findings[0].message
+
+    @property
+    def nodes(self) -> list[NodeAnswer]:
+        return [self._on(trial) for trial in self.trials]
+
+    def adding(self, *findings: Finding) -> "Answer":
+        return replace(self, findings=tuple(dict.fromkeys((*self.findings, *findings))))
+
+    def before(self, later: "Answer") -> "Answer":
+        """This cause comes first. What the pod will meet after it is a warning."""
+        ahead = [replace(found, severity="warning") if found.severity == "error" else found for found in later.findings]
+        return replace(self.adding(*ahead), trials=later.trials, doubt=later.doubt)
+
+    def to_json(self, subject: str) -> Json:
+        return {
+            "subject": subject,
+            "cause": self.cause,
+            "findings": [finding.to_json() for finding in self.findings],
+            "nodes": [node._asdict() for node in self.nodes],
+        }
+
+    def _on(self, trial: Trial) -> NodeAnswer:
+        if trial.obstacles:
+            return NodeAnswer(trial.room.name, False, list(map(str, trial.obstacles)))
+        if self.doubt:
+            return NodeAnswer(trial.room.name, None, [self.doubt])
+        return NodeAnswer(trial.room.name, True, [])
+
+
+def to_paste(lead: str, tree: Json) -> str:
+    """A fix whose first line is a sentence, and whose others are YAML."""
+    return f"{lead}\n{to_yaml(tree).rstrip()}"

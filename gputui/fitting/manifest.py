@@ -1,0 +1,201 @@
+"""The pods in a manifest, for `fit -f`."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+import yaml
+from msgspec import Meta, Struct
+
+from gputui.errors import GputuiError
+from gputui.fitting.ask import is_gpu_like
+from gputui.model import accounting, yamltext
+from gputui.model.objects import Json, dig
+from gputui.model.podspec import all_containers
+
+_QUANTITY = re.compile(r"\+?(\d{1,20}(\.\d{0,20})?|\.\d{1,20})([KMGTPE]i|[numkMGTPE]|[eE][-+]?\d{1,2})?", re.ASCII)
+_HOW = "Give the manifest of a Pod, or of a workload with a pod template, such as a Job."
+_CHECK = "Check it with `kubectl apply --dry-run=server -f`."
+
+
+class Template(NamedTuple):
+    subject: str  # such as Job train
+    namespace: str  # empty where the manifest names none
+    spec: Json
+    annotations: dict[str, str]
+    replicas: int
+
+    @property
+    def pod(self) -> Json:
+        return {"metadata": {"annotations": self.annotations}, "spec": self.spec}
+
+
+# The shape of what is read of a pod's spec, so that a slip gets an error with its place.
+class _Shape(Struct, rename="camel"):
+    pass
+
+
+class _Resources(_Shape, forbid_unknown_fields=True):
+    limits: dict[str, str | int | float] = {}
+    requests: dict[str, str | int | float] = {}
+    claims: list[Json] = []
+
+
+class _Container(_Shape):
+    resources: _Resources = msgspec.field(default_factory=_Resources)
+    ports: list[Json] = []
+
+
+class _Expression(_Shape):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: list[str] = []
+
+    def __post_init__(self) -> None:
+        if not self.values and self.operator not in ("Exists", "DoesNotExist"):
+            raise ValueError(f"{self.operator} needs values")
+
+
+class _Term(_Shape):
+    match_expressions: list[_Expression] = []
+    match_fields: list[_Expression] = []
+
+
+class _Terms(_Shape):
+    node_selector_terms: list[_Term]
+
+
+class _NodeAffinity(_Shape):
+    required_during_scheduling_ignored_during_execution: _Terms | None = None
+
+
+class _Affinity(_Shape):
+    node_affinity: _NodeAffinity | None = None
+    pod_affinity: dict[str, list[dict[str, Json | list[str] | str | int]]] = {}
+    pod_anti_affinity: dict[str, list[dict[str, Json | list[str] | str | int]]] = {}
+
+
+class _Toleration(_Shape):
+    key: str = ""
+    operator: Literal["", "Equal", "Exists"] = ""
+    value: str = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+
+
+class _Named(_Shape):
+    name: str
+
+
+class _Spec(_Shape):
+    containers: Annotated[list[_Container], Meta(min_length=1)]
+    init_containers: list[_Container] = []
+    resources: _Resources | None = None
+    overhead: dict[str, str | int | float] = {}
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: _Affinity | None = None
+    tolerations: list[_Toleration] = []
+    scheduling_gates: list[_Named] = []
+    resource_claims: list[_Named] = []
+    topology_spread_constraints: list[Json] = []
+    volumes: list[Json] = []
+    scheduler_name: str = ""
+    runtime_class_name: str = ""
+    priority_class_name: str = ""
+
+
+class _Loader(yaml.CSafeLoader):
+    """As for the API server, a null is no value, and a date is text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items() if value is not None}
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+
+
+def read_templates(data: bytes, source: str) -> list[Template]:
+    """Of every document, and of a List's items. Objects without a pod are passed over."""
+    if len(data) > yamltext.MAX_BYTES:
+        raise GputuiError(f"{source} is larger than the limit of {yamltext.MAX_BYTES // 2**20} MiB.", _HOW)
+    try:
+        yamltext.check_expansion(data)
+        documents = list(yaml.load_all(data, _Loader))
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)  # its own text quotes the line, which may hold a secret
+        raise GputuiError(f"{source} is not valid YAML{f' (line {mark.line + 1})' if mark else ''}.", _CHECK) from None
+    except ValueError as error:
+        raise GputuiError(f"Cannot read {source}: {error}.", _CHECK) from error
+    templates = [template for document in documents for found in _objects(document) for template in _templates(found)]
+    if not templates:
+        raise GputuiError(f"{source} has no pod.", _HOW)
+    for template in templates:
+        if problem := _problem(template.spec):
+            raise GputuiError(f"{source}: {template.subject}: {problem}.", _CHECK)
+    return templates
+
+
+def _objects(document: object) -> list[Json]:
+    items = dig(document, "items") or document
+    return [item for item in (items if isinstance(items, list) else [items]) if isinstance(item, dict)]
+
+
+def _templates(manifest: Json) -> Iterator[Template]:
+    name = dig(manifest, "metadata", "name") or dig(manifest, "metadata", "generateName") or ""
+    subject = f"{manifest.get('kind', 'Pod')} {name}".strip()
+    found = list(_pods_in(manifest, {}, ""))
+    for pod, parent, role in found:
+        wanted = parent.get("replicas", parent.get("parallelism"))
+        annotations = dig(pod, "metadata", "annotations")
+        yield Template(
+            subject=f"{subject} ({role})" if len(found) > 1 else subject,
+            namespace=str(dig(manifest, "metadata", "namespace") or ""),
+            spec=pod["spec"],
+            annotations=annotations if isinstance(annotations, dict) else {},
+            replicas=wanted if isinstance(wanted, int) else 1,
+        )
+
+
+def _pods_in(tree: object, parent: Json, role: str) -> Iterator[tuple[Json, Json, str]]:
+    """Wherever a kind keeps its templates: a PyTorchJob has one for each role."""
+    if isinstance(tree, list):
+        for index, item in enumerate(tree):
+            yield from _pods_in(item, parent, f"{role} {index + 1}")
+    elif isinstance(tree, dict) and dig(tree, "spec", "containers") is not None:
+        yield tree, parent, role
+    elif isinstance(tree, dict) and tree.get("kind") != "CustomResourceDefinition":
+        for key, value in tree.items():
+            yield from _pods_in(value, tree, role if key in ("spec", "template") else key)
+
+
+def _problem(spec: Json) -> str:
+    try:
+        msgspec.convert(spec, _Spec)
+    except msgspec.ValidationError as error:
+        hint = "; put it in quotes" if str(error).startswith("Expected `str`") else ""
+        return str(error).replace("`$.", "`spec.") + hint
+    resources = [holder.get("resources") or {} for holder in (spec, *all_containers(spec))]
+    amounts = [spec.get("overhead"), *(found.get(key) for found in resources for key in ("limits", "requests"))]
+    for name, quantity in (pair for found in amounts for pair in (found or {}).items()):
+        if not _QUANTITY.fullmatch(str(quantity)):
+            return f"{name}: {str(quantity)[:40]} is not an amount such as 2, 500m or 16Gi"
+    return next((problem for found in resources for problem in _gpu_problems(found)), "")
+
+
+def _gpu_problems(resources: Json) -> Iterator[str]:
+    """Kubernetes' rules for every extended resource."""
+    limits, requests = resources.get("limits", {}), resources.get("requests", {})
+    for name in filter(is_gpu_like, limits | requests):
+        if "/" not in name:
+            yield f"{name} is no resource's name: use one such as nvidia.com/gpu"
+        elif name not in limits:
+            yield f"{name} must stand under limits"
+        elif _thousandths(limits[name]) % 1000:
+            yield f"{name} must be a whole number"
+        elif _thousandths(requests.get(name, limits[name])) != _thousandths(limits[name]):
+            yield f"the request for {name} must equal its limit"
+
+
+def _thousandths(quantity: object) -> int:
+    return accounting.counts({"cpu": str(quantity)})["cpu"]

@@ -1,0 +1,151 @@
+"""Selectors and resource names that match nothing, and what was probably meant."""
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+
+from gputui import vendors
+from gputui.fitting.answer import Answer, to_paste
+from gputui.fitting.obstacles import Kind
+from gputui.fitting.survey import Room, Rooms, Trial
+from gputui.model.findings import Finding
+from gputui.model.labels import Requirement
+from gputui.model.objects import Json, Node
+from gputui.model.placement import NODE_NAME
+from gputui.text import nodes_text, some
+from gputui.vendors import naming
+
+_CLOSE_VALUE, _CLOSE_NAME = 0.6, 0.75
+
+
+def closest(word: str, choices: Iterable[str], cutoff: float, by_parts: bool = False) -> str:
+    """With `by_parts`, H10O is close to NVIDIA-H100-80GB-HBM3."""
+
+    def likeness(choice: str) -> tuple[float, float]:
+        parts = [choice, *re.split(r"[-_ ]", choice)] if by_parts else [choice]
+        ratios = [SequenceMatcher(None, word.lower(), part.lower()).ratio() for part in parts]
+        return (1.0 if by_parts and word and word.lower() in choice.lower() else max(ratios)), ratios[0]
+
+    best = max(sorted(choices), key=likeness, default="")
+    return best if best and likeness(best)[0] >= cutoff else ""
+
+
+def unknown_resource(name: str, count: int, rooms: Rooms) -> Answer:
+    """For a name that no node offers, though a plugin is not what is missing."""
+    evidence = f"The nodes offer {some(sorted(rooms.offered), 8)}." if rooms.offered else ""
+    message, fix = f"No node offers {name}.", "Ask for a resource that a node offers, or add such a node."
+    meant, selector = meant_resource(name, rooms)
+    if meant:
+        message += f" Did you mean {meant}?"
+        limits: Json = {"resources": {"limits": {meant: count}}}
+        fix = to_paste(f"Put this in the container, in place of {name}:", limits)
+    if selector:
+        fix = to_paste(f"{fix}\n# And in the pod's spec, since a label picks the model:", {"nodeSelector": selector})
+    vendor = vendors.vendor_of(name)
+    if by_dra := [room.name for room in rooms.all if any(found.vendor == vendor for found in room.view.slices)]:
+        evidence = f"{evidence} DRA serves the GPUs of {nodes_text(by_dra)}.".strip()
+        if not meant:
+            fix = f"Ask through a ResourceClaim for the driver {vendors.ALL[vendor].dra_driver}."
+    finding = Finding("error", "unknown-resource", message, evidence=evidence, fix=fix, where="workload")
+    return Answer.of("unknown-resource", f"use {meant}" if meant else "no node offers it", finding)
+
+
+def meant_resource(name: str, rooms: Rooms) -> tuple[str, dict[str, str]]:
+    """The name to use, and the label to select if the wrong name was a model's."""
+    if vendor := vendors.vendor_of(name):
+        return closest(name, (other for other in rooms.offered if vendors.vendor_of(other) == vendor), 0), {}
+    model = naming.model_in(name)
+    for room in rooms.all if model else ():
+        labels = naming.model_labels(room.view.node.labels)
+        key = next((key for key, value in labels.items() if model in value.lower()), "")
+        if key and (advertised := room.view.node.advertised):
+            return closest(name, advertised, 0), {key: labels[key]}
+    same_domain = [other for other in rooms.offered if other.partition("/")[0] == name.partition("/")[0]]
+    spelt = closest(name, rooms.offered, _CLOSE_NAME) or closest(name, same_domain, 0)
+    return spelt or naming.usual_resource(name), {}
+
+
+def not_together(nearest: Trial, trials: Sequence[Trial], rooms: Rooms) -> Answer:
+    """Each resource is on some node, and no node has them all."""
+    lacking = some(obstacle.resource for obstacle in nearest.of(Kind.UNOFFERED))
+    message = f"No node offers all its GPU resources at once. The nearest, {nearest.room.name}, lacks {lacking}."
+    finding = Finding("error", "never-fits", message, fix="Ask for one kind of GPU in each pod.", where="workload")
+    return Answer.of("never-fits", "no node has all its kinds", finding)
+
+
+def selector_miss(nearest: Trial, trials: Sequence[Trial], rooms: Rooms) -> Answer:
+    unmet = [obstacle.requirement for obstacle in nearest.of(Kind.SELECTOR) if obstacle.requirement]
+    for requirement in unmet:
+        if not any(requirement.matches(_labels(room.view.node)) for room in rooms.all):
+            return _matches_no_gpu_node(requirement, trials, rooms)
+    needed = " and ".join(map(str, unmet))
+    selected = [trial.room for trial in trials if Kind.SELECTOR not in trial.kinds]
+    message = "No GPU node meets all of its selector and node affinity at once."
+    if selected:
+        message = f"The GPU nodes that it selects do not offer what it asks for: {_offers(selected)}."
+    finding = Finding(
+        "error",
+        "selector-mismatch",
+        message,
+        evidence=f"The nearest is {nearest.room.name}, which does not match {needed}.",
+        fix=f"Drop or widen {needed}.",
+        where="workload",
+    )
+    return Answer.of("selector", "selects the wrong nodes", finding)
+
+
+def _offers(selected: list[Room]) -> str:
+    names = sorted({name for room in selected for name in room.view.node.advertised})
+    return f"{nodes_text([room.name for room in selected])} with {some(names) or 'no GPU resource'}"
+
+
+def _labels(node: Node) -> dict[str, str]:
+    return node.labels | {NODE_NAME: node.name}
+
+
+def _matches_no_gpu_node(requirement: Requirement, trials: Sequence[Trial], rooms: Rooms) -> Answer:
+    key, message = requirement.key, f"No GPU node matches {requirement}."
+    values = sorted({labels[key] for room in rooms.all if key in (labels := _labels(room.view.node))})
+    evidence = [f"GPU nodes have {key}: {some(values, 8)}" if values else f"No GPU node has the label {key}."]
+    if others := [view.name for view in rooms.fleet.views.values() if requirement.matches(_labels(view.node))]:
+        evidence.append(f"It matches only nodes without a sign of a GPU: {nodes_text(sorted(others))}.")
+    fix = "Drop or correct that term, or label a GPU node."
+    meant = None if others else _meant_label(requirement, values, rooms)
+    if meant:
+        meant_key, value = meant
+        message += f" Did you mean {value if meant_key == key else '='.join(meant)}?"
+        evidence += _once_corrected(requirement, meant, trials)
+        if meant_key != NODE_NAME:
+            fix = to_paste("Select this in place of that term:", {"nodeSelector": {meant_key: value}})
+    finding = Finding("error", "selector-mismatch", message, evidence="\n".join(evidence), fix=fix, where="workload")
+    wanted = ",".join(requirement.values) if values and requirement.operator == "In" else key
+    return Answer.of("selector", f"no GPU node has {wanted}" if requirement.operator == "In" else "no match", finding)
+
+
+def _meant_label(requirement: Requirement, values: list[str], rooms: Rooms) -> tuple[str, str] | None:
+    if requirement.operator != "In" or not requirement.values:
+        return None
+    if values:
+        close = (closest(wanted, values, _CLOSE_VALUE, by_parts=True) for wanted in requirement.values)
+        return next(((requirement.key, value) for value in close if value), None)
+    # The key is the slip, or another platform's: look under a key like it, and then under those that name a model.
+    pairs = {pair for room in rooms.all for pair in room.view.node.labels.items()}
+    keys = {key: "" for key, _ in sorted(pairs)}
+    for key in (closest(requirement.key, keys, _CLOSE_NAME), *naming.model_labels(keys)):
+        held = [value for other, value in pairs if other == key]
+        if value := closest(requirement.values[0], held, _CLOSE_NAME, by_parts=True):
+            return key, value
+    return None
+
+
+def _once_corrected(requirement: Requirement, meant: tuple[str, str], trials: Sequence[Trial]) -> list[str]:
+    key, value = meant
+    remaining = {
+        trial.room.name: [obstacle for obstacle in trial.obstacles if obstacle.requirement != requirement]
+        for trial in trials
+        if _labels(trial.room.view.node).get(key) == value
+    }
+    if clear := [name for name, obstacles in remaining.items() if not obstacles]:
+        return [f"With that, nothing else that was checked is in the way on {nodes_text(clear)}."]
+    name, obstacles = next(iter(remaining.items()))
+    return [f"With that, the nearest is {name}: {'; '.join(map(str, obstacles))}."]

@@ -1,0 +1,85 @@
+"""What a Job, a Deployment or the like says of the pods that it should have."""
+
+from collections.abc import Sequence
+
+from gputui.fitting.answer import Answer
+from gputui.model.findings import Finding
+from gputui.model.objects import Event, Json, dig
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+
+
+def template_of(workload: Json) -> Json:
+    template: Json = dig(workload, "spec", "template") or dig(workload, "spec", "jobTemplate", "spec", "template")
+    return template
+
+
+def wanted_pods(workload: Json) -> int:
+    spec, status = workload["spec"], workload.get("status") or {}
+    if workload["kind"] == "DaemonSet":
+        return int(status.get("desiredNumberScheduled", 0))
+    if workload["kind"] != "Job":
+        return int(spec.get("replicas", 1))
+    succeeded = status.get("succeeded", 0)
+    if "completions" not in spec:  # its pods share a queue, and the first to succeed stops new ones
+        return 0 if succeeded else int(spec["parallelism"])
+    return int(min(spec["parallelism"], spec["completions"] - succeeded))
+
+
+def condition(workload: Json, kind: str) -> str:
+    """Its reason and its message, if it is true."""
+    for found in dig(workload, "status", "conditions") or ():
+        if (found["type"], found["status"]) == (kind, "True"):
+            return ": ".join(filter(None, (found.get("reason"), found.get("message")))) or kind
+    return ""
+
+
+def suspended(workload: Json) -> Answer | None:
+    if not workload["spec"].get("suspend"):
+        return None
+    kind, metadata = workload["kind"], workload["metadata"]
+    if queue := dig(metadata, "labels", QUEUE_LABEL):
+        message = f"It is suspended, and has no pods until Kueue admits it from the queue {queue}."
+        fix = f"Wait for the queue's quota. `kubectl -n {metadata['namespace']} get workloads` shows the state."
+        return Answer.of("gated", "queued by Kueue", Finding("error", "gated", message, fix=fix, where="cluster"))
+    patch = """-p '{"spec":{"suspend":false}}'"""
+    fix = f"Run: kubectl -n {metadata['namespace']} patch {kind.lower()} {metadata['name']} {patch}"
+    finding = Finding("error", "gated", "It is suspended, so it has no pods.", fix=fix, where="workload")
+    return Answer.of("gated", "suspended", finding)
+
+
+def complaint(workload: Json | None, events: Sequence[Event]) -> str:
+    """The controller's word on a pod that it could not create, unless it has created one since."""
+    creations = [event for event in events if event.reason in ("FailedCreate", "SuccessfulCreate")]
+    latest = max(creations, key=lambda event: (event.at, event.warning), default=None)
+    return condition(workload or {}, "ReplicaFailure") or (str(latest) if latest and latest.warning else "")
+
+
+def refused(said: str) -> Answer:
+    """By the controller's word alone."""
+    if "exceeded quota" in said or "failed quota" in said:
+        message = f"A quota refused its pods at the last try: {said.partition(' quota: ')[2]}"
+        fix = "End other pods, ask for less, or have the quota raised. The controller tries again by itself."
+        finding = Finding("error", "quota-exceeded", message, evidence=said, fix=fix, where="cluster")
+        return Answer.of("quota", "a quota refuses it", finding)
+    message, fix = "The API server refuses its pods.", "Go by that message."
+    finding = Finding("error", "pods-refused", message, evidence=said, fix=fix, where="workload")
+    return Answer.of("other", "its pods are refused", finding)
+
+
+def without_pods(workload: Json, live: int) -> Answer:
+    """Where nothing is known to refuse them."""
+    kind, wanted = workload["kind"], wanted_pods(workload)
+    message = f"Its controller has created {live} of {wanted} pods, and has not said why."
+    fix = "A new workload needs a moment. If this lasts, look at its events."
+    if failure := condition(workload, "Failed"):
+        message, fix = f"It has failed, and starts no more pods: {failure}", "Create it anew."
+    elif kind == "CronJob":
+        message, fix = "It has no Job just now.", f"Its schedule is {workload['spec']['schedule']}."
+    elif not wanted and kind == "DaemonSet":
+        message, fix = "It wants no pods: no node meets its selector and its tolerations.", "Widen those."
+    elif not wanted:
+        message, fix = "It is scaled to 0.", "Scale it up."
+    elif workload["spec"].get("paused"):
+        message, fix = "It is paused.", "Resume it with `kubectl rollout resume`."
+    return Answer.of("other", "has no pods", Finding("error", "pods-missing", message, fix=fix, where="workload"))

@@ -1,0 +1,74 @@
+"""What a workload logs when it holds a GPU and cannot use it."""
+
+from gputui.vendors.base import Sign
+
+# The first that matches counts, so a cause stands before its symptoms.
+SIGNS = (
+    Sign(
+        "gpu-access-lost",
+        r"NVML:? Unknown Error|NVMLError_Unknown",
+        "The container has lost its access to the GPU. A systemd reload drops device rules that a hook has added.",
+        "Delete the pod to get it back. To keep it, let the plugin pass device specs or use CDI, and run"
+        " `nvidia-ctk system create-dev-char-symlinks --create-all` at each boot.",
+        confidence="likely",
+    ),
+    Sign(
+        "gpu-unusable",
+        r"GPU is lost|fallen off the bus|Unable to determine the device handle|uncorrectable ECC error",
+        "Its card has failed.",
+        "Run `gputui doctor` on the node, and move the pod.",
+        confidence="likely",
+    ),
+    Sign(
+        "gpu-unusable",
+        r"Driver/library version mismatch|unsupported display driver / cuda driver combination",
+        "The driver's library and the kernel's module are of different versions.",
+        "Reboot the node if its driver was upgraded. Otherwise take the driver's libraries out of the image.",
+        confidence="likely",
+    ),
+    Sign(
+        "gpu-unusable",
+        r"system not yet initialized",
+        "CUDA waits for NVIDIA's Fabric Manager.",
+        "Start the Fabric Manager on the node, in the driver's version.",
+        confidence="likely",
+    ),
+    Sign(
+        "gpu-invisible",
+        r"Found no NVIDIA driver|NVIDIA Driver was not detected|nvidia-smi\W.*not found|NVML Shared Library Not Found"
+        r"|lib(cuda|nvidia-ml)\.so[.\d]*: cannot open shared object",
+        "NVIDIA's driver is not in the container.",
+        "Where NVIDIA's runtime is not the default, add `runtimeClassName: nvidia`. On GKE, put /usr/local/nvidia/bin"
+        " on PATH and /usr/local/nvidia/lib64 on LD_LIBRARY_PATH.",
+        where="workload",
+        confidence="likely",
+    ),
+    Sign(
+        "gpu-unusable",
+        r"CUDA driver version is insufficient|NVIDIA driver on your system is too old|unsatisfied condition: cuda"
+        r"|forward compatibility was attempted",
+        "The image's CUDA is newer than the driver that it finds.",
+        "Use an image with an older CUDA, or upgrade the node's driver. A container without a driver says this too.",
+        where="workload",
+        confidence="likely",
+    ),
+    Sign(
+        "gpu-unusable",
+        r"no kernel image is available|not compiled with CUDA enabled|hipErrorNoBinaryForGpu",
+        "The program was not built for this GPU.",
+        "Use a build for this card, or select another model.",
+        where="workload",
+        confidence="likely",
+    ),
+    Sign(
+        "gpu-invisible",
+        r"no CUDA-capable device|CUDA_ERROR_NO_DEVICE|No (CUDA|HIP) GPUs are available|No devices were found"
+        r"|(Failed to|Can't) initialize NVML|couldn't communicate with the NVIDIA driver|CUDA unknown error"
+        r"|hipErrorNoDevice|no ROCm-capable device|Unable to open /dev/kfd|No XPU devices are available",
+        "The program finds no GPU.",
+        "Check that the pod sets no *_VISIBLE_DEVICES and that its user may open the device. Then run `gputui test` on"
+        " the node, to tell the node's fault from the image's.",
+        where="workload",
+        confidence="possible",
+    ),
+)
