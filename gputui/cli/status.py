@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gputui.cli.options import Common
 from gputui.cli.output import say, say_json
+from gputui.fitting.waiting import waiting_pods
 from gputui.fleet.fleet import Fleet
-from gputui.model.setting import describe
 from gputui.present.table import rows_of, total_text
 from gputui.text import Line, columns, plural
 
@@ -29,7 +29,10 @@ def status(common: Common, everything: bool, as_json: bool) -> None:
     with common.session() as session:
         fleet = Fleet(session.store.loaded())
     if as_json:
-        say_json({"context": session.target.context, **fleet.to_json()})
+        report = fleet.to_json()
+        for entry, waiting in zip(report["pending"], waiting_pods(fleet), strict=True):
+            entry |= {"cause": waiting.answer.cause, "explanation": waiting.answer.explanation}
+        say_json({"context": session.target.context, **report})
     else:
         say([Line(f"{session.target.context} ({session.target.server})", "dim"), *_status_lines(fleet, everything)])
 
@@ -47,9 +50,15 @@ def _status_lines(fleet: Fleet, everything: bool) -> Iterator[Line]:
     if fleet.totals:
         yield Line("")
         yield from map(Line, columns((usage.resource, total_text(usage)) for usage in fleet.totals))
-    if pending := fleet.snapshot.pending:
-        yield Line("")
-        yield Line(f"{plural(len(pending), 'GPU pod')} Pending", "heading")
-        yield from map(Line, columns(((pod.key, describe(pod.requests), pod.short_reason) for pod in pending), "  "))
+    yield from _pending_lines(fleet)
     for kind in fleet.hidden_kinds:
         yield Line(f"Cannot list {kind}; what depends on them is shown as ?.", "warn")
+
+
+def _pending_lines(fleet: Fleet) -> Iterator[Line]:
+    pending, now = waiting_pods(fleet), fleet.snapshot.taken_at
+    if pending:
+        yield Line("")
+        yield Line(f"{plural(len(pending), 'GPU pod')} Pending", "heading")
+        yield from map(Line, columns(((row.pod.key, str(row.ask), row.age(now), row.why) for row in pending), "  "))
+        yield Line("`gputui why NAMESPACE/POD` has the whole answer.", "dim")

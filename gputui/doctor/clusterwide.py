@@ -1,23 +1,21 @@
 """The checks that concern no single node: permissions, records, and pods that wait for what nobody offers."""
 
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import replace
 
-from gputui import vendors
+from gputui.doctor.waiting import never_running
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding
-from gputui.text import some
 
 
 def cluster_wide(fleet: Fleet, changing: Container[str]) -> Iterator[Finding]:
     yield from _records(fleet, changing)
-    yield from _unoffered(fleet)
+    yield from never_running(fleet)
 
 
 def hidden(fleet: Fleet) -> Iterator[Finding]:
-    for kind in sorted(fleet.snapshot.forbidden):
+    for kind in fleet.forbidden:
         message = f"Cannot list {kind}, so they were not checked."
         yield Finding("info", "not-checked", message, fix="See docs/rbac.md.")
 
@@ -49,21 +47,3 @@ def _records(fleet: Fleet, changing: Container[str]) -> Iterator[Finding]:
                 fix=f"Apply it again, or run `gputui undo {name}`.",
                 where="gputui",
             )
-
-
-def _unoffered(fleet: Fleet) -> Iterator[Finding]:
-    pending = fleet.snapshot.pending
-    offered = {resource for view in fleet.gpu_nodes for resource in view.node.advertised}
-    for resource in sorted({resource for pod in pending for resource in pod.requests} - offered):
-        vendor = vendors.vendor_of(resource)
-        waiting = some(pod.key for pod in pending if resource in pod.requests)
-        finding = Finding(
-            "warning", "unoffered-resource", f"Pods wait for {resource}, which no node offers.", evidence=waiting
-        )
-        if others := sorted(name for name in offered if vendors.vendor_of(name) == vendor):
-            yield replace(finding, fix=f"Ask for {some(others)}.", confidence="likely", where="workload")
-        elif not any(vendor in view.gpus for view in fleet.gpu_nodes):  # or that node's finding has the cause
-            fix = (
-                "No node shows such a GPU. If one has it, run `gputui setup`; if one should join, check the autoscaler."
-            )
-            yield replace(finding, fix=fix, confidence="possible", where="cluster")

@@ -39,6 +39,7 @@ def build(sandbox, nodes, folder):
         )
         row(f"{what}, {nodes // 5:,} nodes, {log.read_text().count('Batch ')} batches", seconds)
     held = fleet.add_pods(sandbox, nodes)
+    fleet.add_waiting_pod(sandbox)
     # On a real cluster these run on other machines.
     sandbox.kubelets.stop()
     for name in ("kube-scheduler", "kube-controller-manager"):
@@ -57,7 +58,8 @@ def measure(sandbox, nodes, folder, pool_file, held, churn_minutes):
     seconds, memory = measures.kubectl_columns(kubectl)
     row("kubectl custom-columns", seconds)
     row("kubectl custom-columns, peak memory", memory, unit="MB")
-    download, download_memory, status, status_memory, plan, usage = measures.commands(kubectl, folder, pool_file, held)
+    timings = measures.commands(kubectl, folder, pool_file, held)
+    download, download_memory, status, status_memory, why, plan, usage = timings
     row("Bare download", download)
     row("Bare download, peak memory", download_memory, unit="MB")
     first, everything, memory = measures.watch(held)
@@ -66,6 +68,7 @@ def measure(sandbox, nodes, folder, pool_file, held, churn_minutes):
     row("`watch`, peak memory", memory, 0.15 * k9s_memory, "MB")
     row("`status -o json`", status, 1.75 * download)
     row("`status -o json`, peak memory", status_memory, unit="MB")
+    row("`why -o json`", why, 1.3 * status)
     row(f"`plan`, {nodes // 5:,} nodes", plan, status + 2)
     row("`--help`", usage, 0.25)
     for when, samples in zip(("while loading", "loaded"), measures.keys(nodes, held), strict=True):

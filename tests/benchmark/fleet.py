@@ -12,6 +12,7 @@ from gputui.sandbox.machine import Machine
 from tests.support.cluster import GPU, eventually
 
 PODS = "/api/v1/namespaces/default/pods"
+WAITING = "waiting"
 _FEATURES = {f"feature.node.kubernetes.io/cpu-cpuid.FEATURE{n}": "true" for n in range(24)}
 _IMAGES = [
     {
@@ -71,6 +72,12 @@ def add_pods(sandbox, nodes):
         600,
     )
     return sum(index % 5 == 0 for _, index in places)
+
+
+def add_waiting_pod(sandbox):
+    """It asks for a whole node's slots, so each GPU node is a near miss with holders to name."""
+    sandbox.api.send("POST", PODS, manifests.gpu_pod(WAITING, GPU, 16))
+    eventually(lambda: sandbox.api.get(f"{PODS}/{WAITING}")["status"].get("conditions"), 120)
 
 
 @contextmanager

@@ -46,15 +46,17 @@ def kubectl_columns(kubectl):
 
 
 def commands(kubectl, folder, pool_file, gpus_held):
-    """The bare download, status and plan take turns, so that a slow minute hits all three."""
-    report, runs = folder / "status.json", []
+    """The bare download, status, why and plan take turns, so that a slow minute hits them all."""
+    report, answer, runs = folder / "status.json", folder / "why.json", []
     for _ in range(RUNS):
         download = timed(*([kubectl, "get", "--raw", f"/api/v1/{kind}"] for kind in ("nodes", "pods")))
         status = timed([*GPUTUI, "status", "-o", "json"], output=report)
+        why = timed([*GPUTUI, "why", f"default/{fleet.WAITING}", "-o", "json"], output=answer, codes=(1,))
         plan = timed([*GPUTUI, "plan", "-f", pool_file], codes=(1,))
-        runs.append((*download, *status, plan[0], timed([*GPUTUI, "--help"])[0]))
+        runs.append((*download, *status, why[0], plan[0], timed([*GPUTUI, "--help"])[0]))
     nodes = json.loads(Path(report).read_text())["nodes"]
     assert sum(node["resources"].get(GPU, {}).get("used", 0) for node in nodes) == gpus_held
+    assert json.loads(answer.read_text())["cause"] == "fragmented"
     return medians(runs)
 
 

@@ -1,0 +1,100 @@
+"""`gputui fit`."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+
+import click
+
+from gputui.cli.options import Common
+from gputui.cli.output import say, say_json
+from gputui.cluster.session import Session
+from gputui.cluster.workloads import check_namespace
+from gputui.doctor.tenant import rules_of, visible_rooms
+from gputui.doctor.whypod import ask_of
+from gputui.errors import GputuiError
+from gputui.fitting import admission
+from gputui.fitting.ask import is_gpu_like
+from gputui.fitting.bound import asks_for_none
+from gputui.fitting.manifest import Template, read_templates
+from gputui.fitting.places import Fit, fit_count, fit_pod
+from gputui.fitting.survey import Rooms
+from gputui.model.findings import has_error
+from gputui.model.labels import check_key
+from gputui.model.yamltext import MAX_BYTES
+from gputui.present.answer import fit_lines
+from gputui.text import BLANK
+
+_RESOURCE_HINT = "Use one that `gputui status` shows, such as nvidia.com/gpu."
+
+
+def fit(
+    common: Common,
+    as_json: bool,
+    count: int | None,
+    model: str | None,
+    resource: str | None,
+    file: str | None,
+    namespace: str | None,
+) -> int:
+    _check(count, model, resource, file)
+    templates = _read(file) if file else []
+    for name in filter(None, (namespace, *(template.namespace for template in templates))):
+        check_namespace(name)
+    with common.session() as session:
+        own = namespace or (templates and templates[0].namespace) or _context_namespace(session)
+        rooms = visible_rooms(session, own)
+        if count:
+            rules = rules_of(session, namespace) if namespace else admission.Rules()
+            fits = [fit_count(count, model or "", resource or "", rooms, rules)]
+        else:
+            fits = list(_fit_templates(session, templates, namespace, rooms))
+    if not rooms.fleet.snapshot.knows("nodes") and not any(has_error(one.findings) for one in fits):
+        fix = "Ask for the right to list nodes. Or create the pod: `gputui why` then reads the scheduler's message."
+        raise GputuiError("You may not list nodes, so gputui cannot tell where a pod fits.", fix)
+    if as_json:
+        findings = [found.to_json() | {"subject": one.subject} for one in fits for found in one.findings]
+        say_json({"nodes": [place._asdict() for one in fits for place in one.places], "findings": findings})
+    else:
+        say([line for one in fits for line in (BLANK, *fit_lines(one))][1:])
+    return int(not all(one.places for one in fits))
+
+
+def _check(count: int | None, model: str | None, resource: str | None, file: str | None) -> None:
+    if bool(count) == bool(file):
+        raise GputuiError("Give either COUNT or -f FILE.", "For example: `gputui fit 4`, or `gputui fit -f job.yaml`.")
+    if file and (model or resource):
+        raise GputuiError("--model and --resource go with COUNT, not with -f.", "Put them in the manifest.")
+    if resource:
+        try:
+            check_key(resource)
+        except ValueError as error:
+            raise GputuiError(f"{resource[:80]!r} is no resource's name.", _RESOURCE_HINT) from error
+        if not is_gpu_like(resource):
+            raise GputuiError(f"{resource} is no GPU's resource.", _RESOURCE_HINT)
+
+
+def _read(file: str) -> list[Template]:
+    try:
+        with click.open_file(file, "rb") as stream:
+            return read_templates(stream.read(MAX_BYTES + 1), "Standard input" if file == "-" else file)
+    except OSError as error:
+        raise GputuiError(f"Cannot read {file}: {error.strerror}.", "Check the path after -f.") from error
+
+
+def _context_namespace(session: Session) -> str:
+    """Where kubectl would create an object that names none."""
+    config = session.target.reread().merger.config
+    context = config and config["contexts"].get_with_name(session.target.context, safe=True)
+    return check_namespace(str((context and context["context"].safe_get("namespace")) or "default"))
+
+
+def _fit_templates(session: Session, templates: list[Template], namespace: str | None, rooms: Rooms) -> Iterator[Fit]:
+    """Each on its own. Those without a GPU, such as a launcher, are passed over."""
+    rules_in = cache(partial(rules_of, session))
+    asking = [template for template in templates if ask_of(template.pod).wants_gpus]
+    if not asking:
+        yield Fit(templates[0].subject, (), asks_for_none(rooms.offered).findings)
+    for template in asking:
+        rules = rules_in(namespace or template.namespace or _context_namespace(session))
+        spec = admission.admitted(template.spec, rules)
+        yield fit_pod(template.subject, ask_of(template.pod | {"spec": spec}), spec, template.replicas, rooms, rules)

@@ -1,0 +1,101 @@
+"""A pod or a workload by name, and what it depends on. All are read on demand, within one namespace."""
+
+import re
+from typing import NamedTuple
+
+from gputui.cluster.api import Api
+from gputui.errors import GputuiError
+from gputui.model.labels import DNS_LABEL, DNS_NAME
+from gputui.model.objects import Json, dig
+from gputui.text import did_you_mean
+
+# With its API's root, and kubectl's short name.
+_KINDS = {
+    "Pod": ("/api/v1", "po"),
+    "Job": ("/apis/batch/v1", "job"),
+    "CronJob": ("/apis/batch/v1", "cj"),
+    "Deployment": ("/apis/apps/v1", "deploy"),
+    "StatefulSet": ("/apis/apps/v1", "sts"),
+    "ReplicaSet": ("/apis/apps/v1", "rs"),
+    "DaemonSet": ("/apis/apps/v1", "ds"),
+}
+_SPELLINGS = {word: kind for kind, (_, short) in _KINDS.items() for word in (kind.lower(), f"{kind.lower()}s", short)}
+_GROUP = re.compile(r"(\.v1)?\.(apps|batch)$")  # as in `kubectl get -o name`
+_TERMS = {"In": "{key} in ({values})", "NotIn": "{key} notin ({values})", "Exists": "{key}", "DoesNotExist": "!{key}"}
+_LONGEST_NAME = 253
+_USAGE = "Use NAMESPACE/POD or NAMESPACE/KIND/NAME, such as ml/train-0 or ml/job/train."
+
+
+class Subject(NamedTuple):
+    namespace: str
+    kind: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Subject":
+        parts = text.split("/")
+        if len(parts) not in (2, 3):
+            raise GputuiError(f"{text[:80]!r} names no pod or workload.", _USAGE)
+        namespace, word, name = parts if len(parts) == 3 else (parts[0], "pod", parts[1])
+        kind = _SPELLINGS.get(_GROUP.sub("", word.lower()))
+        if not kind:
+            kinds = f"The kinds are {', '.join(_KINDS)}. For another, name one of its pods."
+            raise GputuiError(f"gputui does not know the kind {word[:80]!r}.", did_you_mean(word[:80], _KINDS) + kinds)
+        if len(name) > _LONGEST_NAME or not re.fullmatch(DNS_NAME, name):
+            raise GputuiError(f"{name[:80]!r} is not the name of a {kind}.", _USAGE)
+        return cls(check_namespace(namespace), kind, name)
+
+    def __str__(self) -> str:
+        kind = "" if self.kind == "Pod" else f"{self.kind.lower()}/"
+        return f"{self.namespace}/{kind}{self.name}"
+
+
+def check_namespace(name: str) -> str:
+    if not re.fullmatch(DNS_LABEL, name):
+        raise GputuiError(f"{name[:80]!r} is not the name of a namespace.", "Use lower-case letters, digits and '-'.")
+    return name
+
+
+def selector_of(workload: Json) -> str:
+    selector = dig(workload, "spec", "selector") or {}
+    terms = [f"{key}={value}" for key, value in (selector.get("matchLabels") or {}).items()]
+    for term in selector.get("matchExpressions") or ():
+        terms.append(_TERMS[term["operator"]].format(key=term["key"], values=",".join(term.get("values") or ())))
+    return ",".join(terms)
+
+
+class Workloads:
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api = api
+        self._scope = f"namespaces/{namespace}"
+
+    def find(self, kind: str, name: str) -> Json | None:
+        return self._api.find(f"{self._collection(kind)}/{name}")
+
+    def listed(self, kind: str, selector: str = "") -> list[Json]:
+        found = self._api.items(self._collection(kind), {"labelSelector": selector})
+        return [manifest | {"kind": kind} for manifest in found]
+
+    def limits(self) -> list[Json]:
+        """The entries of all LimitRanges."""
+        ranges = self._api.items(f"/api/v1/{self._scope}/limitranges")
+        return [entry for found in ranges for entry in found["spec"].get("limits") or ()]
+
+    def runtime_classes(self) -> dict[str, Json]:
+        return {found["metadata"]["name"]: found for found in self._api.items("/apis/node.k8s.io/v1/runtimeclasses")}
+
+    def claim(self, name: str) -> Json | None:
+        root = self._served("resource.k8s.io")
+        return self._api.find(f"{root}/{self._scope}/resourceclaims/{name}") if root else None
+
+    def queued(self, uid: str) -> list[Json]:
+        """Kueue's Workloads for a Job or a plain pod."""
+        root, query = self._served("kueue.x-k8s.io"), {"labelSelector": f"kueue.x-k8s.io/job-uid={uid}"}
+        return list(self._api.items(f"{root}/{self._scope}/workloads", query)) if root else []
+
+    def _served(self, group: str) -> str:
+        version = dig(self._api.find(f"/apis/{group}"), "preferredVersion", "groupVersion")
+        return f"/apis/{version}" if version else ""
+
+    def _collection(self, kind: str) -> str:
+        return f"{_KINDS[kind][0]}/{self._scope}/{kind.lower()}s"

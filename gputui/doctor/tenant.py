@@ -1,0 +1,53 @@
+"""The cluster as someone sees it who may read little outside one namespace."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import msgspec
+
+from gputui.cluster import decode
+from gputui.cluster.api import ApiError, ignoring
+from gputui.cluster.ledger import Ledger
+from gputui.cluster.quotas import list_quotas
+from gputui.cluster.session import Session
+from gputui.cluster.workloads import Workloads
+from gputui.fitting.admission import Rules
+from gputui.fitting.survey import Rooms
+from gputui.fleet.fleet import Fleet
+from gputui.model.snapshot import Snapshot
+
+T = TypeVar("T")
+
+
+def if_allowed(read: Callable[[], T]) -> T | None:
+    with ignoring(403):
+        return read()
+    return None
+
+
+def visible_rooms(session: Session, namespace: str) -> Rooms:
+    """Where all pods may not be listed, those of the namespace still count."""
+    try:
+        snapshot = session.store.loaded()
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return Rooms(Fleet(Snapshot(forbidden=frozenset({"nodes", "pods"}))))
+    if namespace and not snapshot.knows("pods"):
+        ledger = Ledger()
+        for pod in if_allowed(lambda: Workloads(session.api, namespace).listed("Pod")) or ():
+            if pod["status"].get("phase") not in ("Succeeded", "Failed"):
+                ledger.note(None, decode.pod_or_tenant(msgspec.json.encode(pod)))
+        snapshot = replace(snapshot, pods=ledger.pods, requested=ledger.requested)
+    return Rooms(Fleet(replace(snapshot, taken_at=session.api.now())))
+
+
+def rules_of(session: Session, namespace: str) -> Rules:
+    workloads = Workloads(session.api, namespace)
+    return Rules(
+        namespace,
+        quotas=if_allowed(lambda: list_quotas(session.api, namespace)),
+        limits=if_allowed(workloads.limits),
+        runtime_classes=if_allowed(workloads.runtime_classes),
+    )

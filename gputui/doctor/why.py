@@ -1,0 +1,182 @@
+"""`why` for a pod or a workload: finds its pods, and explains the one that is worst off, or their absence."""
+
+from dataclasses import replace
+
+from gputui.cluster.api import ApiError
+from gputui.cluster.session import Session
+from gputui.cluster.workloads import Subject, Workloads, selector_of
+from gputui.doctor.tenant import if_allowed, rules_of
+from gputui.doctor.whypod import ask_of, events_of, queue_findings, why_pod
+from gputui.errors import GputuiError
+from gputui.fitting import admission, workloads
+from gputui.fitting.answer import Answer
+from gputui.fitting.bound import asks_for_none
+from gputui.fitting.survey import Rooms
+from gputui.fitting.waiting import weigh
+from gputui.model.findings import Finding
+from gputui.model.objects import Json, dig
+from gputui.text import did_you_mean, plural
+
+_MOST_EXAMINED = 8  # pods of one workload, each of which costs a request for its log
+_FINISHED = ("Succeeded", "Failed")
+
+
+def why(session: Session, subject: Subject, rooms: Rooms) -> Answer:
+    reader = Workloads(session.api, subject.namespace)
+    try:
+        manifest = reader.find(subject.kind, subject.name)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return _by_pods_alone(session, subject, rooms)
+    if not manifest:
+        raise _not_found(reader, subject)
+    return why_pod(session, manifest, rooms) if subject.kind == "Pod" else _why_workload(session, manifest, rooms)
+
+
+def _not_found(reader: Workloads, subject: Subject) -> GputuiError:
+    names = [found["metadata"]["name"] for found in if_allowed(lambda: reader.listed(subject.kind)) or ()]
+    listing = f"kubectl -n {subject.namespace} get {subject.kind.lower()}s"
+    fix = f"{did_you_mean(subject.name, names)}`{listing}` lists them."
+    if subject.kind == "Pod":
+        fix += " For a pod that was never created, name its workload: NAMESPACE/KIND/NAME."
+    return GputuiError(f"There is no {subject.kind} {subject.name} in the namespace {subject.namespace}.", fix)
+
+
+def _why_workload(session: Session, workload: Json, rooms: Rooms) -> Answer:
+    reader = Workloads(session.api, workload["metadata"]["namespace"])
+    pods = [] if workload["kind"] == "CronJob" else _pods_of(reader, workload)
+    # A webhook may add to the pods what their template lacks.
+    if not any(ask_of(pod).wants_gpus for pod in (workloads.template_of(workload), *pods)):
+        return asks_for_none(rooms.offered)
+    if workload["kind"] == "CronJob" and (job := _latest_job(reader, workload)):
+        latest = Finding("info", "of-workload", f"This is about its latest Job, {job['metadata']['name']}.")
+        return _why_workload(session, job, rooms).adding(latest)
+    if paused := workloads.suspended(workload):
+        return paused.adding(*queue_findings(session, workload)).before(_forecast(session, workload, rooms))
+    if workloads.condition(workload, "Complete"):
+        return Answer.of(None, "finished", Finding("info", "has-gpu", "It has finished, and needs no GPU any more."))
+    live = [pod for pod in pods if _is_live(pod)]
+    of_live = _worst(session, live, rooms) if live else None
+    # In a rollout the old pods may all run, while the new ones are refused.
+    if of_live and len(live) >= workloads.wanted_pods(workload) and not workloads.condition(workload, "ReplicaFailure"):
+        return of_live
+    return _missing(session, workload, pods, of_live, rooms)
+
+
+def _latest_job(reader: Workloads, cron_job: Json) -> Json | None:
+    """None if it has none, or if that is done: then the question is about the next."""
+    jobs = [job for job in if_allowed(lambda: reader.listed("Job")) or () if _owner(job) == _identity(cron_job)]
+    latest = max(jobs, key=_created, default=None)
+    return None if latest and workloads.condition(latest, "Complete") else latest
+
+
+def _pods_of(reader: Workloads, workload: Json) -> list[Json]:
+    kind, name = _identity(workload)
+    return [pod for pod in reader.listed("Pod", selector_of(workload)) if _belongs(pod, kind, name)]
+
+
+def _missing(session: Session, workload: Json, pods: list[Json], of_live: Answer | None, rooms: Rooms) -> Answer:
+    """It has fewer pods than it wants."""
+    metadata, live = workload["metadata"], sum(map(_is_live, pods))
+    has_failed, wanted = workloads.condition(workload, "Failed"), workloads.wanted_pods(workload)
+    forecast = _forecast(session, workload, rooms)
+    said = workloads.complaint(workload, events_of(session, metadata["namespace"], metadata["name"]))
+    count = Finding("info", "of-workload", f"It wants {plural(wanted, 'pod')}, and has {live}.")
+    if wanted and not has_failed and (refusal := _refusal(forecast, said)):
+        return (refusal.before(of_live) if of_live and of_live.cause else refusal).adding(count)
+    if of_live and of_live.cause:  # a StatefulSet creates no pod while the one before it waits
+        return of_live.adding(count)
+    absent = workloads.without_pods(workload, live)
+    if wanted and (failed := [pod for pod in pods if pod["status"].get("phase") == "Failed"]):
+        of_failed = _worst(session, [max(failed, key=_created)], rooms)
+        return of_failed.adding(*absent.findings) if has_failed else of_failed
+    return absent.before(forecast)
+
+
+def _refusal(forecast: Answer, said: str) -> Answer | None:
+    """What is worked out has the numbers of now. The controller's word covers every other rule."""
+    told = workloads.refused(said) if said else None
+    if not any(finding.code in ("quota-exceeded", "pods-refused") for finding in forecast.findings):
+        return told.before(forecast) if told else None
+    if told and told.cause != forecast.cause:
+        return told.before(forecast)
+    first, *others = forecast.findings
+    return replace(forecast, findings=(replace(first, evidence=f"{first.evidence}\n{said}".strip()), *others))
+
+
+def _forecast(session: Session, workload: Json, rooms: Rooms) -> Answer:
+    """What its next pod would meet."""
+    template, rules = workloads.template_of(workload), rules_of(session, workload["metadata"]["namespace"])
+    spec = admission.admitted(template["spec"], rules)
+    on_nodes = weigh(ask_of(template | {"spec": spec}), rooms).adding(*admission.unread(spec, rules))
+    refused = admission.refusal(spec, rules)
+    return refused.before(on_nodes) if refused else on_nodes
+
+
+def _by_pods_alone(session: Session, subject: Subject, rooms: Rooms) -> Answer:
+    """For a user who may not get the object itself."""
+    listed = if_allowed(lambda: Workloads(session.api, subject.namespace).listed("Pod")) or []
+    pods = [pod for pod in listed if _belongs(pod, subject.kind, subject.name)]
+    if subject.kind == "Pod" and pods:
+        return why_pod(session, pods[0], rooms)
+    message = f"You may not read the {subject.kind}, so it is not known how many pods it wants."
+    hidden = Finding("warning", "not-checked", message)
+    if said := workloads.complaint(None, events_of(session, subject.namespace, subject.name)):
+        return workloads.refused(said).adding(hidden)
+    if not pods:
+        fix = f"Check the name, or ask for the right to get {subject.kind.lower()}s in {subject.namespace}."
+        raise GputuiError(f"You may not read the {subject.kind} {subject.namespace}/{subject.name}.", fix)
+    return _worst(session, list(filter(_is_live, pods)) or [max(pods, key=_created)], rooms).adding(hidden)
+
+
+def _worst(session: Session, pods: list[Json], rooms: Rooms) -> Answer:
+    pods = sorted(pods, key=lambda pod: (_health(pod, rooms), pod["metadata"]["name"]))
+    answers = []
+    for pod in pods[:_MOST_EXAMINED]:
+        answers.append(answer := why_pod(session, pod, rooms))
+        if answer.cause:
+            waiting = sum(not other["spec"].get("nodeName") for other in pods)
+            others = f" {waiting} of its {len(pods)} pods have no node." if waiting and len(pods) > 1 else ""
+            message = f"This is about its pod {pod['metadata']['name']}.{others}"
+            return answer.adding(Finding("info", "of-workload", message))
+    notes = [finding for answer in answers for finding in answer.findings]
+    if len(pods) > _MOST_EXAMINED:
+        message = f"All its {len(pods)} pods run. The logs of {_MOST_EXAMINED} were read."
+        notes.append(Finding("info", "of-workload", message))
+    trials = {trial.room.name: trial for answer in answers for trial in answer.trials}
+    return replace(answers[0].adding(*notes), trials=list(trials.values()))
+
+
+def _health(pod: Json, rooms: Rooms) -> tuple[bool, bool, bool]:
+    node, conditions = pod["spec"].get("nodeName", ""), pod["status"].get("conditions") or ()
+    ready = any((found["type"], found["status"]) == ("Ready", "True") for found in conditions)
+    return bool(node), ready, rooms.fleet.snapshot.is_ready(node)
+
+
+def _is_live(pod: Json) -> bool:
+    return pod["status"].get("phase") not in _FINISHED and not pod["metadata"].get("deletionTimestamp")
+
+
+def _belongs(pod: Json, kind: str, name: str) -> bool:
+    if kind == "Pod":
+        return bool(pod["metadata"]["name"] == name)
+    if kind == "Deployment":
+        return _owner(pod) == ("ReplicaSet", f"{name}-{dig(pod, 'metadata', 'labels', 'pod-template-hash')}")
+    if kind == "CronJob":  # its Jobs are named after their minute
+        owner_kind, owner_name = _owner(pod)
+        return owner_kind == "Job" and owner_name.removeprefix(f"{name}-").isdecimal()
+    return _owner(pod) == (kind, name)
+
+
+def _owner(manifest: Json) -> tuple[str, str]:
+    references = manifest["metadata"].get("ownerReferences") or ()
+    return next(((found["kind"], found["name"]) for found in references if found.get("controller")), ("", ""))
+
+
+def _identity(manifest: Json) -> tuple[str, str]:
+    return manifest["kind"], manifest["metadata"]["name"]
+
+
+def _created(manifest: Json) -> str:
+    return str(manifest["metadata"]["creationTimestamp"])

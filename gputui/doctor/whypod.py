@@ -1,0 +1,111 @@
+"""`why` for one pod: reads its events, its claims and its log, as far as its state calls for them."""
+
+from dataclasses import replace
+
+import msgspec
+
+from gputui.cluster import decode
+from gputui.cluster.decode.pods import scheduling_of
+from gputui.cluster.session import Session
+from gputui.cluster.workloads import Workloads
+from gputui.doctor.tenant import if_allowed
+from gputui.errors import GputuiError
+from gputui.fitting import claims
+from gputui.fitting.answer import Answer
+from gputui.fitting.ask import Ask, is_gpu_like
+from gputui.fitting.bound import asks_for_none, explain_bound
+from gputui.fitting.survey import Rooms, Trial
+from gputui.fitting.waiting import explain_waiting
+from gputui.model.findings import Finding
+from gputui.model.objects import ContainerState, Event, Json, Pod, dig
+from gputui.model.podspec import all_containers
+
+_SCHEDULING_EVENTS = ("FailedScheduling", "Unschedulable")
+_AUTOSCALERS = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp", "Nominated")
+
+
+def ask_of(pod: Json) -> Ask:
+    """Of a pod or of a template."""
+    return Ask.of_spec(pod["spec"], scheduling_of(pod["spec"]), dig(pod, "metadata", "annotations") or {})
+
+
+def why_pod(session: Session, manifest: Json, rooms: Rooms) -> Answer:
+    ask, pod = ask_of(manifest), decode.pod(msgspec.json.encode(manifest))
+    if not (pod and ask.wants_gpus):
+        return asks_for_none(rooms.offered)
+    if not pod.node:
+        return _waiting(session, manifest, pod, ask, rooms)
+    events = events_of(session, pod.namespace, pod.name) if pod.phase == "Pending" or pod.is_failing else []
+    log, unread = _log(session, pod, _with_gpus(manifest))
+    answer = explain_bound(pod, ask, rooms.fleet.views.get(pod.node), events, log)
+    if not rooms.fleet.snapshot.knows("nodes"):
+        unread.append(Finding("warning", "not-checked", "You may not list nodes, so its node was not checked."))
+    own = [] if answer.cause else [Trial(room, ()) for room in rooms.all if room.name == pod.node]
+    return replace(answer.adding(*unread), trials=own)
+
+
+def events_of(session: Session, namespace: str, name: str) -> list[Event]:
+    return if_allowed(lambda: session.pods.events(namespace, name)) or []
+
+
+def queue_findings(session: Session, manifest: Json) -> list[Finding]:
+    metadata = manifest["metadata"]
+    queued = if_allowed(lambda: Workloads(session.api, metadata["namespace"]).queued(metadata["uid"]))
+    return list(claims.queue_state(queued or ()))
+
+
+def _waiting(session: Session, manifest: Json, pod: Pod, ask: Ask, rooms: Rooms) -> Answer:
+    events = events_of(session, pod.namespace, pod.name)
+    # Some schedulers write only an event.
+    last_event = next((event.message for event in reversed(events) if event.reason in _SCHEDULING_EVENTS), "")
+    said = pod.short_reason or last_event
+    answer = explain_waiting(ask, said, rooms)
+    if answer.cause == "gated":
+        return answer.adding(*queue_findings(session, manifest))
+    if answer.cause == "claim":
+        states = _claim_states(session, manifest, pod, said, events)
+        faults = [state for state in states if state.severity == "error"]
+        kept = answer.findings[1:] if faults else answer.findings
+        answer = replace(answer, findings=(*faults, *kept)).adding(*states)
+    notes = [str(event) for event in events if event.reason in _AUTOSCALERS][-1:]
+    if nominated := dig(manifest, "status", "nominatedNodeName"):
+        notes.append(f"The scheduler has nominated {nominated}, where other pods make way for it.")
+    return answer.adding(*(Finding("info", "scheduler-says", note) for note in notes))
+
+
+def _claim_states(session: Session, manifest: Json, pod: Pod, said: str, events: list[Event]) -> list[Finding]:
+    workloads = Workloads(session.api, pod.namespace)
+    states = if_allowed(
+        lambda: [
+            claims.claim_state(name, workloads.claim(name), said) if name else claims.unmade_claim(entry, events)
+            for name, entry in zip(pod.claims, manifest["spec"]["resourceClaims"], strict=True)
+        ]
+    )
+    return states or [Finding("warning", "not-checked", "You may not read its ResourceClaims.")]
+
+
+def _with_gpus(manifest: Json) -> list[ContainerState]:
+    """A sidecar that has no GPU may rightly log that it finds none."""
+    asking = {
+        container["name"]
+        for container in all_containers(manifest["spec"])
+        if dig(container, "resources", "claims") or any(map(is_gpu_like, dig(container, "resources", "limits") or ()))
+    }
+    return [state for state in decode.container_states(manifest["status"]) if state.name in asking or not asking]
+
+
+def _log(session: Session, pod: Pod, containers: list[ContainerState]) -> tuple[list[str], list[Finding]]:
+    """Of each container's latest run. An init container that has succeeded is history."""
+    lines: list[str] = []
+    unread = []
+    for container in containers:
+        waits = container.state == "waiting"
+        has_initialised = container.init and container.state == "terminated" and not container.exit_code
+        if has_initialised or (waits and not container.restarts):
+            continue
+        try:
+            lines += session.pods.log(pod, container.name, previous=waits)
+        except GputuiError as error:
+            message = "Its log could not be read, so it is not known whether it sees its GPU."
+            unread = [Finding("warning", "not-checked", message, evidence=error.message)]
+    return lines, unread

@@ -1,0 +1,81 @@
+"""The answers of `why` and `fit` as lines."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from gputui.fitting.answer import Answer
+from gputui.fitting.places import Fit
+from gputui.model.findings import Finding
+from gputui.present.findings import finding_lines
+from gputui.text import BLANK, Line, columns, nodes_text, plural
+
+_MOST_GROUPS = 12
+_MOST_PLACES = 40
+
+
+def answer_lines(subject: str, answer: Answer) -> Iterator[Line]:
+    if answer.cause:
+        yield Line(f"{subject}: {answer.summary} ({answer.cause})", "heading")
+    elif any(finding.severity == "warning" for finding in answer.findings):
+        yield Line(f"{subject}: {answer.summary}, as far as can be seen", "warn")
+    else:
+        yield Line(f"✓ {subject}: {answer.summary}", "good")
+    yield BLANK
+    yield from _findings_lines(answer.findings)
+    if answer.cause and answer.trials:
+        yield BLANK
+        yield from _node_lines(answer)
+
+
+def _findings_lines(findings: Iterable[Finding]) -> Iterator[Line]:
+    """A fix's further lines are YAML, indented alike so that they can be pasted."""
+    for finding in findings:
+        sentence, *pasted = finding.fix.split("\n")
+        yield from finding_lines(replace(finding, fix=sentence), [finding.node] if finding.node else ())
+        yield from (Line(f"      {line}", "accent") for line in pasted)
+
+
+def _node_lines(answer: Answer) -> Iterator[Line]:
+    """The nearest first, and nodes with one answer together."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for node in answer.nodes:
+        groups.setdefault(tuple(node.reasons) or ("nothing",), []).append(node.node)
+    rows = []
+    for (first, *further), names in list(groups.items())[:_MOST_GROUPS]:
+        rows += [(_names(names), first), *(("", reason) for reason in further)]
+    header, *body = columns([("GPU NODE", "IN THE WAY"), *rows])
+    yield Line(header, "heading")
+    yield from map(Line, body)
+    if hidden := sum(map(len, list(groups.values())[_MOST_GROUPS:])):
+        yield Line(f"{plural(hidden, 'more node')}: `gputui why -o json` has them all.", "dim")
+
+
+def _names(names: list[str]) -> str:
+    return nodes_text(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1:,} more"
+
+
+def fit_lines(fit: Fit) -> Iterator[Line]:
+    places = fit.places
+    nodes = plural(len({place.node for place in places}), "node")
+    if not places:
+        is_open = any(found.severity == "error" and found.code == "not-modelled" for found in fit.findings)
+        yield Line(f"{fit.subject}: {'not known' if is_open else 'fits nowhere now'}", "heading")
+    elif all(place.sure for place in places):
+        yield Line(f"✓ {fit.subject}: fits on {nodes}", "good")
+    else:
+        yield Line(f"{fit.subject}: may fit on {nodes}", "warn")
+    if places:
+        rows = [
+            (place.node, place.model, place.resource, f"{_known(place.free)} {place.unit}", _known(place.pods))
+            for place in places[:_MOST_PLACES]
+        ]
+        header, *body = columns([("NODE", "MODEL", "RESOURCE", "FREE", "SUCH PODS"), *rows])
+        yield from (BLANK, Line(header, "heading"), *map(Line, body))
+    if len(places) > _MOST_PLACES:
+        yield Line(f"{len(places) - _MOST_PLACES:,} more: -o json has them all.", "dim")
+    if fit.findings:
+        yield from (BLANK, *_findings_lines(fit.findings))
+
+
+def _known(count: int | None) -> str:
+    return "?" if count is None else f"{count:,}"
