@@ -27,6 +27,10 @@ def screen_for(route: routes.Route, fleet: Fleet) -> Page:
             from gputui.ui.monitor.doctor import Doctor
 
             return Doctor(node_or_all)
+        case routes.ToWhy(namespace, pod):
+            from gputui.ui.monitor.why import Why
+
+            return Why(namespace, pod)
     return _wizard_step(route, fleet)
 
 

@@ -41,6 +41,12 @@ class ToDoctor(Route):
     node: str | None = None  # None: the whole cluster
 
 
+@dataclass
+class ToWhy(Route):
+    namespace: str
+    pod: str
+
+
 class ToSetup(Route):
     """The wizard's first step after the cluster."""
 
