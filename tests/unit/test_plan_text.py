@@ -12,10 +12,9 @@ from gputui.model.findings import Finding
 from gputui.model.pool import Pool, Sharing
 from gputui.planning import propose
 from gputui.planning.through.keepers import keeper_of
-from gputui.present import grid
+from gputui.present import grid, optionnames
 from gputui.present.plan import count_at, plan_lines
 from gputui.present.proposal import pool_file_lines, unserved_lines
-from gputui.ui.wizard import optionnames
 from gputui.vendors.validate import validate
 from tests.support.cluster import GPU, pool
 from tests.support.scene import Scene, node, workload

@@ -19,7 +19,7 @@ from gputui.ui import routes
 from gputui.ui.dialogs import Ask, Confirm
 from gputui.ui.page import Page, error_lines
 from gputui.ui.widgets.paint import Text
-from gputui.ui.wizard.planview import PlanView, Warnings
+from gputui.ui.widgets.planview import PlanView, Warnings
 
 
 class PreviewStep(Page):

@@ -13,6 +13,7 @@ from gputui import vendors
 from gputui.model.objects import Json, dig
 from gputui.model.pool import OWN_UNDER_AN_OWNER, Pool, Sharing, owner_title
 from gputui.planning import poolfile, propose
+from gputui.present import optionnames
 from gputui.present.proposal import pool_file_lines, result_lines
 from gputui.text import Line
 from gputui.ui import routes
@@ -21,7 +22,6 @@ from gputui.ui.page import Page
 from gputui.ui.widgets.field import Field
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.picker import Option, Picker
-from gputui.ui.wizard import optionnames
 from gputui.vendors.validate import InvalidPool, Problem, put, validate
 
 _TITLES = {"none": "Whole cards", "time-slicing": "Time-slicing", "mps": "MPS"}
