@@ -67,10 +67,10 @@ def of_node(view: NodeView, plugin: Plugin | None) -> Iterator[Finding]:
         message = f"The label {migmanager.LAYOUT_LABEL}={layout} has no effect: no mig-manager runs on the node."
         fix = "It runs where migManager.enabled is true, on cards that have MIG."
         yield Finding("warning", "no-mig-manager", message, fix=fix, where="cluster", link="MIG manager")
-    setting = plugin.setting_on(node) if plugin else None
-    if not (plugin and setting):
+    if not plugin:
         return
-    if layout != mig.OFF_NAME and node.labels.get(migmanager.STATE_LABEL) == "success" and setting.layout == "none":
+    setting, is_built = plugin.setting_on(node), node.labels.get(migmanager.STATE_LABEL) == "success"
+    if layout != mig.OFF_NAME and is_built and setting and setting.layout == "none":
         message = (
             f"The cards have the layout {layout}, and under the MIG strategy none pods get cards that they cannot use."
         )
@@ -78,8 +78,11 @@ def of_node(view: NodeView, plugin: Plugin | None) -> Iterator[Finding]:
             "warning", "mig-ignored", message, fix="Set the strategy to single or mixed.", where="cluster", link="count"
         )
     offered = {name.removesuffix(".shared") for name in vendors.only("nvidia", node.advertised)}
-    if setting.shared and offered and offered.isdisjoint(setting.shared):
-        message = f"The config shares {some(setting.shared)}, which the node does not have, so nothing is shared."
+    adoption = plugin.adoption.by_config.get(node.labels.get(hardware.CONFIG_LABEL, ""), plugin.adoption)
+    shared = [str(name) for name in adoption.options.get("sharedResources", ())]
+    # The plugin reads `gpu` as nvidia.com/gpu.
+    if shared and offered and offered.isdisjoint(f"nvidia.com/{name.removeprefix('nvidia.com/')}" for name in shared):
+        message = f"The config shares {some(shared)}, which the node does not have, so nothing is shared."
         fix = f"List {some(sorted(offered))} under the config's resources."
         yield Finding("warning", "nothing-shared", message, fix=fix, where="cluster", link="count")
 

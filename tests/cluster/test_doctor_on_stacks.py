@@ -21,7 +21,7 @@ def test_a_crashing_driver_under_the_operator(cluster):
     cluster.sandbox.save(operand(DRIVER))
     runs = cluster.sandbox.kubelets.runs
     run = eventually(lambda: next((run for key, run in list(runs.items()) if DRIVER in key and run.running), None))
-    eventually(lambda: cluster.api.get(run.path)["status"]["phase"] == "Running")
+    eventually(lambda: "main" in run.logs)
     run.logs["main"] = ["ERROR: modpost: GPL-incompatible module nvidia.ko", "Unmounting NVIDIA driver rootfs..."]
     status = podstatus.waiting(run.pod.spec, podstatus.Obstacle("CrashLoopBackOff", "", ""))
     status["initContainerStatuses"][0]["state"] = {"terminated": {"exitCode": 0, "reason": "Completed"}}
