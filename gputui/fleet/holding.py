@@ -31,11 +31,11 @@ def holdings_on(node: Node, pods: Sequence[Pod], claims: Sequence[Claim]) -> lis
     for claim in claims:
         for uid in claim.users:
             reserved[uid].append(claim)
-    holdings = (Held(pod, _resources(pod, node, reserved[pod.uid])) for pod in pods)
+    holdings = (_held(pod, node, reserved[pod.uid]) for pod in pods)
     return [held for held in holdings if held.resources]
 
 
-def _resources(pod: Pod, node: Node, claims: list[Claim]) -> Counts:
+def _held(pod: Pod, node: Node, claims: list[Claim]) -> Held:
     """Where DRA stands in for a name that the node does not advertise, the claim counts and the limit does not."""
     mapped = {allocation.vendor for claim in claims if claim.for_limits for allocation in claim.held}
     limits = {
@@ -43,8 +43,8 @@ def _resources(pod: Pod, node: Node, claims: list[Claim]) -> Counts:
         for name, count in pod.requests.items()
         if accounting.holds_devices(pod) and (name in node.advertised or vendors.vendor_of(name) not in mapped)
     }
-    devices = {allocation.device for claim in claims for allocation in claim.held}
-    return limits | Counter(device.driver for device in devices)
+    devices = frozenset(allocation.device for claim in claims for allocation in claim.held)
+    return Held(pod, limits | Counter(device.driver for device in devices), devices)
 
 
 def limits_held(holdings: Iterable[Held]) -> Counts:

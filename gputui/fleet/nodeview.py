@@ -10,7 +10,7 @@ from gputui.fleet.dra import DeviceUse, Supply
 from gputui.fleet.plugins import Owner
 from gputui.fleet.usage import Usage as Usage
 from gputui.fleet.usage import added
-from gputui.model.dra import Claim, DeviceSlice
+from gputui.model.dra import Claim, DeviceId, DeviceSlice
 from gputui.model.evidence import Evidence
 from gputui.model.objects import Counts, Json, Node, Pod
 from gputui.model.setting import Setting
@@ -57,6 +57,7 @@ class Held(NamedTuple):
 
     pod: Pod
     resources: Counts
+    claimed: frozenset[DeviceId] = frozenset()  # other pods may have the same
 
 
 class Share(NamedTuple):

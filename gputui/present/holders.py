@@ -63,7 +63,7 @@ def headline(waste: Waste, pods: int, idle_after: float) -> Line:
 def namespace_summary(holders: Sequence[Holder], quota: str) -> tuple[str, str, str]:
     """What it holds, its quota, and what of it is idle."""
     units: Counter[str] = Counter()
-    for holder in holders:
+    for holder in {holder.claimed or holder.pod.key: holder for holder in holders}.values():  # a shared claim, once
         units.update(holder.units)
     waste = waste_of(holders)
     return count(units), quota, f"{_idle_counts(waste)} idle" if waste.idle else ""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.fleet.nodeview import Held, NodeView
+from gputui.model.dra import DeviceId
 from gputui.model.objects import Counts, Json, Pod
 from gputui.usage.cards import Card, NodeLoad, placed_at
 
@@ -24,6 +25,7 @@ class Holder:
     pod: Pod
     resources: Counts
     units: Counts  # the same by cards, slots, partitions or devices
+    claimed: frozenset[DeviceId]
     model: str
     since: float
     cards: tuple[Card, ...]
@@ -102,6 +104,7 @@ def _holder(view: NodeView, held: Held, node_load: NodeLoad, idle_after: float) 
         pod=pod,
         resources=held.resources,
         units=dict(units),
+        claimed=held.claimed,
         model=_model(view, held) or next((card.model for card in cards), ""),
         since=since,
         cards=cards,

@@ -38,7 +38,7 @@ def holders(view: NodeView) -> list[Line]:
         return [Line("Unknown: you may not list pods, or they are still loading.", "warn")]
     rows = columns(
         (pod.key, describe(resources), "Terminating" if pod.terminating else pod.phase)
-        for pod, resources in sorted(view.holdings, key=lambda held: held.pod.key)
+        for pod, resources, _ in sorted(view.holdings, key=lambda held: held.pod.key)
     )
     return [Line(row) for row in rows] or [Line("No pod holds a GPU here.", "dim")]
 
