@@ -3,9 +3,9 @@
 import uuid
 from collections.abc import Sequence
 
-from gputui.cluster.api import Json
+from gputui.cluster.api import Api, Json
 from gputui.sandbox import manifests
-from gputui.sandbox.machine import Card, Machine
+from gputui.sandbox.machine import NVIDIA_PCI, Card, Machine
 
 DRIVER = "gpu.nvidia.com"
 MIG_CLASS = "mig.nvidia.com"
@@ -93,12 +93,23 @@ def pod(name: str, source: Json, **spec: object) -> Json:
     }
 
 
+def claimed_devices(api: Api, pod_path: str) -> list[str]:
+    """What a kubelet reads before it has the driver prepare a pod's claims."""
+    found = api.get(pod_path)
+    made = found["status"].get("resourceClaimStatuses", ())
+    names = [entry.get("resourceClaimName") for entry in (*found["spec"]["resourceClaims"], *made)]
+    claims = f"/apis/{_API}/namespaces/{found['metadata']['namespace']}/resourceclaims"
+    statuses = [(api.find(f"{claims}/{name}") or {}).get("status", {}) for name in filter(None, names)]
+    allocations = [status["allocation"]["devices"] for status in statuses if "allocation" in status]
+    return [result["device"] for devices in allocations for result in devices.get("results", ())]
+
+
 def busy_node(name: str = "dra-1", namespace: str = "research") -> tuple[Machine, list[Json]]:
     """Four H200s. One pod has two, two pods share a claim on the third, and the fourth is free.
 
     The objects are to be saved in this order. They include the namespace.
     """
-    machine = Machine(name, [Card("nvidia", "H200")] * 4, {"nvidia.com/gpu.present": "true", _DRIVER_LABEL: "true"})
+    machine = Machine(name, [Card("nvidia", "H200")] * 4, {**NVIDIA_PCI, _DRIVER_LABEL: "true"})
     driver = manifests.daemon_set(
         "nvidia-dra-driver-gpu-kubelet-plugin", {"image": _DRIVER_IMAGE}, nodeSelector={_DRIVER_LABEL: "true"}
     )

@@ -15,7 +15,7 @@ HABIT = "SIMULATED_LOAD"  # a variable of a pod's first container: busy, which i
 _Labels = dict[str, object]
 _Series = tuple[str, _Labels, float]
 
-_MEMORY = {"L4": 23034, "T4": 15360, "MI300X": 196592, "": 14248}  # MiB
+_MEMORY = {"L4": 23034, "T4": 15360, "H200": 143771, "MI300X": 196592, "": 14248}  # MiB
 _WATTS = {"L4": 72, "T4": 70, "A100": 400, "MI300X": 750, "": 150}
 _FIRST_INSTANCE = {"1g": 7, "2g": 3, "3g": 1, "4g": 1, "7g": 0}  # the driver's numbering, by size
 _XIDS = {0: "No Error", 79: "GPU has fallen off the bus"}
@@ -58,11 +58,14 @@ def _holders(exporter: Run, runs: list[Run], vendor: str, index: int) -> list[_H
     """As the kubelet's pod-resources socket tells them."""
     found = []
     for run in runs:
-        if run.host is exporter.host and any(vendor in resource for resource in run.device_requests()):
-            pod, container = run.pod.metadata, run.pod.spec["containers"][0]
-            habit = _variable(run, HABIT) or "busy"
-            devices = [device.id for device in run.host.devices.held_by(run.uid) if device.card == index]
-            found += [_Holder(pod.namespace, pod.name, container["name"], habit, device) for device in devices]
+        if run.host is not exporter.host:
+            continue
+        devices = [name for name in run.claimed if name == f"gpu-{index}"]
+        if any(vendor in resource for resource in run.device_requests()):
+            devices += [device.id for device in run.host.devices.held_by(run.uid) if device.card == index]
+        pod, container = run.pod.metadata, run.pod.spec["containers"][0]
+        habit = _variable(run, HABIT) or "busy"
+        found += [_Holder(pod.namespace, pod.name, container["name"], habit, device) for device in devices]
     return found
 
 
@@ -123,6 +126,8 @@ def _dcgm(exporter: Run, index: int, card: Card, holders: list[_Holder]) -> Iter
 
 def _named_by_dcgm(exporter: Run, holders: list[_Holder]) -> list[_Labels]:
     """A shared card names one of its holders. On request it has a copy of each series for every holder."""
+    if _variable(exporter, "KUBERNETES_ENABLE_DRA") != "true":
+        holders = [holder for holder in holders if not holder.device.startswith("gpu-")]
     named: list[_Labels] = [{"container": one.container, "namespace": one.namespace, "pod": one.pod} for one in holders]
     if _variable(exporter, "KUBERNETES_VIRTUAL_GPUS") != "true":
         return named[-1:] or [{}]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gputui.cluster.api import Api, Json
-from gputui.sandbox import behaviour, configmanager, podstatus, pulls
+from gputui.sandbox import behaviour, configmanager, dra, podstatus, pulls
 from gputui.sandbox.agenda import Task
 from gputui.sandbox.container import Outcome
 from gputui.sandbox.devices import Rejected
@@ -76,6 +76,7 @@ class Lifecycle:
         try:
             if not run.admitted:
                 run.host.devices.admit(run.uid, run.device_requests())
+                run.claimed = dra.claimed_devices(self._api, run.path) if run.pod.spec.get("resourceClaims") else []
                 run.admitted = True
         except Rejected as rejection:
             self._report.warning(run, rejection.reason, rejection.message)

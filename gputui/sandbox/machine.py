@@ -5,6 +5,8 @@ from typing import Literal
 
 from gputui.cluster.api import Json
 
+NVIDIA_PCI = {"feature.node.kubernetes.io/pci-0302_10de.present": "true"}  # from Node Feature Discovery
+
 
 @dataclass(frozen=True)
 class Card:

@@ -120,22 +120,7 @@ def exporter(vendor: str, **spec: object) -> Json:
         "amd": ("rocm/device-metrics-exporter", 5000),
         "intel": ("intel/xpumanager", 29999),
     }[vendor]
-    env = [{"name": "KUBERNETES_VIRTUAL_GPUS", "value": "true"}] if vendor == "nvidia" else []
+    switches = ("KUBERNETES_VIRTUAL_GPUS", "KUBERNETES_ENABLE_DRA") if vendor == "nvidia" else ()
+    env = [{"name": name, "value": "true"} for name in switches]
     container = {"image": image, "ports": [{"containerPort": port}], "env": env}
     return daemon_set(f"{vendor}-exporter", container, (), **spec)
-
-
-def resource_slice(node: str, model: str, count: int) -> Json:
-    details = {"attributes": {"productName": {"string": model}}, "capacity": {"memory": {"value": "80Gi"}}}
-    spec = {
-        "driver": "gpu.nvidia.com",
-        "nodeName": node,
-        "pool": {"name": node, "generation": 1, "resourceSliceCount": 1},
-        "devices": [{"name": f"gpu-{index}", **details} for index in range(count)],
-    }
-    return {
-        "apiVersion": "resource.k8s.io/v1",
-        "kind": "ResourceSlice",
-        "metadata": {"name": f"{node}-gpus"},
-        "spec": spec,
-    }

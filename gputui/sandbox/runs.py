@@ -72,6 +72,7 @@ class Run:
     previous_logs: dict[str, list[str]] = field(default_factory=dict)
     config_maps: dict[str, dict[str, str]] = field(default_factory=dict)
     events: dict[tuple[str, str], int] = field(default_factory=dict)  # how often, by reason and message
+    claimed: list[str] = field(default_factory=list)  # the names of its DRA devices
     resident: Resident | None = None
     linked: str | None = None  # the key that config-manager has linked; empty for /dev/null
     status: Json = field(default_factory=dict)  # the last one, without what follows

@@ -6,13 +6,14 @@ from typing import Any
 
 from gputui.cluster.api import Json
 from gputui.errors import GputuiError
+from gputui.sandbox import dra as devices
 from gputui.sandbox import manifests as make
 from gputui.sandbox.installs import chart_objects, operator_node, operator_objects
+from gputui.sandbox.machine import NVIDIA_PCI as NVIDIA_PCI
 from gputui.sandbox.machine import Card, Machine, taint
 from gputui.text import did_you_mean
 
 GPU = "nvidia.com/gpu"
-NVIDIA_PCI = {"feature.node.kubernetes.io/pci-0302_10de.present": "true"}
 K3S: dict[str, Any] = {"kubelet_version": "v1.34.3+k3s1", "nvidia_runtime": "by class"}
 
 
@@ -111,7 +112,7 @@ def default() -> Scenario:
 
 @_scenario
 def running() -> Scenario:
-    """A healthy fleet that gputui did not set up: busy, bursty and idle pods, with metrics and quotas."""
+    """A healthy fleet that gputui did not set up: busy, bursty and idle pods, with metrics, quotas and DRA."""
     whole, sliced = {"tier": "train"}, {"tier": "dev"}
     machines = [
         nvidia("train-1", 8, "H100", whole),
@@ -142,7 +143,8 @@ def running() -> Scenario:
         make.gpu_quota("ml", GPU, 20),
         make.gpu_quota("dev", GPU, 4),
     ]
-    return Scenario(machines, objects, _running_workloads())
+    by_dra, claims = devices.busy_node()
+    return Scenario([*machines, by_dra], [*objects, *claims], _running_workloads())
 
 
 def _running_workloads() -> list[Json]:
@@ -295,4 +297,5 @@ def image_pull() -> Scenario:
 @_scenario
 def dra() -> Scenario:
     """Healthy: the GPUs are served through Dynamic Resource Allocation."""
-    return Scenario([nvidia("gpu-1", 2, "H100")], [make.resource_slice("gpu-1", "NVIDIA H100", 2)])
+    machine, objects = devices.busy_node("gpu-1")
+    return Scenario([machine], objects)

@@ -66,7 +66,7 @@ def diagnosed(cluster, code, *arguments):
             "runtimeClassName: nvidia",
         ),
         ("image-pull", "image-pull", "error", "gputui", "mirror.invalid/nvidia", "Failed to pull", "imagePullSecrets"),
-        ("dra", "dra", "info", None, "not a fault", "2 devices", ""),
+        ("dra", "dra", "info", None, "not a fault", "4 devices", ""),
     ],
 )
 def test_the_first_broken_link_is_named_with_evidence_and_fix(

@@ -5,7 +5,7 @@ Where a status is beyond the simulated kubelet, the test writes it as a kubelet 
 
 import pytest
 
-from gputui.sandbox import manifests, scenarios
+from gputui.sandbox import dra, manifests, scenarios
 from gputui.sandbox.machine import Card, Machine, taint
 from tests.support.cluster import GPU, SYSTEM, codes, eventually, finding, pool
 from tests.support.ui import operating
@@ -212,9 +212,7 @@ def test_an_evicted_plugin_is_called_that(cluster):
 
 
 def test_the_mig_devices_of_a_dra_node_are_not_cards(cluster):
-    devices = manifests.resource_slice("a", "A100", 7)
-    for each in devices["spec"]["devices"]:
-        each["attributes"] = {"profile": {"string": "1g.10gb"}, "parentUUID": {"string": "one-card"}}
+    devices = dra.resource_slice("a", [dra.mig(0, "1g.10gb", start, "A100") for start in range(7)])
     cluster.add(scenarios.nvidia("a", 1, "A100"), objects=[devices])
     assert cluster.run("status").output.splitlines()[2].split()[:4] == ["a", "NVIDIA", "A100", "1"]
 

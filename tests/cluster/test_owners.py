@@ -9,7 +9,7 @@ import yaml
 
 from gputui import vendors
 from gputui.cluster.mirror import Mirror
-from gputui.sandbox import manifests, scenarios
+from gputui.sandbox import dra, manifests, scenarios
 from gputui.sandbox.machine import Card, Machine, taint
 from tests.support.cluster import GPU, codes, eventually, finding, pool
 
@@ -78,7 +78,7 @@ def test_the_host_the_cloud_and_dra_are_owners_too(cluster):
         bottlerocket,
         scenarios.nvidia("unseen", host_plugin={GPU: 2}),
         scenarios.nvidia("dra"),
-        objects=[manifests.resource_slice("dra", "H100", 2)],
+        objects=[dra.resource_slice("dra", [dra.gpu(0), dra.gpu(1)])],
     )
     owners = {name: node["owner"] for name, node in cluster.status()["nodes"].items()}
     assert owners == {"rocket": "host Bottlerocket", "unseen": "host or unseen plugin", "dra": "DRA gpu.nvidia.com"}

@@ -6,7 +6,7 @@ import yaml
 
 from gputui.cluster.api import Api, ignoring
 from gputui.cluster.quotas import list_quotas
-from gputui.sandbox import manifests, scenarios
+from gputui.sandbox import dra, manifests, scenarios
 from gputui.sandbox.machine import Machine
 from tests.support.cluster import GPU, codes, eventually, finding
 from tests.support.pending import PRODUCT, decided, fit, machine, pod, spec, why, why_once, workload
@@ -212,7 +212,7 @@ def test_pods_on_their_node_and_no_request_for_each_node(cluster, monkeypatch):
 
 
 def test_a_pod_that_waits_for_a_claim_is_told_its_state(cluster):
-    cluster.add(Machine("dra"), objects=[manifests.resource_slice("dra", "H100", 2)])
+    cluster.add(Machine("dra"), objects=[dra.resource_slice("dra", [dra.gpu(0), dra.gpu(1)])])
     request = {"name": "gpu", "exactly": {"deviceClassName": "why.example", "count": 3}}
     paths = (f"/apis/{DRA}/deviceclasses", f"/apis/{DRA}/namespaces/default/resourceclaims")
     objects = (
