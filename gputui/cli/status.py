@@ -6,7 +6,8 @@ from gputui.cli.options import Common
 from gputui.cli.output import say, say_json
 from gputui.fitting.waiting import waiting_pods
 from gputui.fleet.fleet import Fleet
-from gputui.present.table import rows_of, total_text
+from gputui.present.capacity import model_lines
+from gputui.present.table import rows_of
 from gputui.text import Line, columns, plural
 
 _HEADER = (
@@ -49,7 +50,7 @@ def _status_lines(fleet: Fleet, everything: bool) -> Iterator[Line]:
         yield Line(f"{plural(hidden, 'node')} without a sign of a GPU: --all shows them.", "dim")
     if fleet.totals:
         yield Line("")
-        yield from map(Line, columns((usage.resource, total_text(usage)) for usage in fleet.totals))
+        yield from model_lines(fleet)
     yield from _pending_lines(fleet)
     for kind in fleet.hidden_kinds:
         yield Line(f"Cannot list {kind}; what depends on them is shown as ?.", "warn")

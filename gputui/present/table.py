@@ -89,8 +89,11 @@ class Row(NamedTuple):
 
     @property
     def state(self) -> str:
-        marks = {"bad": "✗ ", "warn": "! "}
-        return "" if self.position else marks.get(self.view.tone, "✓ ") + self.view.state
+        if self.position:
+            return ""
+        if mark := {"bad": "✗", "warn": "!"}.get(self.view.tone):
+            return f"{mark} {self.view.state}"
+        return "✓ ok" if self.view.state == "ok" else f"✓ ok, {self.view.state}"  # the tick is not for a taint
 
     @property
     def _opens_vendor(self) -> bool:
