@@ -58,6 +58,10 @@ class Fleet:
     def unserved(self) -> list[NodeView]:
         return [view for view in self.gpu_nodes if view.unserved]
 
+    @cached_property
+    def has_exporters(self) -> bool:
+        return any(pod.exporter_vendor for view in self.gpu_nodes for pod in view.pods)
+
     @property
     def forbidden(self) -> list[str]:
         """The kinds that may not be listed and could tell something. Claims hold no GPU where no slice offers one."""

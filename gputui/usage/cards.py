@@ -1,7 +1,7 @@
 """A node's cards as the screens show them: their samples, joined with the pods that hold them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -70,6 +70,12 @@ def cards_of(view: NodeView, tracks: Tracks, idle_after: float) -> tuple[Card, .
             holders = [pods[name] for name in listed]
             cards.append(_card(view, vendor, track, holders, bool(holders) or unnamed, idle_after))
     return tuple(sorted(cards, key=_natural_order))
+
+
+def mean_loads(cards: Sequence[Card], most: int) -> list[float | None]:
+    """Their history as one, oldest first, back to where the shortest begins."""
+    points = zip(*(card.loads[: -most - 1 : -1] for card in cards), strict=False)
+    return [None if None in loads else sum(loads) / len(loads) for loads in points][::-1]
 
 
 def placed_at(pod: Pod) -> float:

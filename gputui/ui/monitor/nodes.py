@@ -9,13 +9,17 @@ from textual.binding import Binding
 
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
+from gputui.present.cards import history, percent
 from gputui.present.table import Row, rows_of
 from gputui.text import Line, Tone, plural
 from gputui.ui.monitor.totals import gauge
+from gputui.ui.monitor.view import View
 from gputui.ui.widgets.nodelist import NodeList
 from gputui.ui.widgets.table import Column, Table
+from gputui.usage.cards import Card, mean_loads
 
 _URGENCY = {"bad": 0, "warn": 1}
+_HISTORY = 8
 
 
 def _sum(name: str, view: NodeView) -> int:
@@ -33,7 +37,7 @@ _SORTS: dict[str, tuple[str, Callable[[NodeView], Any]]] = {
     "OWNER": ("O", lambda view: view.owner_text or "~"),
     "STATE": ("S", lambda view: _URGENCY.get(view.tone, 2)),
 }
-_LARGEST_FIRST = ("CARDS", "ALLOC", "USED", "FREE")
+_LARGEST_FIRST = ("CARDS", "ALLOC", "USED", "FREE", "LOAD")
 
 
 def _allocatable(row: Row) -> str:
@@ -47,9 +51,10 @@ def _free_tone(row: Row) -> Tone:
     return "" if row.view.schedulable else "dim"  # no new pod gets them
 
 
-_COLUMNS: list[Column[Row]] = [
+_SUPPLY: list[Column[Row]] = [
     Column("NODE", lambda row: row.name, least=14, host=True, tone=lambda row: "" if row.gpus else "dim"),
     Column("MODEL", lambda row: row.model, least=14, expendable=2),
+    Column("CARD", lambda row: row.model.partition(" ")[2] or row.model, least=8, instead_of="MODEL"),
     Column("CARDS", lambda row: row.cards, right=True, expendable=3),
     Column("SHARING", lambda row: row.sharing, expendable=1),
     Column("RESOURCE", lambda row: row.resource, least=22, expendable=6),
@@ -58,6 +63,8 @@ _COLUMNS: list[Column[Row]] = [
     Column("USED", lambda row: row.number("used"), right=True),
     Column("FREE", lambda row: row.number("free"), right=True, tone=_free_tone),
     Column("IN USE", lambda row: gauge(row.usage, 6) if row.usage else "", expendable=7, tone=lambda row: "accent"),
+]
+_STACK: list[Column[Row]] = [
     Column("DRIVER", lambda row: row.driver_version, least=10, expendable=8, tone=lambda row: "dim"),
     Column("PLUGIN", lambda row: row.plugin_version, least=9, expendable=9, tone=lambda row: "dim"),
     Column("OWNER", lambda row: row.short_owner, least=12, expendable=4),
@@ -65,17 +72,23 @@ _COLUMNS: list[Column[Row]] = [
 ]
 
 
-class Nodes(NodeList[Row]):
+class Nodes(NodeList[Row], View):
+    SHOWS_LOAD = True
     BINDINGS = [
         Binding("c", "cpu_nodes", "CPUs", tooltip="Show or hide nodes without a sign of a GPU", id="cpu"),
         *(
             Binding(key, f"sort('{title}')", f"Sort by {title.lower()}", show=False, id=f"sort-{title}")
             for title, (key, _) in _SORTS.items()
         ),
+        Binding("L", "sort('LOAD')", "Sort by load", show=False, id="sort-LOAD"),
     ]
 
     def __init__(self) -> None:
-        super().__init__(_COLUMNS, key=lambda row: (row.view.name, row.position), id="nodes")
+        load: list[Column[Row]] = [
+            Column("LOAD", self._load, right=True, optional=True, tone=self._load_tone),
+            Column("HISTORY", self._history, optional=True, expendable=10, tone=lambda row: "good"),
+        ]
+        super().__init__([*_SUPPLY, *load, *_STACK], key=lambda row: (row.view.name, row.position), id="nodes")
         self.table.sorted_by = ("NODE", False)
         self._everything = False
         self._known_rows: dict[str, list[Row]] = {}
@@ -84,13 +97,22 @@ class Nodes(NodeList[Row]):
     def view(self) -> NodeView | None:
         return self.table.current.view if self.table.current else None
 
+    @property
+    def node(self) -> str:
+        return self.view.name if self.view else ""
+
+    @property
+    def visible_nodes(self) -> list[str]:
+        return [row.view.name for row in self.table.visible_rows]
+
     def candidates(self, fleet: Fleet) -> Iterable[NodeView]:
         return fleet.views.values() if self._everything else fleet.gpu_nodes
 
     def rows(self, views: list[NodeView]) -> Sequence[Row]:
         title, descending = self.table.sorted_by
         for column in dict.fromkeys(["NODE", title]):  # names break ties
-            views.sort(key=_SORTS[column][1], reverse=descending and column == title)
+            order = self._known_load if column == "LOAD" else _SORTS[column][1]
+            views.sort(key=order, reverse=descending and column == title)
         known, rows = self._known_rows, []
         for view in views:
             own = known.get(view.node.name)
@@ -115,6 +137,8 @@ class Nodes(NodeList[Row]):
             notes.append(Line(f"cannot list {', '.join(fleet.hidden_kinds)}", "warn"))
         if waiting := len(fleet.unserved) if fleet.snapshot.knows("daemonsets") else 0:
             notes.append(Line(f"{plural(waiting, 'GPU node')} without a plugin: press a", "warn"))
+        if fleet.gpu_nodes and not (fleet.snapshot.loading or fleet.has_exporters or self.page.gputui.meter.prometheus):
+            notes.append(Line("no load: run an exporter, or use --prometheus", "dim"))
         if not self._everything and (hidden := len(fleet.views) - len(fleet.gpu_nodes)):
             notes.append(Line(f"{hidden:,} others hidden", "dim"))
         return notes
@@ -129,5 +153,27 @@ class Nodes(NodeList[Row]):
         self.refill(to_top=True)
 
     def on_table_header_clicked(self, event: Table.HeaderClicked) -> None:
-        if event.title in _SORTS:
+        if event.title in (*_SORTS, "LOAD"):
             self.action_sort(event.title)
+
+    def _cards(self, row: Row) -> list[Card]:
+        """The sampled ones that the row is about."""
+        if not (row.gpus and row.usage):
+            return []
+        own = [card for card in self.page.gputui.meter.of(row.view).cards if card.vendor == row.gpus.vendor]
+        return [card for card in own if card.profile == row.usage.profile] if len(row.gpus.usage) > 1 else own
+
+    def _load(self, row: Row) -> str:
+        loads = [card.load for card in self._cards(row) if card.load is not None]
+        return percent(sum(loads) / len(loads)) if loads else ""
+
+    def _load_tone(self, row: Row) -> Tone:
+        return "warn" if any(card.idle for card in self._cards(row)) else ""
+
+    def _history(self, row: Row) -> str:
+        means = mean_loads(self._cards(row), _HISTORY)
+        return history(means, 100, _HISTORY) if means else ""
+
+    def _known_load(self, view: NodeView) -> float:
+        load = self.page.gputui.meter.of(view).load
+        return -1 if load is None else load

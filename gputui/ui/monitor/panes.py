@@ -5,13 +5,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
 from textual.app import ComposeResult
-from textual.containers import Vertical
 
 from gputui.fleet.fleet import Fleet, Holding
 from gputui.model.changes import Change
 from gputui.model.record import Record
 from gputui.text import Line
 from gputui.ui.monitor.totals import bar
+from gputui.ui.monitor.view import View
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Column, Table
 
@@ -25,7 +25,7 @@ def change_line(change: Change) -> Line:
     )
 
 
-class Pane(Vertical, Generic[T]):
+class Pane(View, Generic[T]):
     """A table, and below it more about the row under the cursor."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Pane(Vertical, Generic[T]):
         needs_claims: bool = False,
     ) -> None:
         super().__init__(id=id)
-        self.table = Table(columns, key)
+        self.main = self.table = Table(columns, key)
         self.table.moved = self._show_current
         self._rows, self._needs, self._empty, self._detail = rows, needs, empty, detail
         self._needs_claims = needs_claims

@@ -3,21 +3,20 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal
-from textual.widgets import Input
 
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.text import Line, Tone
 from gputui.ui import routes
 from gputui.ui.background import Finished, in_background
-from gputui.ui.monitor.panes import Pane
-from gputui.ui.page import Page
-from gputui.ui.widgets.paint import Bar
+from gputui.ui.monitor.view import View
+from gputui.ui.widgets.filtering import filter_key, has_words
+from gputui.ui.widgets.listing import Listing
+from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Column, Table
 
 if TYPE_CHECKING:
@@ -50,62 +49,49 @@ _COLUMNS: "list[Column[Waiting]]" = [
 ]
 
 
-class Pending(Pane["Waiting"]):
-    DEFAULT_CSS = """
-    Pending .filter { display: none; padding: 0 1; }
-    Pending .explained { height: 5; padding: 0 1; border-top: solid $surface; }
-    """
+class Pending(Listing["Waiting"], View):
+    DEFAULT_CSS = "Pending .explained { height: 5; padding: 0 1; border-top: solid $surface; }"
     BINDINGS = [
         Binding("enter", "why", "Why", tooltip="The whole answer, node by node, and the fix", id="why"),
-        Binding("slash", "filter", "Filter", priority=True, tooltip="Words, or !words", id="filter"),
-        Binding("escape", "clear_filter", "Clear filter"),
+        filter_key("Words, or !words"),
     ]
 
     def __init__(self) -> None:
-        super().__init__("pending", _COLUMNS, lambda row: row.pod.key, self._filtered, "pods", "", _explained)
-        self._about.set_classes("explained")  # wrapped, at a height that does not move the table
-        self._filter = Input(placeholder="words, or !words", compact=True, classes="filter", select_on_focus=False)
-        self._status = Bar(classes="status")
+        super().__init__(_COLUMNS, lambda row: row.pod.key, "words, or !words", id="pending")
+        self._about = Text(classes="explained")  # wrapped, at a height that does not move the table
         self._answers: list[Waiting] = []
-        self._fleet: Fleet | None = None
         self._answered: Fleet | None = None  # the fleet that the answers are of
         self._working = False
         self._problem = ""
 
-    @property
-    def _page(self) -> Page:
-        return cast("Page", self.screen)
-
-    def compose(self) -> ComposeResult:
-        yield from super().compose()
-        yield Horizontal(self._filter, self._status, classes="below")
+    def above_status(self) -> ComposeResult:
+        yield self.table
+        yield self._about
 
     def on_mount(self) -> None:
-        self.watch(self._filter, "value", self._draw, init=False)
         self.set_interval(_AGE_TICK, self.table.repaint)
 
     def show_fleet(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+        super().show_fleet(fleet)
         self._work()
-        self._draw()
 
     def _work(self) -> None:
         """One run at a time, off the UI's thread. Until all pods are listed, every node would look free."""
-        fleet = self._fleet
+        fleet = self.fleet
         if not fleet or fleet is self._answered or self._working or {"nodes", "pods"} & fleet.snapshot.loading:
             return
         self._working = True
-        work = partial(_answers, fleet, self._page.session.store.pace.give_way)
+        work = partial(_answers, fleet, self.page.session.store.pace.give_way)
         in_background(self, work, partial(self._took, fleet, time.monotonic()), partial(self._failed, fleet))
 
     def _took(self, fleet: Fleet, began: float, answers: "list[Waiting]") -> None:
         self._answers, self._answered, self._problem = answers, fleet, ""
-        self._draw()
+        self.refill()
         self.set_timer(max(_LEAST_REST, _REST * (time.monotonic() - began)), self._rested)
 
     def _failed(self, fleet: Fleet, error: GputuiError) -> None:
         self._answers, self._answered, self._problem, self._working = [], fleet, error.message, False
-        self._draw()
+        self.refill()
 
     def _rested(self) -> None:
         self._working = False
@@ -114,70 +100,48 @@ class Pending(Pane["Waiting"]):
     def on_finished(self, message: Finished) -> None:
         message.then()
 
-    def _filtered(self, fleet: Fleet) -> "list[Waiting]":
-        text = self._filter.value.lower()
-        inverse, words = text.startswith("!"), text.removeprefix("!").split()
-        if not words:
-            return self._answers
-        return [row for row in self._answers if all(map(_words(row).__contains__, words)) != inverse]
-
-    def _draw(self) -> None:
-        if not self._fleet:
+    def refill(self, to_top: bool = False) -> None:
+        if not self.fleet:
             return
-        self._empty = "No GPU pod is waiting."
-        if self._answers:
-            self._empty = "No pod matches the filter."
-        elif self._fleet.snapshot.pending:
-            self._empty = self._problem or "Working out why they wait…"
-        super().show_fleet(self._fleet)
+        snapshot, wanted = self.fleet.snapshot, self.filter_text
+        empty = Line("No GPU pod is waiting.")
+        if "pods" in snapshot.forbidden:
+            empty = Line("Unknown: you may not list pods.", "warn")
+        elif "pods" in snapshot.loading:
+            empty = Line("Loading…")
+        elif self._answers:
+            empty = Line("No pod matches the filter.")
+        elif snapshot.pending:
+            empty = Line(self._problem or "Working out why they wait…")
+        rows = [row for row in self._answers if has_words(_words(row), wanted)] if wanted else self._answers
+        self.show_rows(rows, empty, to_top)
 
     def on_resize(self) -> None:
         self._about.display = self.size.height >= _LEAST_FOR_DETAIL
 
-    def _show_current(self) -> None:
-        super()._show_current()
-        table = self.table
-        status = f"row {table.cursor + 1:,} of {len(table.rows):,}" if table.rows else "no rows"
-        if self._fleet and "pods" in self._fleet.snapshot.forbidden:
-            status = "`gputui why NAMESPACE/POD` needs only the pod's own namespace"
-        self._status.show(Line(status, "dim"))
+    def show_status(self) -> None:
+        super().show_status()
+        self._about.show(*(_explained(self.table.current) if self.table.current else ()))
+
+    def notes(self) -> list[Line]:
+        if self.fleet and "pods" in self.fleet.snapshot.forbidden:
+            return [Line("`gputui why NAMESPACE/POD` needs only the pod's own namespace", "dim")]
+        return []
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action == "why":
-            return bool(self.table.current)
-        if action == "filter":
-            return not isinstance(self.screen.focused, Input)
-        return self._filter.display if action == "clear_filter" else True
+        return bool(self.table.current) if action == "why" else super().check_action(action, parameters)
 
     def action_why(self) -> None:
         assert self.table.current
         pod = self.table.current.pod
-        self._page.go(routes.ToWhy(pod.namespace, pod.name))
+        self.page.go(routes.ToWhy(pod.namespace, pod.name))
 
     def on_table_clicked(self, event: Table.Clicked) -> None:
         if event.twice:
             self.action_why()
-
-    def action_filter(self) -> None:
-        self._filter.display = True
-        self.screen.set_focus(self._filter, scroll_visible=False)
-
-    def action_clear_filter(self) -> None:
-        self._filter.value = ""
-        self.table.focus()
-        self._filter.display = False
-        self.refresh_bindings()
-
-    def on_input_submitted(self) -> None:
-        self.table.focus()
-        self._filter.display = bool(self._filter.value)
 
 
 def _answers(fleet: Fleet, give_way: Callable[[], None]) -> "list[Waiting]":
     from gputui.fitting.waiting import waiting_pods  # the monitor's first rows do not wait for it
 
     return waiting_pods(fleet, give_way)
-
-
-def pending() -> Pending:
-    return Pending()

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -18,10 +18,12 @@ from gputui.model.setting import describe
 from gputui.present import holders as present
 from gputui.present.cards import gauge, history, idle_rule
 from gputui.text import Line, Tone, age
-from gputui.ui.page import Page
-from gputui.ui.widgets.listing import Listing, filter_key
+from gputui.ui.monitor.view import View
+from gputui.ui.widgets.filtering import filter_key, has_words
+from gputui.ui.widgets.listing import Listing
 from gputui.ui.widgets.paint import Bar
 from gputui.ui.widgets.table import Column, Table
+from gputui.usage.cards import mean_loads
 from gputui.usage.holders import Holder, waste_of
 
 _QUOTA_SECONDS = 30
@@ -69,10 +71,8 @@ def _gauge(holder: Holder) -> str:
 
 
 def _history(holder: Holder) -> str:
-    """The mean of its cards, back to where the shortest history begins."""
-    points = zip(*(card.loads[: -_HISTORY - 1 : -1] for card in holder.cards), strict=False)
-    means = [None if None in loads else sum(loads) / len(loads) for loads in points]
-    return history(means[::-1], 100, _HISTORY) if means else ""
+    means = mean_loads(holder.cards, _HISTORY)
+    return history(means, 100, _HISTORY) if means else ""
 
 
 def _words(holder: Holder) -> str:
@@ -81,7 +81,8 @@ def _words(holder: Holder) -> str:
     return " ".join([pod.key, pod.workload, pod.node, holder.model, *holder.resources, state]).lower()
 
 
-class Pods(Listing[Row]):
+class Pods(Listing[Row], View):
+    SHOWS_LOAD = True
     DEFAULT_CSS = "Pods .headline, Pods .about-pod { padding: 0 1; }"
     BINDINGS = [
         filter_key("Words, such as a namespace or idle; or !words"),
@@ -132,16 +133,11 @@ class Pods(Listing[Row]):
     def visible_nodes(self) -> list[str]:
         return [row.pod.node for row in self.table.visible_rows if isinstance(row, Holder)]
 
-    @property
-    def _page(self) -> Page:
-        return cast("Page", self.screen)
-
-    def compose(self) -> ComposeResult:
-        table, status = super().compose()
-        yield from (self._headline, table, self._about, self._caveat, status)
+    def above_status(self) -> ComposeResult:
+        yield from (self._headline, self.table, self._about, self._caveat)
 
     def show_fleet(self, fleet: Fleet) -> None:
-        meter, self._now = self._page.gputui.meter, self._page.session.pods.now()
+        meter, self._now = self.page.gputui.meter, self.page.session.pods.now()
         self._holders = [holder for view in fleet.views.values() if view.holdings for holder in meter.holders(view)]
         self._holders.sort(key=_SORTS["POD"][1])  # names break ties
         waste = waste_of(self._holders)
@@ -154,9 +150,8 @@ class Pods(Listing[Row]):
     def refill(self, to_top: bool = False) -> None:
         if not self.fleet:
             return
-        text, (title, descending) = self._filter.value, self.table.sorted_by
-        inverse, words = text.startswith("!"), text.removeprefix("!").lower().split()
-        shown = [one for one in self._holders if not words or all(word in _words(one) for word in words) != inverse]
+        wanted, (title, descending) = self.filter_text, self.table.sorted_by
+        shown = [holder for holder in self._holders if not wanted or has_words(_words(holder), wanted)]
         shown.sort(key=_SORTS[title][1], reverse=descending)
         empty = Line("No pod matches the filter." if self._holders else "No pod holds a GPU.")
         if "pods" in self.fleet.snapshot.loading:
@@ -167,7 +162,7 @@ class Pods(Listing[Row]):
 
     def show_status(self) -> None:
         super().show_status()
-        row, problem = self.table.current, self._page.gputui.meter.problem
+        row, problem = self.table.current, self.page.gputui.meter.problem
         about = caveat = Line("")
         if isinstance(row, Holder):
             parts = [row.pod.workload, describe(row.resources), self._quota_text(row.pod.namespace)]
@@ -184,7 +179,7 @@ class Pods(Listing[Row]):
     def notes(self) -> list[Line]:
         if self._watched is None:
             return []
-        meter = self._page.gputui.meter
+        meter = self.page.gputui.meter
         source = "by Prometheus " if meter.has_history else ""
         return [Line(f"watched {source}for {age(self._watched)}. {idle_rule(meter.metering.idle_after)}", "dim")]
 
@@ -227,4 +222,4 @@ class Pods(Listing[Row]):
 
         if time.monotonic() >= self._quotas_due:
             self._quotas_due = float("inf")
-            self._page.background(partial(list_quotas, self._page.session.api), show, show)
+            self.page.background(partial(list_quotas, self.page.session.api), show, show)

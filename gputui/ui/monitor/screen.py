@@ -1,30 +1,32 @@
-"""The monitor: totals on top, one of six views below, and the latest changes."""
+"""The monitor: totals on top, one of its views below, and the latest changes."""
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Literal
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.widgets import ContentSwitcher, Tab, Tabs
+from textual.widgets import ContentSwitcher
 
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent
+from gputui.model.record import Record
 from gputui.text import plural
 from gputui.ui import routes
 from gputui.ui.draft import Draft
 from gputui.ui.monitor import panes
 from gputui.ui.monitor.nodes import Nodes
-from gputui.ui.monitor.pending import pending
-from gputui.ui.monitor.pods import Pods
 from gputui.ui.monitor.totals import SAMPLE_SECONDS, Totals
+from gputui.ui.monitor.view import View
 from gputui.ui.page import Page
 from gputui.ui.widgets.paint import Text
 from gputui.ui.widgets.table import Table
+from gputui.ui.widgets.tabs import Tabs
 
-_VIEWS = ("nodes", "pending", "namespaces", "pools", "changes", "pods")
-_ON_A_NODE = ("doctor", "yaml")
-_VISIBLE_SECONDS = 0.5
+_VIEWS = ("nodes", "pending", "namespaces", "pools", "changes", "pods", "models", "map")
+_ON_A_NODE = ("details", "doctor", "yaml")
 _ON_A_POOL = ("edit", "change_pool")
+_VISIBLE_SECONDS = 0.5
 
 
 class Monitor(Page):
@@ -50,20 +52,18 @@ class Monitor(Page):
         self._totals = Totals()
         self._fleet_nodes = Nodes()
         self._pools = panes.pools()
-        self._pods = Pods()
-        others: list[Pods | panes.Pane[Any]] = [
-            pending(),
-            panes.namespaces(),
-            self._pools,
-            panes.changes(lambda: self.session.store.feed()),
-            self._pods,
-        ]
-        self._panes: dict[str, Nodes | Pods | panes.Pane[Any]] = {"nodes": self._fleet_nodes}
-        self._panes.update(zip(_VIEWS[1:], others, strict=True))
-        self._tabs = Tabs(*(Tab(f"{n} {name.title()}", id=f"tab-{name}") for n, name in enumerate(_VIEWS, 1)))
-        self._tabs.can_focus = False
+        self._views: dict[str, View] = {"nodes": self._fleet_nodes}  # the others join at first use
+        self._tab = "nodes"
+        self._tabs = Tabs(_VIEWS, lambda name: self.call_next(self.action_view, name))
         self._feed = Text(id="feed")
-        self._view = "nodes"
+
+    @property
+    def _view(self) -> View:
+        return self._views[self._tab]
+
+    @property
+    def _pool(self) -> Record | None:
+        return self._pools.table.current if self._view is self._pools else None
 
     def body(self) -> ComposeResult:
         yield self._totals
@@ -77,22 +77,12 @@ class Monitor(Page):
         self.gputui.sampled.subscribe(self, lambda _: self._show_samples())
 
     def _name_visible_nodes(self) -> None:
-        if not self.is_current:
-            return
-        if self._view == "pods":
-            self.gputui.meter.prefer(self._pods.visible_nodes)
-        else:
-            self.gputui.meter.prefer(row.view.name for row in self._fleet_nodes.table.visible_rows)
+        if self.is_current:
+            self.gputui.meter.prefer(self._view.visible_nodes)
 
     def _show_samples(self) -> None:
-        if self.is_current and self._view == "pods" and self._pods.is_mounted:
-            self._pods.show_fleet(self.fleet)
-
-    @property
-    def _chosen_node(self) -> str:
-        if self._view == "pods":
-            return self._pods.node
-        return self._fleet_nodes.view.name if self._view == "nodes" and self._fleet_nodes.view else ""
+        if self.is_current and self._view.SHOWS_LOAD and self._view.is_mounted:
+            self._view.show_fleet(self.fleet)
 
     def _sample(self) -> None:
         if not self.session.store.stale_since:
@@ -100,66 +90,66 @@ class Monitor(Page):
 
     def show_fleet(self, fleet: Fleet) -> None:
         self._totals.show_fleet(fleet)
-        pane = self._panes[self._view]
-        if pane.is_mounted:
-            pane.show_fleet(fleet)
-        waiting = len(fleet.snapshot.pending)
-        tab = self._tabs.query_one("#tab-pending", Tab)
-        label = f"2 Pending ({waiting:,})" if waiting else "2 Pending"
-        if tab.label_text != label:
-            tab.label = label
+        if self._view.is_mounted:
+            self._view.show_fleet(fleet)
+        self._tabs.mark(self._tab, {"pending": len(fleet.snapshot.pending)})
         room = 2 if self.app.size.height < 34 else 5
-        if self._view != "nodes":
+        if self._view is not self._fleet_nodes:
             room = 0
-        self._feed.show(*map(panes.change_line, self.session.store.feed(last=room)))
+        changes = self.session.store.feed(last=room)
+        self._feed.display = bool(changes)
+        self._feed.show(*map(panes.change_line, changes))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "sharing":
-            view = self._fleet_nodes.view if self._view == "nodes" else None
+            view = self._fleet_nodes.view if self._view is self._fleet_nodes else None
             return bool(view and view.gpus) and not self.gputui.launch.read_only
-        if action == "details":
-            return bool(self._pods.table.rows if self._view == "pods" else self._chosen_node)
         if action in _ON_A_NODE:
-            return self._view == "nodes" and bool(self._fleet_nodes.view)
+            return bool(self._view.node)
         if action in _ON_A_POOL:
-            return self._view == "pools" and bool(self._pools.table.current) and not self.gputui.launch.read_only
+            return bool(self._pool) and not self.gputui.launch.read_only
         return action != "back"
 
     async def action_turn(self, step: int) -> None:
-        await self.action_view(_VIEWS[(_VIEWS.index(self._view) + step) % len(_VIEWS)])
-
-    async def on_tabs_tab_activated(self) -> None:
-        if (clicked := self._tabs.active.removeprefix("tab-")) != self._view:
-            await self.action_view(clicked)
+        await self.action_view(_VIEWS[(_VIEWS.index(self._tab) + step) % len(_VIEWS)])
 
     async def action_view(self, name: str) -> None:
-        """Does not wait for the tabs' own message, which the next key may overtake."""
-        self._view, self._tabs.active = name, f"tab-{name}"
-        pane, switcher = self._panes[self._view], self.query_one(ContentSwitcher)
-        if not pane.is_mounted and pane is not self._fleet_nodes:
-            await switcher.add_content(pane)
-        switcher.current = self._view
-        pane.table.focus()
+        switcher = self.query_one(ContentSwitcher)
+        if name not in self._views:
+            self._views[name] = self._new_view(name)
+            await switcher.add_content(self._views[name])
+        switcher.current = self._tab = name
+        self.set_focus(self._view.main)
         self.redraw()
         self.refresh_bindings()
 
+    def _new_view(self, name: str) -> View:
+        """The first rows wait for none of these imports."""
+        from gputui.ui.monitor import fleetmap, models, pending, pods
+
+        makers: dict[str, Callable[[], View]] = {
+            "pending": pending.Pending,
+            "namespaces": panes.namespaces,
+            "pools": lambda: self._pools,
+            "changes": lambda: panes.changes(self.session.store.feed),
+            "pods": pods.Pods,
+            "models": models.Models,
+            "map": fleetmap.FleetMap,
+        }
+        return makers[name]()
+
     def on_table_clicked(self, event: Table.Clicked) -> None:
-        if event.twice and self.check_action("details", ()):
+        if event.twice and self._view.node:
             self.action_details()
 
     def action_details(self) -> None:
-        if node := self._chosen_node:
-            self.go(routes.ToNode(node))
+        self.go(routes.ToNode(self._view.node))
 
     def action_yaml(self) -> None:
-
-        assert self._fleet_nodes.view
-        self.go(routes.ToYaml(self._fleet_nodes.view.name))
+        self.go(routes.ToYaml(self._view.node))
 
     def action_doctor(self) -> None:
-
-        assert self._fleet_nodes.view
-        self.go(routes.ToDoctor(self._fleet_nodes.view.name))
+        self.go(routes.ToDoctor(self._view.node))
 
     def action_doctor_all(self) -> None:
 
@@ -184,10 +174,10 @@ class Monitor(Page):
 
     def action_edit(self) -> None:
 
-        assert self._pools.table.current
-        self.go(routes.ToNodesStep(Draft.of(self._pools.table.current.pool, self.fleet)))
+        assert self._pool
+        self.go(routes.ToNodesStep(Draft.of(self._pool.pool, self.fleet)))
 
     def action_change_pool(self, kind: Literal["undo", "remove"]) -> None:
 
-        assert self._pools.table.current
-        self.go(routes.ToPreview([Intent(kind, self._pools.table.current.name)]))
+        assert self._pool
+        self.go(routes.ToPreview([Intent(kind, self._pool.name)]))

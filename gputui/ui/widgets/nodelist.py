@@ -7,10 +7,14 @@ from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.labels import parse_selector
 from gputui.text import Line
-from gputui.ui.widgets.listing import Listing, filter_key
+from gputui.ui.widgets.filtering import filter_key
+from gputui.ui.widgets.listing import Listing
 from gputui.ui.widgets.table import Column
 
 T = TypeVar("T")
+
+FILTER_HINT = "words, !words, or -l key=value"
+FILTER_TOOLTIP = "Words, !words, or -l and a label selector"
 
 
 def filtered(views: Iterable[NodeView], text: str) -> list[NodeView]:
@@ -28,10 +32,10 @@ def filtered(views: Iterable[NodeView], text: str) -> list[NodeView]:
 class NodeList(Listing[T]):
     """A subclass says which nodes there are, and turns them into rows."""
 
-    BINDINGS = [filter_key("Words, !words, or -l and a label selector")]
+    BINDINGS = [filter_key(FILTER_TOOLTIP)]
 
     def __init__(self, columns: Sequence[Column[T]], key: Callable[[T], Hashable], id: str | None = None) -> None:
-        super().__init__(columns, key, "words, !words, or -l key=value", id)
+        super().__init__(columns, key, FILTER_HINT, id)
         self.shown: list[NodeView] = []
 
     def candidates(self, fleet: Fleet) -> Iterable[NodeView]:
@@ -47,10 +51,10 @@ class NodeList(Listing[T]):
         if not self.fleet:
             return
         try:
-            self.shown, self._filter_problem = filtered(self.candidates(self.fleet), self._filter.value), ""
+            self.shown, self.filter_problem = filtered(self.candidates(self.fleet), self.filter_text), ""
         except ValueError as error:
-            self._filter_problem = str(error)
-        empty = "No node matches the filter." if self._filter.value else self.nothing()
+            self.filter_problem = str(error)
+        empty = "No node matches the filter." if self.filter_text else self.nothing()
         if "nodes" in self.fleet.snapshot.loading:
             empty = "Loading nodes…"
         self.show_rows(self.rows(self.shown), Line(empty), to_top)

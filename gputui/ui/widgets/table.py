@@ -37,6 +37,7 @@ class Column(Generic[T]):
     keep_end: bool = False
     host: bool = False  # a node's name, which gives up its domain first
     expendable: int = 0  # on a narrow screen, the highest goes first
+    optional: bool = False  # left out until some row has had something in it
     instead_of: str = ""  # shown only where that column had to go
     tone: Callable[[T], Tone] = lambda row: ""
 
@@ -70,7 +71,7 @@ class Table(ScrollView, Generic[T], can_focus=True):
         self._columns = columns
         self._key = key
         self._empty = Line("")
-        self._natural = {column.title: len(column.title) for column in columns}
+        self._natural = {column.title: 0 if column.optional else len(column.title) for column in columns}
         self._drawn: dict[int, _Drawn] = {}
         self._strips: dict[_Drawn, Strip] = {}
         self._looks: object = None  # what those strips were made for
@@ -196,10 +197,12 @@ class Table(ScrollView, Generic[T], can_focus=True):
         visible = self.rows[top : top + max(self._page, 20)]
         for column in self._columns:
             widest = max((cell_len(column.cell(row)) for row in visible), default=0)
-            self._natural[column.title] = max(self._natural[column.title], widest)
+            if widest:
+                self._natural[column.title] = max(self._natural[column.title], widest, len(column.title))
+        filled = [column for column in self._columns if self._natural[column.title]]
         room = self.size.width - _GUTTER - 1  # one cell stays free for a scrollbar
-        self._gap, self._layout = _GAP, _arrange(self._columns, self._natural, room, _GAP)
-        tight = _arrange(self._columns, self._natural, room, 1)
+        self._gap, self._layout = _GAP, _arrange(filled, self._natural, room, _GAP)
+        tight = _arrange(filled, self._natural, room, 1)
         if len(tight) > len(self._layout) and room < _ROOMY:
             self._gap, self._layout = 1, tight
 

@@ -1,0 +1,162 @@
+"""The fleet as a map: a cell for each card, by node and model. A large fleet folds until it fits."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gputui.fleet.nodeview import NodeView
+from gputui.text import Line, Tone, clean_line, plural
+from gputui.usage.tally import Tally
+
+# By the fields of a Tally.
+_MARKS: dict[str, Line] = {
+    "busy": Line("■", "accent"),
+    "held": Line("▪", ""),
+    "idle": Line("◆", "warn"),
+    "free": Line("□", "good"),
+    "off": Line("·", "dim"),
+    "unknown": Line("?", "dim"),
+    "failed": Line("✗", "bad"),
+}
+_MOST_NOTABLE_FIRST = ("failed", "idle", "free", "unknown", "busy", "held", "off")
+_ONLY_WHEN_PRESENT = ("off", "unknown")  # in the legend
+_LONGEST_NAME = 24
+_MOST_CELLS = 32  # of one node
+_NAME_TONES: dict[Tone, Tone] = {"bad": "bad", "warn": "warn"}
+
+# A fold of 1 or more is that many nodes in each cell.
+NAMED, CARDS = -1, 0
+
+
+class Plot(NamedTuple):
+    """One vendor's cards on one node."""
+
+    view: NodeView
+    model: str
+    tally: Tally
+
+    @property
+    def state(self) -> str:
+        """Of its most notable card. A fault of the node counts as one of a card."""
+        if self.view.tone == "bad":
+            return "failed"
+        return next((state for state in _MOST_NOTABLE_FIRST if getattr(self.tally, state)), "off")
+
+
+class Group(NamedTuple):
+    model: str
+    plots: Sequence[Plot]
+    name_width: int
+    most_cards: int
+
+    def tile_width(self, fold: int) -> int:
+        """With the gap after it."""
+        if fold == NAMED:
+            return self.name_width + 1 + self.most_cards + 2
+        return self.most_cards + 1 if fold == CARDS else 1
+
+    def nodes_in_a_row(self, fold: int, width: int) -> int:
+        return max(1, width // self.tile_width(fold)) * max(1, fold)
+
+
+class Row(NamedTuple):
+    """A line of the map. A group's heading has no plots."""
+
+    group: Group
+    plots: Sequence[Plot] = ()
+
+
+def groups_of(plots: Sequence[Plot]) -> list[Group]:
+    """`plots` are in the order of their names."""
+    by_model: dict[str, list[Plot]] = {}
+    for plot in plots:
+        by_model.setdefault(plot.model, []).append(plot)
+    longest = min(_LONGEST_NAME, max((len(_short_name(plot.view.name)) for plot in plots), default=0))
+    return [
+        Group(model, own, longest, min(_MOST_CELLS, max(1, *(sum(tally) for tally in {plot.tally for plot in own}))))
+        for model, own in sorted(by_model.items())
+    ]
+
+
+def fitting_fold(groups: Sequence[Group], width: int, height: int) -> int:
+    """The least at which the map needs no scrolling, or after which folding gains nothing."""
+    fold = NAMED
+    while (lines := _lines(groups, fold, width)) > height and lines > 2 * len(groups):
+        fold += 1
+    return fold
+
+
+def _lines(groups: Sequence[Group], fold: int, width: int) -> int:
+    return sum(1 + math.ceil(len(group.plots) / group.nodes_in_a_row(fold, width)) for group in groups)
+
+
+def rows_of(groups: Sequence[Group], fold: int, width: int) -> list[Row]:
+    rows = []
+    for group in groups:
+        step = group.nodes_in_a_row(fold, width)
+        rows += [Row(group), *(Row(group, group.plots[at : at + step]) for at in range(0, len(group.plots), step))]
+    return rows
+
+
+def tiles_of(row: Row, fold: int) -> list[Plot]:
+    """Where nodes share a cell, the most notable stands for them."""
+    if fold <= 1:
+        return list(row.plots)
+    shared = (row.plots[at : at + fold] for at in range(0, len(row.plots), fold))
+    return [min(plots, key=lambda plot: _MOST_NOTABLE_FIRST.index(plot.state)) for plots in shared]
+
+
+def tile_spans(plot: Plot, group: Group, fold: int) -> list[Line]:
+    """Without the gap after it."""
+    if fold > CARDS:
+        return [_MARKS[plot.state]]
+    cells = list(_cells(plot))
+    if fold == CARDS:
+        return cells
+    name = _short_name(plot.view.name)
+    if len(name) > group.name_width:
+        name = "…" + name[1 - group.name_width :]
+    padding = " " * (group.name_width + 1 - len(name))
+    return [Line(name, _NAME_TONES.get(plot.view.tone, "dim")), Line(padding), *cells]
+
+
+def heading_spans(group: Group) -> list[Line]:
+    total = Tally.of_all(plot.tally for plot in group.plots)
+    size = f"  {plural(sum(total), 'card')} on {plural(len(group.plots), 'node')}"
+    return [Line(clean_line(group.model), "heading"), Line(size, "dim"), *_counts(total)]
+
+
+def legend_spans(plots: Sequence[Plot], fold: int) -> list[Line]:
+    tallies = {plot.tally for plot in plots}
+    spans = []
+    for state, mark in _MARKS.items():
+        if state not in _ONLY_WHEN_PRESENT or any(getattr(tally, state) for tally in tallies):
+            spans += [mark, Line(f" {state}  ", "dim")]
+    meaning = "a cell is a card"
+    if fold > CARDS:
+        meaning = f"a cell is {'a node' if fold == 1 else f'{fold} nodes'}, at its worst"
+    return [*spans, Line(meaning, "warn" if fold > CARDS else "dim")]
+
+
+def about_spans(plot: Plot) -> list[Line]:
+    view = plot.view
+    return [Line(view.name, "heading"), Line(f"  {view.state}", view.tone), *_counts(plot.tally)]
+
+
+def _counts(tally: Tally) -> Iterator[Line]:
+    for state, mark in _MARKS.items():
+        if count := getattr(tally, state):
+            yield Line(f"  {count:,} {state}", mark.tone)
+
+
+def _cells(plot: Plot) -> Iterator[Line]:
+    counts, room = plot.tally._asdict(), _MOST_CELLS
+    for state in _MOST_NOTABLE_FIRST:
+        counts[state] = min(counts[state], room)
+        room -= counts[state]
+    return (Line(mark.text * counts[state], mark.tone) for state, mark in _MARKS.items() if counts[state])
+
+
+def _short_name(name: str) -> str:
+    """Without its domain. An address keeps its dots."""
+    return name if name[-1].isdigit() else name.partition(".")[0]

@@ -1,0 +1,31 @@
+"""What the monitor asks of each of its views."""
+
+from typing import ClassVar, cast
+
+from textual.containers import Vertical
+from textual.widget import Widget
+
+from gputui.fleet.fleet import Fleet
+from gputui.ui.page import Page
+
+
+class View(Vertical):
+    SHOWS_LOAD: ClassVar[bool] = False  # it is drawn again when samples arrive
+    main: Widget  # takes the focus
+
+    @property
+    def page(self) -> Page:
+        return cast("Page", self.screen)
+
+    @property
+    def node(self) -> str:
+        """The one under the cursor, if any."""
+        return ""
+
+    @property
+    def visible_nodes(self) -> list[str]:
+        """Their load is read first."""
+        return []
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        raise NotImplementedError

@@ -1,0 +1,83 @@
+"""Something to look at, with a filter line and a status line below it."""
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal, Vertical
+from textual.widget import Widget
+from textual.widgets import Input
+
+from gputui.fleet.fleet import Fleet
+from gputui.text import Line
+from gputui.ui.widgets.paint import Bar
+
+
+def filter_key(tooltip: str) -> Binding:
+    """With priority, it moves the focus before the next key is routed: over a slow link, keys come in bursts."""
+    return Binding("slash", "filter", "Filter", priority=True, tooltip=tooltip, id="filter")
+
+
+def has_words(text: str, wanted: str) -> bool:
+    """Whether a text has all the words of a filter. `!` inverts."""
+    words = wanted.removeprefix("!").lower().split()
+    return not words or all(word in text for word in words) != wanted.startswith("!")
+
+
+class Filtering(Vertical):
+    """A subclass binds `filter_key`, and fills `main`."""
+
+    BINDINGS = [Binding("escape", "clear_filter", "Clear filter")]
+    main: Widget
+
+    def __init__(self, placeholder: str, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self.fleet: Fleet | None = None
+        self.filter_problem = ""
+        self._filter = Input(placeholder=placeholder, compact=True, classes="filter", select_on_focus=False)
+        self._status = Bar(classes="status")
+
+    @property
+    def filter_text(self) -> str:
+        return self._filter.value
+
+    def above_status(self) -> ComposeResult:
+        yield self.main
+
+    def refill(self, to_top: bool = False) -> None:
+        raise NotImplementedError
+
+    def status(self) -> list[Line]:
+        raise NotImplementedError
+
+    def compose(self) -> ComposeResult:
+        yield from self.above_status()
+        # On one line, so that opening the filter does not resize what is above.
+        yield Horizontal(self._filter, self._status, classes="below")
+
+    def on_mount(self) -> None:
+        self.watch(self._filter, "value", lambda: self.refill(to_top=True), init=False)  # a message is a frame late
+
+    def show_fleet(self, fleet: Fleet) -> None:
+        self.fleet = fleet
+        self.refill()
+
+    def show_status(self) -> None:
+        self._status.show(*([Line(self.filter_problem, "bad")] if self.filter_problem else self.status()))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "filter":
+            return not isinstance(self.screen.focused, Input)
+        return self._filter.display if action == "clear_filter" else True
+
+    def action_filter(self) -> None:
+        self._filter.display = True
+        self.screen.set_focus(self._filter, scroll_visible=False)
+
+    def action_clear_filter(self) -> None:
+        self._filter.value = ""
+        self.main.focus()
+        self._filter.display = False
+        self.refresh_bindings()
+
+    def on_input_submitted(self) -> None:
+        self.main.focus()
+        self._filter.display = bool(self._filter.value)

@@ -1,0 +1,98 @@
+"""A node's physical cards, counted by state. Without metrics, a held card is neither busy nor idle."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gputui.fleet.dra import Supply
+from gputui.fleet.nodeview import Gpus, NodeView
+from gputui.usage.cards import Card
+from gputui.usage.track import QUIET_BELOW
+
+
+class Tally(NamedTuple):
+    """Each card is in exactly one field."""
+
+    busy: int = 0
+    held: int = 0  # its load is unknown, or has not been low for long
+    idle: int = 0
+    free: int = 0  # no pod has any part of it, and a new pod could
+    off: int = 0  # unused and not on offer: cordoned, or without a plugin
+    unknown: int = 0  # its holders cannot be listed
+    failed: int = 0
+
+    @classmethod
+    def of_all(cls, tallies: Iterable["Tally"]) -> "Tally":
+        return cls(*map(sum, zip(*tallies, strict=True)))
+
+
+def tally(view: NodeView, gpus: Gpus, sampled: Sequence[Card]) -> Tally:
+    own = [card for card in sampled if card.vendor == gpus.vendor]
+    cards, unhealthy, held = _of_devices(gpus.dra) if gpus.dra else _of_counts(gpus, own)
+    if not view.node.ready:
+        return Tally(failed=cards)
+    held = min(held, cards - unhealthy)
+    unused = cards - unhealthy - held
+    busy, idle = _busy_and_idle(own)
+    idle = min(idle, held)
+    busy = min(busy, held - idle)
+    counted = Tally(busy, held - busy - idle, idle, failed=unhealthy + _missing(view, gpus, cards))
+    is_on_offer = any(usage.allocatable for usage in gpus.usage)
+    # A fault that no card explains, such as a driver that fails, is of them all.
+    if view.tone == "bad" and not (is_on_offer and counted.failed):
+        return counted._replace(failed=counted.failed + unused)
+    if not is_on_offer:
+        return counted._replace(off=unused)
+    if not view.knows_holders:
+        return counted._replace(unknown=unused)
+    return counted._replace(free=unused) if view.schedulable else counted._replace(off=unused)
+
+
+def _of_devices(supply: Supply) -> tuple[int, int, int]:
+    """All cards, the unhealthy ones, and the held ones among the rest. DRA names each device's card."""
+    devices = [use for use in supply.devices if use.device.card]
+    tainted = {use.device.card for use in devices if use.device.taints}
+    held = {use.device.card for use in devices if use.claims}
+    return len({use.device.card for use in devices}), len(tainted), len(held - tainted)
+
+
+def _of_counts(gpus: Gpus, sampled: Sequence[Card]) -> tuple[int, int, int]:
+    """A plugin tells only counts. Unless an exporter knows better, each used part may be on a card of its own."""
+    cards = gpus.cards or 1
+    unhealthy = 0
+    for usage in gpus.usage:
+        replicas = gpus.setting.replicas_of(usage.resource) if gpus.setting else 1
+        # NVIDIA's plugin marks one slot of a failed card, and the others all of them.
+        is_by_card = gpus.vendor != "nvidia" or not usage.allocatable
+        unhealthy += math.ceil(usage.unhealthy / replicas) if is_by_card else usage.unhealthy
+    held = sum(usage.used or 0 for usage in gpus.usage)
+    parts = _by_card(sampled)
+    if len(parts) == cards and all(part.held is not None for part in sampled):
+        is_whole = all(usage.unit == "cards" for usage in gpus.usage)
+        held = held if is_whole else min(held, sum(any(part.held for part in own) for own in parts))
+    return cards, min(cards, unhealthy), held
+
+
+def _missing(view: NodeView, gpus: Gpus, cards: int) -> int:
+    """Cards that the labels tell of, and that the plugin of a node in trouble does not."""
+    labelled = 0 if gpus.evidence.guess else gpus.evidence.cards or 0
+    return max(0, labelled - cards) if view.tone == "bad" else 0
+
+
+def _busy_and_idle(sampled: Sequence[Card]) -> tuple[int, int]:
+    busy = idle = 0
+    for parts in _by_card(sampled):
+        held = [part for part in parts if part.held is not False]
+        if any((part.load or 0) >= QUIET_BELOW for part in held):
+            busy += 1
+        elif held and all(part.idle for part in held):
+            idle += 1
+    return busy, idle
+
+
+def _by_card(sampled: Sequence[Card]) -> list[list[Card]]:
+    """MIG instance 0/7 is a part of card 0."""
+    cards: dict[str, list[Card]] = {}
+    for part in sampled:
+        cards.setdefault(part.name.partition("/")[0] if part.profile else part.name, []).append(part)
+    return list(cards.values())
