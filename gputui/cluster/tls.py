@@ -1,13 +1,26 @@
 """Checking a server's certificate as kubectl does."""
 
 import ssl
+from collections.abc import Iterable
 from pathlib import Path
 
 
+class _SharedContext(ssl.SSLContext):
+    """urllib3 sets the protocols anew for each connection, which frees them under another thread's handshake."""
+
+    def set_alpn_protocols(self, alpn_protocols: Iterable[str]) -> None:
+        """Without any, a server speaks HTTP/1.1 too."""
+
+
 def trusting(ca_file: Path | str | None, ca_text: str | None = None) -> ssl.SSLContext:
-    """Verifies the chain and the host name, against the system's authorities if none is given."""
-    context = ssl.create_default_context(cafile=ca_file, cadata=ca_text)
-    # From Python 3.13 on, the default refuses a CA without key usage, such as MicroK8s's and older EKS's.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    """Verifies the chain and the host name, against the system's authorities if none is given.
+
+    Python's default context would refuse a CA without key usage from 3.13 on, such as MicroK8s's and older EKS's.
+    """
+    context = _SharedContext(ssl.PROTOCOL_TLS_CLIENT)
+    if ca_file or ca_text:
+        context.load_verify_locations(ca_file, cadata=ca_text)
+    else:
+        context.load_default_certs()
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the given CA may be an intermediate one
     return context
