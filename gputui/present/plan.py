@@ -9,27 +9,41 @@ from gputui.model.plan import Plan, PoolPlan
 from gputui.model.record import LabelChange
 from gputui.present.findings import findings_lines
 from gputui.present.forecast import forecast_lines
-from gputui.text import BLANK, Line, Tone, nodes_text
+from gputui.text import BLANK, Line, Tone, nodes_text, plural
 
 _DIFF_TONES: dict[str, Tone] = {"+++": "heading", "---": "heading", "+": "good", "-": "bad", "@": "accent"}
 
 
 def plan_lines(plan: Plan, width: int = 80) -> list[Line]:
-    """For a command. A terminal keeps the end in sight, so the warnings stand there, right above the question."""
-    return _joined([body_lines(plan, width), _section("Warnings", findings_at(plan, "warning"))])
+    """For a command. The warnings stand above the diff, and a line recalls them below it, where the question comes."""
+    warnings, diffs = _section("Warnings", findings_at(plan, "warning")), _diffs(plan)
+    reminder = [Line(f"! {plural(count_at(plan, 'warning'), 'warning')} above the diff.", "warn")]
+    return _joined([_summary(plan, width), warnings, diffs, reminder if warnings and diffs else []])
 
 
 def body_lines(plan: Plan, width: int) -> list[Line]:
-    """All but the warnings, which must not scroll out of sight with the rest."""
+    """For a screen: all but the warnings, which must not scroll out of sight with the rest."""
+    return _joined([_summary(plan, width), _diffs(plan)])
+
+
+def _is_blocked(plan: Plan) -> bool:
+    """Under --read-only nothing is wrong with the plan, and to read it is all that one can do."""
+    return any(finding.severity == "error" and finding.code != "read-only" for finding in plan.findings)
+
+
+def _diffs(plan: Plan) -> list[Line]:
+    return [] if _is_blocked(plan) else _joined(map(_diff_lines, _daemon_sets_first(plan)))
+
+
+def _summary(plan: Plan, width: int) -> list[Line]:
     blockers = _section("Blocked", findings_at(plan, "error"))
     tables = [_pool_lines(pool, plan, width) for pool in plan.pools]
     notes = _section("Notes", findings_at(plan, "info"))
-    # Under --read-only nothing is wrong with the plan, and to read it is all that one can do.
-    if any(finding.severity == "error" and finding.code != "read-only" for finding in plan.findings):
+    if _is_blocked(plan):
         return _joined([blockers, *tables, notes])
     objects = _section("Objects (the diff is below)" if plan.diff else "Objects", _object_lines(plan))
     labels = _section("Labels", _label_lines(plan))
-    return _joined([blockers, *tables, objects, labels, notes, *map(_diff_lines, _daemon_sets_first(plan))])
+    return _joined([blockers, *tables, objects, labels, notes])
 
 
 def findings_at(plan: Plan, severity: Severity) -> list[Line]:

@@ -39,7 +39,7 @@ def busy_scene():
     return scene.add(workload("train", on="a"), workload("infer", on="a"), workload("tune", on="b"))
 
 
-def test_a_plan_has_its_table_then_its_objects_then_the_daemon_sets_diff_and_ends_with_its_warnings():
+def test_a_plan_has_its_table_its_objects_its_warnings_and_then_the_daemon_sets_diff():
     plan = busy_scene().plan(pool("a", "b", "c", replicas=2), when_busy="drain")
     lines = texts(plan)
     assert lines[1].split() == ["NODE", "CHANGE", "BEFORE", "AFTER", "PODS", "AFFECTED"]
@@ -48,8 +48,9 @@ def test_a_plan_has_its_table_then_its_objects_then_the_daemon_sets_diff_and_end
     assert re.fullmatch(r"  ~ ConfigMap kube-system/gputui-dev.config-\w+: replaced, \+\d+ -\d+", lines[first + 1])
     assert [text.split()[1] for text in lines if text.startswith("+++")] == ["DaemonSet", "ConfigMap"]
     assert set(plan.diff.splitlines()) <= set(lines)
-    warnings = lines[lines.index("Warnings") + 1 :]
-    assert "a, b: Pods hold GPUs here" in warnings[0] and not set(warnings) & set(plan.diff.splitlines())
+    diff = next(index for index, text in enumerate(lines) if text.startswith("---"))
+    warnings = lines[lines.index("Warnings") + 1 : diff]
+    assert "a, b: Pods hold GPUs here" in warnings[0] and lines[-1].endswith("above the diff.")
     assert count_at(plan, "warning") == sum("! warning" in text for text in warnings)
     assert plan.to_json()["diff"].startswith("--- ConfigMap"), "the JSON keeps its order"
 
