@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.fitting import spelling
+from gputui.fitting import spelling, vgpu
 from gputui.fitting.survey import Rooms
 from gputui.fitting.waiting import Waiting, waiting_pods, without_private_resources
 from gputui.fleet.fleet import Fleet
@@ -20,18 +20,20 @@ def never_running(fleet: Fleet) -> Iterator[Finding]:
         names = without_private_resources(waiting.ask, rooms).gpus.keys() - rooms.offered
         for name in names:
             unoffered.setdefault(name, []).append(waiting.pod.key)
-        if waiting.answer.lasting and not names:
+        if (first := waiting.answer.findings[0]).code == "rollout-stuck":
+            yield replace(first, severity="warning", fix=f"`gputui why {waiting.pod.key}` has the strategy to paste.")
+        elif waiting.answer.lasting and not names:
             hopeless.setdefault(waiting.answer.explanation, []).append(waiting)
     for name, pods in sorted(unoffered.items()):
         yield from _unoffered(name, pods, rooms)
     for explanation, alike in hopeless.items():
-        first = alike[0].pod.key
+        key = alike[0].pod.key
         yield Finding(
             "warning",
             "never-runs",
-            f"{first} can run on no node of this cluster. {explanation}",
+            f"{key} can run on no node of this cluster. {explanation}",
             evidence=some(waiting.pod.key for waiting in alike),
-            fix=f"Unless an autoscaler adds such a node, change the pod. `gputui why {first}` says how.",
+            fix=f"Unless an autoscaler adds such a node, change the pod. `gputui why {key}` says how.",
             confidence="likely",
             where="workload",
         )
@@ -41,6 +43,11 @@ def _unoffered(resource: str, pods: list[str], rooms: Rooms) -> Iterator[Finding
     vendor = vendors.vendor_of(resource)
     message = f"Pods wait for {resource}, which no node offers."
     finding = Finding("warning", "unoffered-resource", message, evidence=some(pods))
+    if bypassed := vgpu.past_its_scheduler(resource):
+        yield replace(
+            finding, fix=f"{bypassed.explanation} Check HAMi's webhook.", confidence="likely", where="cluster"
+        )
+        return
     if vendor:
         others = sorted(name for name in rooms.offered if vendors.vendor_of(name) == vendor)
     else:

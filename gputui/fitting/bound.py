@@ -118,9 +118,15 @@ def _not_running(pod: Pod, events: Sequence[Event], log: Sequence[str]) -> Answe
         fix = "Check the image's name and tag, and the pull secret."
     elif re.search(r"no runtime for|RuntimeHandler|nvidia-container|CDI device", " ".join(evidence)):
         fix = f"The node's container runtime cannot give it the GPU. Run `gputui doctor {pod.node}`."
-    quoted = "\n".join(line[:_LONGEST_QUOTE] for line in evidence)
+    quoted = "\n".join(map(_shortened, evidence))
     finding = Finding("error", "pod-not-running", message, node=pod.node, evidence=quoted, fix=fix)
     return Answer.of("other", pod.status, finding)
+
+
+def _shortened(line: str) -> str:
+    """A wrapped error ends with its cause."""
+    start = _LONGEST_QUOTE // 4
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:start]}…{line[start - _LONGEST_QUOTE :]}"
 
 
 def _doubts(pod: Pod, view: NodeView) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.fitting import holders, spelling
+from gputui.fitting import holders, spelling, vgpu
 from gputui.fitting.answer import Answer, to_paste
 from gputui.fitting.ask import Ask
 from gputui.fitting.obstacles import Kind
@@ -37,7 +37,8 @@ def _unoffered(ask: Ask, trials: Trials, rooms: Rooms) -> Answer | None:
             fix = "If a node has one, run `gputui setup`; if one should join, check the autoscaler."
             finding = Finding("error", "no-plugin", message, fix=fix, confidence="likely", where="cluster")
             return Answer.of("no-plugin", "no node offers GPUs", finding)
-        return spelling.unknown_resource(name, ask.gpus[name], rooms)
+        bypassed = None if ask.other_scheduler else vgpu.past_its_scheduler(name)
+        return bypassed or spelling.unknown_resource(name, ask.gpus[name], rooms)
     return None
 
 

@@ -13,7 +13,7 @@ from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model import accounting, placement
 from gputui.model.labels import Requirement
-from gputui.model.objects import Counts, Json, Node, Taint
+from gputui.model.objects import Counts, Json, Node, Pod, Taint
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _NOT_READY = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -81,6 +81,14 @@ class Rooms:
     def offered(self) -> set[str]:
         """The GPU resources that some node has, whether free or not."""
         return set(filter(is_gpu_like, {name for room in self.all for name, count in room.total.items() if count}))
+
+    @cached_property
+    def placed_by_deployment(self) -> dict[tuple[str, str], list[Pod]]:
+        placed: dict[tuple[str, str], list[Pod]] = {}
+        for pod in self.fleet.snapshot.pods.values():
+            if pod.deployment and pod.node:
+                placed.setdefault((pod.namespace, pod.deployment), []).append(pod)
+        return placed
 
     def only(self, chosen: list[Room]) -> "Rooms":
         fewer = Rooms(self.fleet)

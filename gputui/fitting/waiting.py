@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from gputui.fitting import hearsay
+from gputui.fitting import hearsay, vgpu
 from gputui.fitting.answer import Answer
 from gputui.fitting.ask import Ask
 from gputui.fitting.misses import explain_miss, other_ways
+from gputui.fitting.rollout import with_rollout_in_mind
 from gputui.fitting.survey import Rooms, Trial, distance
 from gputui.fleet.fleet import Fleet
 from gputui.model.findings import Finding
@@ -23,6 +24,17 @@ _UNMODELLED = {
     r"anti-affinity": "pod anti-affinity",
     r"pod affinity": "pod affinity",
     r"free ports": "host ports",
+    r"(?i)\bgang\b|pod ?group|minAvailable|minMember": "its gang",
+}
+_CURES = {
+    "its volumes": "Check that its claims are bound, and that their volumes are in a GPU node's zone. A StorageClass "
+    "with WaitForFirstConsumer puts them there.",
+    "topology spread": "GPU nodes may be missing in some zones. Raise maxSkew, or use ScheduleAnyway.",
+    "pod anti-affinity": "Each GPU node with room has a pod that it must avoid. Make that rule a preferred one.",
+    "pod affinity": "The pods that it must run beside are on no GPU node with room. Move them, or drop that affinity.",
+    "its gang": "Its pods start only together. Check that as many exist as its PodGroup's minimum, that all of them "
+    "fit at once, and that its queue has the quota.",
+    "host ports": "Another pod on those nodes has its host port. Drop hostPort or hostNetwork, or use another port.",
 }
 
 
@@ -51,7 +63,7 @@ def waiting_pods(fleet: Fleet, give_way: Callable[[], None] = lambda: None) -> l
         if key not in answers:
             give_way()
             answers[key] = replace(explain_waiting(ask, pod.short_reason, rooms), trials=())
-        found.append(Waiting(pod, ask, answers[key]))
+        found.append(Waiting(pod, ask, with_rollout_in_mind(pod, answers[key], rooms)))
     return found
 
 
@@ -130,7 +142,7 @@ def _despite_room(ask: Ask, said: str, on_nodes: Answer, rooms: Rooms) -> Answer
         guess = hearsay.without_nodes(ask, said)
     elif not rooms.sees_all_pods and not _unmodelled_in(said):
         guess = _by_hidden_pods(ask, said, on_nodes, rooms)
-    answer = (guess or _unexplained(ask, said, clear)).before(on_nodes)
+    answer = (vgpu.beyond_the_cards(ask, clear) or guess or _unexplained(ask, said, clear)).before(on_nodes)
     if said and not answer.doubt:
         return replace(answer, doubt="no obstacle found, but the scheduler has refused the pod")
     return answer
@@ -156,7 +168,7 @@ def _unexplained(ask: Ask, said: str, clear: list[Trial]) -> Answer:
         return Answer.of("other", f"no word from {scheduler}", finding)
     if culprit := _unmodelled_in(said):
         message = f"{room}It is refused over {culprit}, which gputui does not work out: {said}"
-        finding = Finding("error", "scheduler-refuses", message, fix=f"Check {culprit}.", where="workload")
+        finding = Finding("error", "scheduler-refuses", message, fix=_CURES[culprit], where="workload")
         return Answer.of("other", f"refused over {culprit}", finding)
     message = f"{room}It is refused by {scheduler}: {said}"
     fix = "Go by that message."

@@ -61,6 +61,15 @@ SIGNS = (
         confidence="likely",
     ),
     Sign(
+        "gpu-unusable",
+        r"/dev/(dri|kfd|nvidia)\S*.{0,40}[Pp]ermission denied|[Pp]ermission denied.{0,40}/dev/(dri|kfd|nvidia)",
+        "The pod's user may not open the GPU's device file.",
+        "Add that file's group on the node to supplementalGroups, or set device_ownership_from_security_context in the "
+        "container runtime.",
+        where="workload",
+        confidence="likely",
+    ),
+    Sign(
         "gpu-invisible",
         r"no CUDA-capable device|CUDA_ERROR_NO_DEVICE|No (CUDA|HIP) GPUs are available|No devices were found"
         r"|(Failed to|Can't) initialize NVML|couldn't communicate with the NVIDIA driver|CUDA unknown error"

@@ -95,7 +95,7 @@ def counted_by_why(report):
     filters = {"cordoned": "cordoned", "taint|NotReady": "taint", "does not match": "selector"}
     for node in report["nodes"]:
         failed = [word for sign, word in filters.items() if any(re.match(sign, text) for text in node["reasons"])]
-        counts.update(failed[:1] or [text.partition(": ")[0] if ": " in text else GPU for text in node["reasons"]])
+        counts.update(failed[:1] or {text.partition(": ")[0] if ": " in text else GPU for text in node["reasons"]})
     return counts
 
 

@@ -15,10 +15,10 @@ from gputui.fitting.places import fit_count, fit_pod
 from gputui.fitting.survey import Rooms
 from gputui.fitting.waiting import explain_waiting, waiting_pods
 from gputui.fleet.fleet import Fleet
-from gputui.model.dra import DeviceSlice
 from gputui.model.objects import Pod, Tenant
 from gputui.model.snapshot import Snapshot
 from gputui.present.answer import answer_lines, fit_lines
+from gputui.sandbox import dra
 from tests.support.cluster import GPU
 from tests.support.scene import Scene, found, node, workload
 
@@ -197,8 +197,7 @@ def test_a_toleration_is_pasted_as_typed_and_other_ways_are_named():
 
 
 def test_where_dra_serves_a_resource_name_is_sent_to_a_claim():
-    scene = Scene(gpu_node("a", has={}))
-    scene.slices["a"] = DeviceSlice("a", "a", "nvidia", "gpu.nvidia.com", (("gpu-0", "H100"),), frozenset({"0"}))
+    scene = Scene(gpu_node("a", has={})).with_dra(dra.resource_slice("a", [dra.gpu(0)]))
     rooms = Rooms(Fleet(scene.snapshot))
     assert "ResourceClaim for the driver gpu.nvidia.com" in text_of(explain_waiting(ask(), "", rooms))
     assert "not-modelled" in found(fit_count(1, "", "", rooms, Rules()).findings)
@@ -209,7 +208,7 @@ def test_where_dra_serves_a_resource_name_is_sent_to_a_claim():
     [
         ({"hostPorts": [{"hostPort": 80}]}, "1 node(s) didn't have free ports", "refused over host ports"),
         ({"topologySpreadConstraints": [{}]}, "1 node(s) didn't match pod topology spread", "over topology spread"),
-        ({"schedulerName": "volcano"}, "pod group is not ready", "refused by volcano: pod group is not ready"),
+        ({"schedulerName": "volcano"}, "pod group is not ready", "start only together"),
         ({}, f"1 Insufficient {GPU}.", "may be older than the free room"),
     ],
 )
@@ -308,3 +307,9 @@ def test_every_pod_gets_a_cause_and_ending_the_named_pods_frees_the_gpus(nodes, 
         if ending := must_end(trial):
             after = rooms_of(trial.room.view.node, *(pod for pod in pods if pod not in ending))
             assert after.all[0].left[GPU] >= asked.gpus[GPU]
+
+
+def test_the_codes_of_a_selector_and_of_too_little_cpu():
+    asks = ask(nodeSelector={PRODUCT: "H10O"}), ask(needs={"cpu": 64_000})
+    answers = [explain_waiting(asked, "", rooms_of(A)) for asked in asks]
+    assert [answer.findings[0].code for answer in answers] == ["selector-mismatch", "node-too-small"]

@@ -13,6 +13,9 @@ from gputui.model.setting import Setting
 HAMI_REGISTER = "hami.io/node-nvidia-register"
 VOLCANO_REGISTER = "volcano.sh/node-vgpu-register"
 VOLCANO_MEMORY = "volcano.sh/vgpu-memory"
+HAMI_MEMORY = "nvidia.com/gpumem"
+# No node lists these: only that stack's scheduler knows them.
+HAMI_RESOURCES = (HAMI_MEMORY, "nvidia.com/gpumem-percentage", "nvidia.com/gpucores")
 KAI_FRACTION, KAI_MEMORY = KAI_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
 _PLUGINS = {"Volcano": r"volcano\S*-device-plugin", "HAMi": r"projecthami/|/hami[:@]|4pdosc/|k8s-vdevice"}
 
@@ -20,12 +23,14 @@ _PLUGINS = {"Volcano": r"volcano\S*-device-plugin", "HAMi": r"projecthami/|/hami
 class _Card(msgspec.Struct):
     count: int
     type: str = ""
+    devmem: int = 0
 
 
 class Register(NamedTuple):
     cards: int
     slots: int  # of each card; 0 where they differ
     model: str
+    memory_mib: int  # of the largest card; 0 where unknown
 
 
 def stack_of(images_and_words: str) -> str:
@@ -39,15 +44,17 @@ def register(annotation: str) -> Register | None:
         cards = msgspec.json.decode(annotation, type=list[_Card])
     except msgspec.DecodeError:
         entries = [entry.split(",") for entry in annotation.split(":") if "," in entry]
-        cards = [
-            _Card(number(fields[1]) or 0, next((field for field in fields[2:] if "NVIDIA" in field), ""))
-            for fields in entries
-        ]
+        cards = [_card(fields) for fields in entries]
     if not cards:
         return None
     slots = {card.count for card in cards}
     model = re.sub(r"^((NVIDIA|Tesla)[- ]?)+", "", cards[0].type).replace("-", " ")
-    return Register(len(cards), slots.pop() if len(slots) == 1 else 0, model)
+    return Register(len(cards), slots.pop() if len(slots) == 1 else 0, model, max(card.devmem for card in cards))
+
+
+def _card(fields: list[str]) -> _Card:
+    model = next((field for field in fields[2:] if "NVIDIA" in field), "")
+    return _Card(number(fields[1]) or 0, model, number(fields[2]) or 0 if len(fields) > 2 else 0)
 
 
 def clue(node: Node) -> Clue | None:

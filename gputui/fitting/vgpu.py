@@ -1,0 +1,49 @@
+"""What HAMi's and Volcano's schedulers demand beyond the counts that a node advertises."""
+
+from collections.abc import Sequence
+
+from gputui.fitting.answer import Answer, to_paste
+from gputui.fitting.ask import Ask
+from gputui.fitting.survey import Trial
+from gputui.model.findings import Finding
+from gputui.text import plural
+from gputui.vendors.nvidia import schedulers
+
+_COUNTS = ("nvidia.com/gpu", "volcano.sh/vgpu-number")
+
+
+def beyond_the_cards(ask: Ask, clear: Sequence[Trial]) -> Answer | None:
+    """`clear` are the nodes that have the slots. Each GPU of a container must be another card."""
+    registers = [schedulers.register(trial.room.view.node.registered_cards) for trial in clear]
+    known = [register for register in registers if register]
+    if not known or len(known) < len(registers):
+        return None
+    cards, memory = max(register.cards for register in known), max(register.memory_mib for register in known)
+    for resource in _COUNTS:
+        if (asked := ask.amounts.get(resource, 0)) > cards:
+            message = (
+                f"It asks for {asked} {resource}. Its scheduler gives a container each on another card, and no node "
+                f"with room has more than {cards}, whatever it advertises."
+            )
+            return _never(message, resource, cards, f"largest node has {plural(cards, 'card')}")
+    if (asked := ask.amounts.get(schedulers.HAMI_MEMORY, 0)) > memory > 0:
+        message = f"It asks for {asked} MiB on one card, and the largest card with room has {memory}."
+        return _never(message, schedulers.HAMI_MEMORY, memory, f"cards have {memory} MiB")
+    return None
+
+
+def _never(message: str, resource: str, most: int, summary: str) -> Answer:
+    fix = to_paste("Ask for at most this in each container:", {"resources": {"limits": {resource: most}}})
+    finding = Finding("error", "never-fits", message, fix=fix, confidence="likely", where="workload")
+    return Answer("never-fits", summary, (finding,), lasting=True)
+
+
+def past_its_scheduler(name: str) -> Answer | None:
+    """For a resource that no node lists."""
+    if name not in schedulers.HAMI_RESOURCES:
+        return None
+    message = f"Only HAMi's scheduler knows {name}, and this pod has not been sent to it."
+    lead = "HAMi's webhook should do that: check that it runs, and does not skip the pod. Or add to the pod's spec:"
+    fix = to_paste(lead, {"schedulerName": "hami-scheduler"})
+    finding = Finding("error", "unknown-resource", message, fix=fix, confidence="likely", where="workload")
+    return Answer.of("unknown-resource", "needs HAMi's scheduler", finding)
