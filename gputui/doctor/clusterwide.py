@@ -7,11 +7,18 @@ from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding
+from gputui.text import plural
 
 
 def cluster_wide(fleet: Fleet, changing: Container[str]) -> Iterator[Finding]:
     yield from _records(fleet, changing)
     yield from never_running(fleet)
+
+
+def no_gpu_nodes(fleet: Fleet) -> Finding:
+    message = f"None of the {plural(len(fleet.views), 'node')} shows a GPU. That means unknown, not absent."
+    fix = "If one has a card, check that `lspci` shows it there, and run `gputui setup`."
+    return Finding("info", "unknown-hardware", message, fix=fix, where="gputui")
 
 
 def hidden(fleet: Fleet) -> Iterator[Finding]:

@@ -69,6 +69,44 @@ FALLBACKS = (
         links=(),
     ),
     Sign(
+        "host-path",
+        r"hostPath type check failed|failed to (mkdir|stat) \W*/|error mounting \W*/|is not a shared (or slave )?mount"
+        r"|(mkdir|open|stat|symlink) \S*/\S*.*: read-only file system",
+        "The pod mounts or writes a path that this node lacks, or has read-only.",
+        "Look at that path on the node. Create it, or point the pod at where this system keeps it. If the kernel or "
+        "the system cannot have it, use a release that does without.",
+        confidence="likely",
+        links=(),
+    ),
+    Sign(
+        "host-denies",
+        r"(?i)\b(selinux|apparmor|seccomp|avc)\b.*(denied|fail|error)|(open|mkdir|stat|socket|bind|connect|unix|access)"
+        r" .*/.*: (permission denied|operation not permitted)",
+        "The node denies the pod a file or a socket, as SELinux, AppArmor or a missing privilege would.",
+        "Look for denials in the node's audit log. Run the pod privileged, or let the policy allow that path.",
+        confidence="likely",
+        links=(),
+    ),
+    Sign(
+        "wrong-image",
+        r"exec: .*(executable file not found|no such file or directory)",
+        "The image lacks the program that the pod starts.",
+        "Use the image version that belongs to this chart or manifest.",
+        "gputui",
+        "likely",
+        field="image",
+        links=(),
+    ),
+    Sign(
+        "api-access",
+        r"the server could not find the requested resource|no matches for kind",
+        "The pod needs an API or a CRD that the cluster does not have.",
+        "Apply the CRDs of this version, since `helm upgrade` does not; or use a version for this Kubernetes.",
+        "cluster",
+        "likely",
+        links=(),
+    ),
+    Sign(
         "disk-full",
         "(?i)no space left on device",
         "The node's disk is full.",

@@ -61,6 +61,8 @@ def diagnose_fleet(
     """`changing` are the pools that someone is changing right now."""
     views = [view_of(fleet, node)] if node else sorted(fleet.views.values(), key=lambda view: view.name)
     serving = {owner.daemon_set for view in fleet.gpu_nodes if view.node.advertised for owner in view.owners}
+    # Its GPU nodes are known and have a cause of their own, so its other pods are most likely on CPU nodes.
+    serving |= {key for key, plugin in fleet.ownership.plugins.items() if plugin.owner.vendor in fleet.vendors_unserved}
     failed: dict[str, list[Pod]] = {}
     for pod in reader.failed_pods(node) if fleet.snapshot.knows("pods") else ():
         failed.setdefault(pod.node, []).append(pod)
@@ -79,7 +81,10 @@ def diagnose_fleet(
     if not node:
         findings += clusterwide.cluster_wide(fleet, changing)
         if fleet.snapshot.knows("pods") and fleet.snapshot.knows("daemonsets"):
-            findings += [*operators.cluster_wide(fleet, reader, findings), *idle.of_plugins(fleet, reader, findings)]
+            findings += operators.cluster_wide(fleet, reader, list(findings))
+            findings += idle.of_plugins(fleet, reader, list(findings))
+        if not (fleet.gpu_nodes or findings):
+            findings.append(clusterwide.no_gpu_nodes(fleet))
     findings += [*clusterwide.hidden(fleet), *reader.unread()]
     return Diagnosis(ranked(findings), [one for _, lists in per_node for one in lists], reader.now())
 

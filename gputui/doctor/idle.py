@@ -55,8 +55,13 @@ def of_plugins(fleet: Fleet, reader: Reader, told: list[Finding]) -> Iterator[Fi
         served = [view for view in fleet.gpu_nodes if any(owner.daemon_set == key for owner in view.owners)]
         if served and plugin.owner.vendor == "nvidia" and not plugin.stack:
             yield from _unread_configs(fleet, plugin, served, reader)
-        elif fleet.views and key not in quoted and plugin.owner.kind is not OPERATOR:
+        elif fleet.views and key not in quoted and not (plugin.owner.kind is OPERATOR and _is_told(told)):
             yield from _lands_nowhere(fleet, plugin)
+
+
+def _is_told(told: list[Finding]) -> bool:
+    """An operator's plugin that lands nowhere is a symptom of nearly every other finding."""
+    return any(finding.node or finding.code == "operator-state" for finding in told)
 
 
 def of_node(view: NodeView, plugin: Plugin | None) -> Iterator[Finding]:
@@ -121,12 +126,16 @@ def _lands_nowhere(fleet: Fleet, plugin: Plugin) -> Iterator[Finding]:
     if not all(refused and not refused.passing for refused in refusals):
         return
     is_expected = any(vendor in view.gpus for view in fleet.gpu_nodes) or all(map(patience.is_in_a_cloud, nodes))
+    nearest = min(nodes, key=lambda node: len(wanted_labels(spec, node)))
+    fix = labelling_fix(plugin, nearest)
+    if any(label.startswith("feature.node") or "gpu.present" in label for label in wanted_labels(spec, nearest)):
+        fix += " Node Feature Discovery should set it: check that it runs, and has a rule for the card's PCI id."
     yield Finding(
         "info" if is_expected else "warning",
         "lands-nowhere",
         f"The DaemonSet {plugin.daemon_set.key} puts a pod on no node.",
-        evidence=next(refused.reason for refused in refusals if refused),
-        fix=labelling_fix(plugin, nodes[0]),
+        evidence=refused.reason if (refused := vendors.refusal(spec, nearest)) else "",
+        fix=fix,
         where="cluster",
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.doctor import idle, operators, operatorstate, patience, workloads
+from gputui.doctor import dra, idle, operators, operatorstate, patience, workloads
 from gputui.doctor.missingpod import missing_pod
 from gputui.doctor.reader import Reader
 from gputui.doctor.registered import Registered
@@ -114,6 +114,8 @@ class NodeCheck:
 
     def _dra(self, owner: Owner) -> Finding:
         devices = sum(len(devices.devices) for devices in self._view.slices)
+        if not devices:
+            return dra.nothing_published(self._node, self.stack, self._reader)
         message = "The GPUs are managed by DRA, so none is allocatable; that is not a fault."
         return Finding("info", "dra", message, evidence=f"{devices} devices in ResourceSlices of {owner.name}")
 
@@ -123,6 +125,8 @@ class NodeCheck:
         plugin = plugins.get(owner.daemon_set) or next(same_owner, None)
         if owner.kind.runs_as == "dra driver":
             yield self._dra(owner)
+            yield from dra.faults_of(self._view)
+            yield from workloads.not_starting(self._view, self._vendor, self._reader, False, self._in_depth)
         elif pod := snapshot.plugin_pod(self._node.name, owner.vendor):
             yield from self._running(pod, plugin)
         elif owner.kind.runs_as == "host process":

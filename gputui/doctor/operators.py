@@ -17,6 +17,7 @@ from gputui.model.podspec import pod_spec
 from gputui.vendors import stack
 from gputui.vendors.base import Vendor
 from gputui.vendors.nvidia import operator
+from gputui.vendors.nvidia.migmanager import PLUGIN_LABEL
 
 _CONTROLLERS = ("operator", "discovery master", "scheduler")
 _TAKES_TIME = ("OperandNotReady", "DriverNotReady")
@@ -53,6 +54,8 @@ def left_out(fleet: Fleet, node: Node, vendor: Vendor, pods: Stack, reader: Read
         return _undiscovered(node, reader)
     if pod := failing_controller(fleet, vendor.name):
         return _of_controller(fleet, pod, "error", reader)
+    if vendor.name == "nvidia" and PLUGIN_LABEL in (missing := operator.missing_deploy_labels(node)):
+        return _unlabelled(node, missing)
     resources = reader.operator_resources(vendor.name, _resource_name(fleet, vendor.name))
     for resource in resources:
         if (condition := _complaint(resource)) and condition.get("reason") not in _TAKES_TIME + _NO_NODES:
@@ -172,6 +175,19 @@ def _undiscovered(node: Node, reader: Reader) -> Finding:
         evidence="\n".join([f"no label {operator.PCI_LABELS[0]}", *evidence]),
         fix=fix,
         confidence="likely",
+        where="cluster",
+        link="discovery",
+    )
+
+
+def _unlabelled(node: Node, missing: list[str]) -> Finding:
+    labels = " ".join(f"{key}=true" for key in missing)
+    return Finding(
+        "error",
+        "deploy-labels",
+        "The node has only some of the GPU Operator's labels, so its other pods do not come.",
+        evidence=f"it lacks {', '.join(missing)}",
+        fix=f"Run `kubectl label node {node.name} {labels}`, or restart the Operator's pod, which then sets them.",
         where="cluster",
         link="discovery",
     )

@@ -65,7 +65,7 @@ class Stack:
         subject = pod.owner_name if pod.daemon_set else link
         setting = self._vendor.operator_settings.get(link) if self.operated else None
         if finding.where == "gputui" or (finding.code in _VAGUE and finding.fix):
-            where = f" Its settings are {setting} in the {self._vendor.operator_kind}." if setting else ""
+            where = f" Its settings are under {setting} in the {self._vendor.operator_kind}." if setting else ""
             finding = replace(finding, fix=finding.fix + where, where="cluster", remedy=None)
         evidence = f"{pod.key} is {pod.status}\n{finding.evidence}".strip()
         return replace(finding, message=f"{subject}: {finding.message}", evidence=evidence, link=finding.link or link)
@@ -85,7 +85,7 @@ class Stack:
         message = finding.message
         if finding.code != "containerd-paths":
             message = "The toolkit's pod runs, and containerd has not taken up the NVIDIA runtime that it set up."
-        fix = f"In the ClusterPolicy: {operator.containerd_fix(self._node)}"
+        fix = f"{operator.containerd_fix(self._node)} Settings are in the ClusterPolicy."
         return replace(
             finding, message=message, fix=fix, confidence="likely", where="cluster", remedy=None, link="toolkit"
         )

@@ -17,6 +17,7 @@ NO_RUNTIME = r"no runtime for .* is configured|failed to find runtime handler|Ru
 # A node that boots has these for a moment.
 _PASSING_EVENTS = r"(?i)network|\bcni\b|failed to sync \w+ cache|probe failed|not registered"
 _REPEATS_THAT_TELL = 4
+_BY_SIGNAL = (0, 2, 137, 143)  # what programs exit with after SIGTERM or SIGKILL
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Case:
         statuses = [text for container in self.pod.containers for text in (container.message, container.ending)]
         if not (faults.fails(self.pod) or warnings or self._has_lasted(log)):
             return self._starting(log, events)
-        return self.known([*told, *statuses, *log]) or self._ends(log) or self._waits(warnings, log, events)
+        known = self.known([*told, *statuses, *log])
+        return known or self._is_killed(events) or self._ends(log) or self._waits(warnings, log, events)
 
     def known(self, lines: list[str]) -> Finding | None:
         for sign in filter(self._applies, (*commonsigns.SIGNS, *self.vendor.signs, *commonsigns.FALLBACKS)):
@@ -58,7 +60,7 @@ class Case:
                     sign.code,
                     sign.cause,
                     evidence=line,
-                    fix=f"In the {self.vendor.operator_kind}: {sign.setting}" if by_operator else sign.fix,
+                    fix=f"{sign.setting} Settings are in the {self.vendor.operator_kind}." if by_operator else sign.fix,
                     confidence=sign.confidence,
                     where="cluster" if by_operator else sign.where,
                     remedy=None if by_operator and not sign.cordons else self._remedy(sign),
@@ -92,8 +94,8 @@ class Case:
         if re.search("(?i)not found|manifest unknown|no match for platform", cause):
             fix = "The registry has no such tag for this node. Correct `image`."
             if self.link == "driver":
-                fix = "There is no driver image of this version for the node's system. Choose another version, or "
-                fix += "install the driver on the host and turn the operator's off."
+                fix = "There is no driver image of this version for the node's system. Choose another driver.version, "
+                fix += "or install the driver on the host and turn the operator's off."
         message = f"The image {container.image} cannot be pulled."
         remedy = Remedy("edit", self.vendor.name, field="image")
         return Finding("error", "image-pull", message, evidence=cause, fix=fix, where="gputui", remedy=remedy)
@@ -109,14 +111,38 @@ class Case:
         fix = "Install the vendor's container toolkit on the node and restart containerd. Helm cannot fix this."
         return Finding("error", "runtime-missing", message, evidence=evidence, fix=fix, where="host")
 
+    def _is_killed(self, events: list[Event]) -> Finding | None:
+        """It does not end by itself. Its log then tells only of the signal."""
+        container = telling_container(self.pod)
+        if not (container and container.restarts > 1 and container.exit_code in _BY_SIGNAL):
+            return None
+        if probe := matching("(?i)(liveness|startup) probe failed", list(map(str, events))):
+            message = f"The kubelet kills the container {container.name}, since it fails its probe."
+            fix = "If it is only slow to start, give the probe more time. Otherwise mend what the probe reports."
+            return Finding("error", "killed", message, evidence=probe, fix=fix, confidence="likely", where="cluster")
+        if sandbox := next((event for event in events if event.reason == "SandboxChanged" and event.count > 2), None):
+            return Finding(
+                "error",
+                "killed",
+                "The pod's sandbox is killed from outside, again and again.",
+                evidence=f"{sandbox} ({sandbox.count} times)",
+                fix="Give the pod's runtime the kubelet's cgroup driver: in containerd, SystemdCgroup = true for the "
+                "runtime nvidia too. If that is set, see what keeps restarting containerd.",
+                confidence="likely",
+                where="host",
+            )
+        return None
+
     def _ends(self, log: list[str]) -> Finding | None:
         container = telling_container(self.pod)
         if not (container and container.exit_code and faults.fails(self.pod)):
             return None
         kind, said = "init container" if container.init else "container", most_telling(log)
-        message = f"The {kind} {container.name} exits with {container.exit_code}, for an unknown reason."
+        message = f"The {kind} {container.name} exits with {container.exit_code}, for a reason unknown to gputui."
         evidence = said if said and container.ending == "Error" else f"{container.ending}\n{said}".strip()
-        return Finding("error", "crash", message, evidence=evidence, fix="Read its log.", confidence="possible")
+        logs = f"kubectl -n {self.pod.namespace} logs {self.pod.name} -c {container.name} --previous"
+        fix = f"Mend what the evidence names. `{logs}` has the rest."
+        return Finding("error", "crash", message, evidence=evidence, fix=fix, confidence="possible")
 
     def _waits(self, warnings: list[Event], log: list[str], events: list[Event]) -> Finding:
         container = telling_container(self.pod)
@@ -135,7 +161,7 @@ class Case:
         stated = next((one.message for one in self.pod.containers if one.message), self.pod.reason)
         lines = [str(current[-1]) if current else stated or _last(events), most_telling(log)]
         message, evidence = f"{self._title} stays {self.pod.status}, and is not Ready.", "\n".join(filter(None, lines))
-        fix = "See the evidence."
+        fix = f"Mend what the evidence names. `kubectl -n {self.pod.namespace} describe pod {self.pod.name}` has more."
         return Finding("error", "not-starting", message, evidence=evidence, fix=fix, confidence="possible")
 
     def _starting(self, log: list[str], events: list[Event]) -> Finding:

@@ -34,6 +34,11 @@ def most_telling(log: list[str]) -> str:
     return "\n".join(distinct.values())
 
 
+def ending_of(error: str) -> str:
+    """Go wraps errors, so the cause comes last."""
+    return _around(error, max(0, len(error) - _WIDTH * 3 // 4))
+
+
 def _around(line: str, place: int) -> str:
     start = 0 if place < _WIDTH // 2 else place - _WIDTH // 4
     cut = line[start : start + _WIDTH].strip()

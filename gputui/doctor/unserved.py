@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gputui import vendors
-from gputui.doctor import operators, patience
+from gputui.doctor import dra, operators, patience
 from gputui.doctor.idle import labelling_fix, wanted_labels
 from gputui.doctor.reader import Reader
 from gputui.doctor.stack import Stack
-from gputui.doctor.telling import most_telling
 from gputui.fleet import faults
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import Gpus, NodeView
@@ -60,23 +59,9 @@ class Unserved:
         )
 
     def _dra(self) -> Finding | None:
-        pod = next(iter(self._stack.pods("DRA driver")), None)
-        if not pod or not self._fleet.snapshot.knows("resourceslices"):
-            return None
-        if not pod.ready:
-            return self._stack.examine(pod)
-        if patience.within(patience.A_MOMENT, self._reader.age(pod), self._node, self._reader):
-            return Finding("info", "starting", "The DRA driver has just started.", link="DRA driver")
-        return Finding(
-            "error",
-            "dra-empty",
-            "The DRA driver runs, and publishes no GPU of this node.",
-            evidence=most_telling(self._reader.log(pod)),
-            fix="Check the kernel driver, and the chart's values: that GPUs are enabled, and the driver's root.",
-            confidence="likely",
-            where="cluster",
-            link="DRA driver",
-        )
+        if self._stack.pods("DRA driver") and self._fleet.snapshot.knows("resourceslices"):
+            return dra.nothing_published(self._node, self._stack, self._reader)
+        return None
 
     def _booting(self) -> Finding | None:
         """A new node gets the labels that a plugin selects a little later."""
@@ -103,14 +88,17 @@ class Unserved:
         ):
             return finding
         for plugin, refused in self._refusals:
+            selector = plugin.daemon_set.pod_spec.get("nodeSelector", ())
+            if any(self._node.labels.get(key) == "false" for key in selector):  # an opt-out on purpose
+                continue
             if refused.by_taint or self._lands_nowhere(plugin) or self._wants_discovery(plugin):
                 return placement(plugin, refused, self._node, self._reader)
         return None
 
     def _lands_nowhere(self, plugin: Plugin) -> bool:
-        """Someone installed it, and its selector matches no node. A label at `false` is an opt-out on purpose."""
-        kind, selector = plugin.owner.kind, plugin.daemon_set.pod_spec.get("nodeSelector", ())
-        if kind.is_pool or kind.may_serve_no_node or any(self._node.labels.get(key) == "false" for key in selector):
+        """Someone installed it, and its selector matches no node."""
+        kind = plugin.owner.kind
+        if kind.is_pool or kind.may_serve_no_node:
             return False
         return plugin.daemon_set.key not in self._fleet.snapshot.daemon_sets_with_pods
 

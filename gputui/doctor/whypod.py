@@ -4,24 +4,29 @@ from dataclasses import replace
 
 import msgspec
 
+from gputui import vendors
 from gputui.cluster import decode
 from gputui.cluster.decode.pods import scheduling_of
 from gputui.cluster.session import Session
 from gputui.cluster.workloads import Workloads
+from gputui.doctor.podreader import PodReader
+from gputui.doctor.symptoms import Case
 from gputui.doctor.tenant import if_allowed
+from gputui.doctor.workloads import fault_of
 from gputui.errors import GputuiError
 from gputui.fitting import claims
 from gputui.fitting.answer import Answer
 from gputui.fitting.ask import Ask, is_gpu_like
 from gputui.fitting.bound import asks_for_none, explain_bound
+from gputui.fitting.rollout import with_rollout_in_mind
 from gputui.fitting.survey import Rooms, Trial
 from gputui.fitting.waiting import explain_waiting
 from gputui.model.findings import Finding
-from gputui.model.objects import ContainerState, Event, Json, Pod, dig
+from gputui.model.objects import ContainerState, Event, Json, Node, Pod, dig
 from gputui.model.podspec import all_containers
 
 _SCHEDULING_EVENTS = ("FailedScheduling", "Unschedulable")
-_AUTOSCALERS = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp", "Nominated")
+_AUTOSCALERS = ("TriggeredScaleUp", "NotTriggerScaleUp", "Nominated")  # these are no warnings
 
 
 def ask_of(pod: Json) -> Ask:
@@ -38,10 +43,21 @@ def why_pod(session: Session, manifest: Json, rooms: Rooms) -> Answer:
     events = events_of(session, pod.namespace, pod.name) if pod.phase == "Pending" or pod.is_failing else []
     log, unread = _log(session, pod, _with_gpus(manifest))
     answer = explain_bound(pod, ask, rooms.fleet.views.get(pod.node), events, log)
+    if answer.findings[0].code == "pod-not-running" and (fault := _fault_of_the_node(session, pod, rooms)):
+        answer = Answer.of("other", "its node cannot start it", fault, *answer.findings[1:])
     if not rooms.fleet.snapshot.knows("nodes"):
         unread.append(Finding("warning", "not-checked", "You may not list nodes, so its node was not checked."))
     own = [] if answer.cause else [Trial(room, ()) for room in rooms.all if room.name == pod.node]
     return replace(answer.adding(*unread), trials=own)
+
+
+def _fault_of_the_node(session: Session, pod: Pod, rooms: Rooms) -> Finding | None:
+    """What the doctor makes of a pod that does not start."""
+    view = rooms.fleet.views.get(pod.node)
+    asked = (vendors.vendor_of(name) for name in pod.requests)
+    vendor = vendors.ALL[next(filter(None, (*asked, *(view.gpus if view else ()))), "nvidia")]
+    found = fault_of(Case(vendor, view.node if view else Node(pod.node), pod, PodReader(session.pods)))
+    return found and replace(found.on(pod.node), severity="error")
 
 
 def events_of(session: Session, namespace: str, name: str) -> list[Event]:
@@ -59,7 +75,7 @@ def _waiting(session: Session, manifest: Json, pod: Pod, ask: Ask, rooms: Rooms)
     # Some schedulers write only an event.
     last_event = next((event.message for event in reversed(events) if event.reason in _SCHEDULING_EVENTS), "")
     said = pod.short_reason or last_event
-    answer = explain_waiting(ask, said, rooms)
+    answer = with_rollout_in_mind(pod, explain_waiting(ask, said, rooms), rooms)
     if answer.cause == "gated":
         return answer.adding(*queue_findings(session, manifest))
     if answer.cause == "claim":
@@ -67,10 +83,20 @@ def _waiting(session: Session, manifest: Json, pod: Pod, ask: Ask, rooms: Rooms)
         faults = [state for state in states if state.severity == "error"]
         kept = answer.findings[1:] if faults else answer.findings
         answer = replace(answer, findings=(*faults, *kept)).adding(*states)
-    notes = [str(event) for event in events if event.reason in _AUTOSCALERS][-1:]
+    notes = _last_of_each_other_voice(events)
     if nominated := dig(manifest, "status", "nominatedNodeName"):
         notes.append(f"The scheduler has nominated {nominated}, where other pods make way for it.")
-    return answer.adding(*(Finding("info", "scheduler-says", note) for note in notes))
+    return answer.adding(*(Finding("info", "scheduler-says", note) for note in notes if said not in note or not said))
+
+
+def _last_of_each_other_voice(events: list[Event]) -> list[str]:
+    """Autoscalers and scheduler extenders. Karpenter uses the scheduler's own reason, without its count of nodes."""
+    others = (
+        event
+        for event in events
+        if (event.warning or event.reason in _AUTOSCALERS) and "nodes are available" not in event.message
+    )
+    return list({event.reason: str(event) for event in others}.values())
 
 
 def _claim_states(session: Session, manifest: Json, pod: Pod, said: str, events: list[Event]) -> list[Finding]:

@@ -9,10 +9,9 @@ from gputui import vendors
 from gputui.doctor import patience
 from gputui.doctor.reader import Reader
 from gputui.doctor.symptoms import NO_RUNTIME, Case
-from gputui.doctor.telling import matching
+from gputui.doctor.telling import ending_of, matching
 from gputui.fleet import faults
 from gputui.fleet.nodeview import NodeView
-from gputui.model import accounting
 from gputui.model.findings import Finding, Remedy
 from gputui.model.objects import Pod
 from gputui.text import some
@@ -97,12 +96,12 @@ def is_rejected(pod: Pod) -> bool:
 
 def not_starting(view: NodeView, vendor: Vendor, reader: Reader, operated: bool, every_log: bool) -> Iterator[Finding]:
     """Only for faults of the stack: an application's own crash is none of the doctor's business."""
-    holders = [pod for pod in view.pods if accounting.holds_devices(pod) and vendors.only(vendor.name, pod.requests)]
+    holders = [held.pod for held in view.holdings if held.claimed or vendors.only(vendor.name, held.resources)]
     suspects = [pod for pod in holders if not faults.link_of(pod) and (every_log or _is_in_trouble(pod, view, reader))]
     suspects.sort(key=lambda pod: (not faults.start_error(pod), pod.ready))
     found: dict[str, Finding] = {}
     for pod in suspects[: None if every_log else _LOGS_READ]:
-        if finding := _fault_of(Case(vendor, view.node, pod, reader, operated=operated)):
+        if finding := fault_of(Case(vendor, view.node, pod, reader, operated=operated)):
             found.setdefault(
                 finding.code, replace(finding, evidence=f"{pod.key}: {finding.evidence}", link="workloads")
             )
@@ -116,24 +115,33 @@ def _is_in_trouble(pod: Pod, view: NodeView, reader: Reader) -> bool:
     )
 
 
-def _fault_of(case: Case) -> Finding | None:
+def fault_of(case: Case) -> Finding | None:
     pod, reader = case.pod, case.reader
     if refused := faults.start_error(pod):
         message = "The container runtime cannot give pods their GPUs."
-        fix = "Check the driver and the container toolkit on the node."
+        fix = "Mend what the evidence names, in the node's container toolkit or driver."
         unknown = Finding(
-            "error", "runtime-hook", message, evidence=refused, fix=fix, confidence="likely", where="host"
+            "error", "runtime-hook", message, evidence=ending_of(refused), fix=fix, confidence="likely", where="host"
         )
         return _graded(case.known([refused]) or unknown)
-    if pod.status == "ContainerCreating":
-        evidence = matching(NO_RUNTIME, [str(event) for event in reader.events(pod.namespace, pod.name)])
-        message = f"GPU pods name the runtime class {pod.runtime_class}, for which the node has no handler."
-        fix = "Set that runtime up on the node, or leave runtimeClassName out where it is the default."
-        return (
-            Finding("error", "runtime-missing", message, evidence=evidence, fix=fix, where="host") if evidence else None
-        )
+    if pod.status in ("ContainerCreating", "PodInitializing") and (unprepared := _not_prepared(case)):
+        return unprepared
     known = case.known(reader.log(pod))
     return _graded(known) if known and known.code in _OF_THE_NODE + _OF_THE_POD else None
+
+
+def _not_prepared(case: Case) -> Finding | None:
+    pod = case.pod
+    events = [str(event) for event in case.reader.events(pod.namespace, pod.name) if event.warning]
+    if evidence := matching(NO_RUNTIME, events):
+        message = f"GPU pods name the runtime class {pod.runtime_class}, for which the node has no handler."
+        fix = "Set that runtime up on the node, or leave runtimeClassName out where it is the default."
+        return Finding("error", "runtime-missing", message, evidence=evidence, fix=fix, where="host")
+    if refused := [event for event in events if event.startswith("FailedPrepareDynamicResources")]:
+        message = "The DRA driver cannot prepare the devices of a pod's claim."
+        fix = "The evidence ends with its reason. Check the claim's config against the card, and the driver's log."
+        return Finding("error", "dra-prepare", message, evidence=ending_of(refused[-1]), fix=fix, where="cluster")
+    return None
 
 
 def _graded(finding: Finding) -> Finding:

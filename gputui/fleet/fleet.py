@@ -59,6 +59,10 @@ class Fleet:
         return [view for view in self.gpu_nodes if view.unserved]
 
     @cached_property
+    def vendors_unserved(self) -> set[str]:
+        return {vendor for view in self.unserved for vendor in view.unserved}
+
+    @cached_property
     def has_exporters(self) -> bool:
         return any(pod.exporter_vendor for view in self.gpu_nodes for pod in view.pods)
 

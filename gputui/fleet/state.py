@@ -44,7 +44,7 @@ def _of_vendor(expectation: Expectation, gpus: Gpus, owners: list[Owner], snapsh
     if unhealthy := sum(usage.unhealthy for usage in gpus.usage):
         yield Line(f"{unhealthy} unhealthy", "bad")
     elif any(owner.kind.runs_as == "dra driver" for owner in owners):
-        yield Line("DRA", "good")
+        yield Line("DRA", "good") if any(usage.capacity for usage in gpus.usage) else Line("no GPUs", "bad")
     elif vendors.only(gpus.vendor, node.advertised):
         if node.ready and len(owners) == 1 and snapshot.knows("pods"):
             yield from _of_counts(expectation, gpus, owners[0], snapshot)

@@ -50,6 +50,8 @@ def all_clear(diagnosis: Diagnosis) -> Line:
     codes = {finding.code for finding in diagnosis.findings}
     if "not-checked" in codes:
         return Line("? Not everything could be checked. What could shows no error or warning.", "warn")
+    if not diagnosis.checklists:
+        return Line("? There was no GPU node to check.", "warn")
     if "starting" in codes:
         return Line("… No error or warning so far. Something is still starting.")
     return Line("✓ No errors or warnings.", "good")

@@ -118,6 +118,7 @@ def test_sharing_is_read_from_what_is_in_effect(cluster, machine, count, objects
 
 
 def test_nodes_that_rightly_have_no_plugin_are_no_fault(cluster):
+    cluster.sandbox.kubelets.status_period = 3  # the doctor's patience goes by it
     graphics = {"feature.node.kubernetes.io/pci-0300_8086.present": "true"}
     deploy, windows = "nvidia.com/gpu.deploy.device-plugin", scenarios.aks_machine("windows")
     windows.labels["kubernetes.io/os"] = "windows"
@@ -126,7 +127,7 @@ def test_nodes_that_rightly_have_no_plugin_are_no_fault(cluster):
         scenarios.nvidia(
             "joining", labels={deploy: "true"}, taints=[taint("node.cilium.io/agent-not-ready:NoSchedule")]
         ),
-        scenarios.nvidia("paused", labels={deploy: "paused-for-mig-change"}),
+        scenarios.nvidia("paused", labels={deploy: "paused-for-mig-change", "nvidia.com/mig.config.state": "pending"}),
         Machine("cloud-cpu", labels={deploy: "true"}, kubelet_version="v1.33.1-eks-1", nvidia_runtime="missing"),
         windows,
         objects=[
@@ -137,7 +138,8 @@ def test_nodes_that_rightly_have_no_plugin_are_no_fault(cluster):
     assert {(each["node"], each["severity"], each["code"]) for each in cluster.doctor(code=0)["findings"]} == {
         ("master", "info", "no-plugin"),
         ("joining", "info", "no-placement"),
-        ("paused", "info", "no-placement"),
+        ("paused", "info", "starting"),
+        (None, "warning", "lands-nowhere"),
         ("windows", "info", "not-linux"),
     }
     assert "hand-applied" in codes(cluster.plan(pool("paused"), code=2))

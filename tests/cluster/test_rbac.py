@@ -81,7 +81,7 @@ async def test_forbidden_is_unknown_and_not_zero(cluster, roles):
     assert "needs to list pods" in cluster.apply(pool("a"), code=2)
     async with operating(cluster, "watch") as user:
         await user.sees("? of 2 cards used", "cannot list", absent="stale")
-        await user.press("enter", then="no metrics exporter can be found")
+        await user.press("enter", then="no metrics exporter can")
         await user.press("escape", "2", then="Unknown: you may not list pods.")
     cluster.user("nobody")
     assert 'cannot list resource "nodes"' in cluster.run("status", code=2).stderr

@@ -50,7 +50,9 @@ def links(site):
         ("ERROR: Unable to load the kernel module 'nvidia.ko'.", "driver-unsigned", "driver.enabled"),
         ("modprobe: ERROR: could not insert 'nvidia': No such device", "driver-unsupported", "driver.kernelModuleType"),
         ("failed to unload nouveau driver", "driver-nouveau", "Blacklist"),
-        ("nvidia-installer: fatal: something that nobody has seen", "crash", "driver.version"),
+        ("nvidia-installer: fatal: something that nobody has seen", "crash", "under driver in the ClusterPolicy"),
+        ("Waiting for MOFED to be installed...", "driver-waits", "driver.rdma"),
+        ("No devices were found", "driver-unsupported", "dmesg"),
     ],
 )
 def test_the_driver_is_blamed_and_not_the_pods_that_wait_for_it(line, code, fix):
@@ -340,7 +342,8 @@ def test_amds_operator_and_a_dra_driver():
     plugin["spec"]["template"]["spec"]["initContainers"] = [{"name": "driver-init", "image": "busybox"}]
     site = Site(node("a", None, {"feature.node.kubernetes.io/amd-gpu": "true"}))
     site.run(plugin, "running", at="driver-init", log=["amdgpu driver is not loaded "])
-    assert only(site).code == "driver-missing" and "In the DeviceConfig: Set driver.enable" in only(site).fix
+    assert only(site).code == "driver-missing" and only(site).fix.startswith("Set driver.enable")
+    assert "DeviceConfig" in only(site).fix
 
     driver = operand("nvidia-dra-driver-gpu-kubelet-plugin")
     assert only(Site(node("a")).run(driver)).code == "dra-empty"

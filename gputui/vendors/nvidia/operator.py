@@ -10,7 +10,7 @@ DRIVER_LABEL = "nvidia.com/gpu.deploy.driver"
 PCI_LABELS = tuple(f"feature.node.kubernetes.io/pci-{card}.present" for card in ("10de", "0300_10de", "0302_10de"))
 SETTINGS = {
     "discovery": "the chart's node-feature-discovery.worker",
-    "driver": "driver.version",
+    "driver": "driver",
     "toolkit": "toolkit",
     "validator": "validator",
     "plugin": "devicePlugin",
@@ -21,6 +21,7 @@ SETTINGS = {
     "operator": "the chart's operator",
     "tolerations": "daemonsets.tolerations",
 }
+_DEPLOY_LABELS = ("nvidia.com/gpu.deploy.container-toolkit", "nvidia.com/gpu.deploy.operator-validator", PLUGIN_LABEL)
 _OPT_OUTS = {
     PLUGIN_LABEL: ("false",),
     "nvidia.com/gpu.deploy.operands": ("false",),
@@ -52,6 +53,11 @@ def is_discovered(node: Node) -> bool:
 
 def is_managed(node: Node) -> bool:
     return DRIVER_LABEL in node.labels or PLUGIN_LABEL in node.labels
+
+
+def missing_deploy_labels(node: Node) -> list[str]:
+    """The Operator sets them all at once, and puts one back only at its next pass, as when a node joins."""
+    return [key for key in _DEPLOY_LABELS if key not in node.labels] if is_managed(node) else []
 
 
 def pause(node: Node) -> str:

@@ -77,7 +77,7 @@ SIGNS = (
     ),
     Sign(
         "mig-not-uniform",
-        "same migEnabled value|more than one MIG device type|error.*has no MIG devices configured",
+        "(?i)same migEnabled value|more than one MIG device type|error.*has no MIG devices configured",
         "MIG strategy single needs every card split into one and the same profile.",
         "Set options.migStrategy to mixed, or repartition with nvidia-mig-parted.",
         "gputui",
@@ -121,7 +121,7 @@ SIGNS = (
         "kubelet-socket",
         "failed to create FS watcher|Could not register device plugin",
         "The plugin cannot use the kubelet's socket directory.",
-        "Check that the kubelet runs and serves /var/lib/kubelet/device-plugins/kubelet.sock.",
+        "Check that the kubelet runs, and that the pod mounts the folder that has its device-plugins/kubelet.sock.",
     ),
     Sign(
         "no-devices",

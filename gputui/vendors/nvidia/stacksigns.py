@@ -1,9 +1,9 @@
 """How the driver, the toolkit, the validator and the cards fail. The first sign that matches counts."""
 
 from gputui.vendors.base import Sign
+from gputui.vendors.nvidia import driversigns, hooksigns
 
 _ANY = ()
-_DRIVER = ("driver",)
 
 _CARDS = (
     Sign(
@@ -53,106 +53,6 @@ _CARDS = (
     ),
 )
 
-_INSTALLING = (
-    Sign(
-        "driver-nouveau",
-        r"(?i)(fail|unable|could not|in use|error).*nouveau|nouveau.*(in use|is loaded|fail)",
-        "The nouveau module holds the cards.",
-        "Blacklist nouveau, rebuild the initramfs, and reboot.",
-        links=_DRIVER,
-    ),
-    Sign(
-        "driver-busy",
-        r"driver is in use|until all GPU pods are drained"
-        r"|(?i:(failed to|could not|unable to) (unload|cleanup).*(driver|module))"
-        r"|[Mm]odule nvidia\w* is in use|violate the pod's disruption budget|cannot delete [Pp]ods",
-        "The loaded driver is in use, so the new one cannot be installed.",
-        "Drain the node and stop whatever else has the cards open, or reboot it.",
-        links=_DRIVER,
-        setting="Drain the node, or reboot it. To let the Operator drain, set driver.upgradePolicy.drain.enable.",
-    ),
-    Sign(
-        "driver-headers",
-        r"Could not resolve Linux kernel version"
-        r"|(?i:(unable to (locate|find)|no match|no package).*(headers|kernel-devel))"
-        r"|Unable to find the kernel source",
-        "The headers of the node's kernel cannot be had, so the driver cannot be built.",
-        "Update the node to a kernel that its distribution still has headers for.",
-        links=_DRIVER,
-        setting="Update the node's kernel. Or set driver.usePrecompiled, or a mirror that has the headers in "
-        "driver.repoConfig.",
-    ),
-    Sign(
-        "driver-offline",
-        r"Failed to update package cache|Could not resolve (host|')|Temporary failure resolving"
-        r"|Failed to download metadata|Failed to fetch http|Unable to connect to|Couldn't resolve host",
-        "The driver's pod cannot reach the package repositories.",
-        "Give the pod DNS and a way out, a proxy or a mirror.",
-        links=_DRIVER,
-        setting="Check the pod's DNS and egress. Set a proxy in driver.env or a mirror in driver.repoConfig, or set "
-        "driver.usePrecompiled.",
-    ),
-    Sign(
-        "driver-build",
-        r"modpost: |GPL-incompatible|\.[ch]:\d+:\d+: (fatal )?error|unrecognized command.line option"
-        r"|compiler version check failed|Failed CC version check",
-        "This version of the driver does not build against the node's kernel.",
-        "Use a newer driver, or go back to the earlier kernel.",
-        confidence="likely",
-        links=_DRIVER,
-        setting="Set driver.version to one that supports this kernel. Or install the driver on the host, and set "
-        "driver.enabled to false.",
-    ),
-    Sign(
-        "driver-unsigned",
-        r"Key was rejected by service|Required key not available|could not insert .*Operation not permitted",
-        "The kernel refuses the unsigned module: Secure Boot is on.",
-        "Turn Secure Boot off, or install a signed driver on the host.",
-        confidence="likely",
-        links=_DRIVER,
-        setting="Turn Secure Boot off. Or install a signed driver on the host, and set driver.enabled to false.",
-    ),
-    Sign(
-        "driver-unsupported",
-        r"could not insert .*No such device|not supported by (the|open)|requires use of the NVIDIA open kernel"
-        r"|No NVIDIA GPU found|do not appear to have an NVIDIA GPU",
-        "The module loads and takes no card: the driver does not support it, or nouveau or vfio-pci holds it.",
-        "`dmesg | grep NVRM` says which. Blackwell needs the open modules, cards before Turing the "
-        "proprietary ones, and a vGPU the guest driver.",
-        confidence="likely",
-        links=_DRIVER,
-        setting="`dmesg | grep NVRM` says which. Set driver.kernelModuleType (open for Blackwell, proprietary before "
-        "Turing) or driver.version. A vGPU needs the guest driver.",
-    ),
-    Sign(
-        "driver-unsigned",
-        r"Unable to load the kernel module",
-        "The kernel does not load the module, most often because of Secure Boot or nouveau.",
-        "`dmesg` says why. Turn Secure Boot off, or install a signed driver on the host.",
-        confidence="possible",
-        links=_DRIVER,
-        setting="`dmesg` says why. Turn Secure Boot off; or install a signed driver on the host, and set "
-        "driver.enabled to false.",
-    ),
-    Sign(
-        "driver-build",
-        r"make(\[\d+\])?: \*\*\* |error occurred while performing the step",
-        "The driver's kernel module does not build.",
-        "Use a driver that supports the node's kernel.",
-        confidence="likely",
-        links=_DRIVER,
-        setting="Set driver.version to one that supports the node's kernel.",
-    ),
-    Sign(
-        "driver-absent",
-        r"GPU driver auto installation is disabled|[Ww]aiting for GPU driver libraries",
-        "Nothing installs the driver on this GKE node, and the plugin waits for it.",
-        "Give the node pool a gpu-driver-version, or run Google's driver installer.",
-        where="cluster",
-        confidence="likely",
-    ),
-)
-
 _RUNNING = (
     Sign(
         "containerd-paths",
@@ -174,9 +74,38 @@ _RUNNING = (
         "validator-symlinks",
         r"[Ff]ailed to create symlinks under /dev/char|error creating symlink creator",
         "The validator cannot create the links under /dev/char.",
-        "Make sure that the driver is loaded; or set DISABLE_DEV_CHAR_SYMLINK_CREATION=true in validator.driver.env.",
+        "Make sure that the driver is loaded, and that the Operator is not older than it. Or set "
+        "DISABLE_DEV_CHAR_SYMLINK_CREATION=true in validator.driver.env.",
         where="cluster",
         links=("validator", "toolkit"),
+    ),
+    Sign(
+        "cdi-missing",
+        r"unresolvable CDI devices management\.nvidia\.com/gpu=(?!all)",
+        "The pod's GPU is looked up among the CDI devices for management pods, which have no single cards.",
+        "Leave the runtime class nvidia-cdi out of the pod, and let the plugin name its CDI devices: "
+        "deviceListStrategy cdi-cri or cdi-annotations.",
+        "workload",
+        "likely",
+        links=_ANY,
+    ),
+    Sign(
+        "runtime-hook",
+        r"hook.*fork/exec \S*nvidia\S*: no such file",
+        "A hook of the NVIDIA toolkit is not at the path that the CDI spec or the runtime's config names.",
+        "Find it on the node, and give the plugin that path in NVIDIA_CDI_HOOK_PATH; or install the toolkit there.",
+        confidence="likely",
+        links=_ANY,
+    ),
+    Sign(
+        "driver-library",
+        r"libnvidia-ml\.so\S*: not found|NVIDIA_DRIVER_ROOT",
+        "The DRA driver does not find nvidia-smi or the driver's library under its driver root.",
+        "Set nvidiaDriverRoot in its chart: / for a driver on the host, /run/nvidia/driver for the Operator's. Check "
+        "that the library is in a usual folder there.",
+        "cluster",
+        "likely",
+        links=("DRA driver",),
     ),
     Sign(
         "cdi-missing",
@@ -215,13 +144,33 @@ _RUNNING = (
         links=_ANY,
     ),
     Sign(
-        "runtime-hook",
-        r"nvidia-container-(cli|runtime)\S*: .*(error|no such file|not found)|Auto-detected mode as .*error",
-        "The NVIDIA runtime cannot start containers on this node, most often because the driver is not loaded.",
-        "Run `nvidia-smi` and `nvidia-container-cli info` on the node. After a driver update, reboot.",
+        "driver-mismatch",
+        r"unsupported display driver / cuda driver combination|[Ee]rror 803",
+        "The CUDA library in the container is not the one of the loaded driver.",
+        "Reboot the node if its driver was upgraded. Otherwise take the driver's compat libraries out of the image, "
+        "or upgrade the container toolkit.",
         confidence="likely",
         links=_ANY,
     ),
+    Sign(
+        "cuda-fails",
+        r"Failed to allocate device vector.*(busy or unavailable|not supported)",
+        "CUDA finds the card, and may not use it.",
+        "A vGPU needs its licence, and a profile for compute. Otherwise check the compute mode in `nvidia-smi`, and "
+        "what holds the card.",
+        confidence="likely",
+        links=("validator",),
+    ),
+    Sign(
+        "cuda-fails",
+        r"Failed to allocate device vector",
+        "The driver answers, and CUDA cannot start on it.",
+        "On the node, check that nvidia_uvm is loaded, that no card has MIG on without instances, that Fabric Manager "
+        "runs where there are NVSwitches, and what `dmesg | grep -i nvidia` says.",
+        confidence="likely",
+        links=("validator",),
+    ),
+    *hooksigns.SIGNS,
     Sign(
         "driver-mismatch",
         r"NVIDIA-SMI has failed|Driver Not Loaded|DRIVER_NOT_LOADED",
@@ -254,7 +203,8 @@ _RUNNING = (
     ),
     Sign(
         "mig-unconfigured",
-        r"migEnabled=true was not configured correctly|[Ii]nvalid MIG configuration.*(no MIG devices|not configured)",
+        r"migEnabled=true was not configured correctly(?!.*(?i:more than one|same))"
+        r"|[Ii]nvalid MIG configuration.*(no MIG devices|not configured)",
         "A card has MIG turned on, and no instances.",
         "Partition it, or turn MIG off with `nvidia-smi -mig 0`.",
         links=("plugin", "labeller"),
@@ -271,4 +221,4 @@ _RUNNING = (
     ),
 )
 
-SIGNS = _CARDS + _INSTALLING + _RUNNING
+SIGNS = _CARDS + driversigns.SIGNS + _RUNNING
