@@ -10,7 +10,7 @@ from textual import events
 
 from gputui.errors import GputuiError
 from gputui.paths import config_dir
-from gputui.sandbox import dra, manifests, scenarios
+from gputui.sandbox import dra, exporters, manifests, scenarios
 from gputui.ui.themes import Themes
 from tests.support.cluster import GPU, ROOT, SYSTEM, pool
 from tests.support.ui import operating
@@ -60,14 +60,15 @@ async def test_snapshots_of_the_wizard(cluster, size):
 
 
 @SIZES
-async def test_snapshots_of_the_monitor_and_the_doctor(cluster, size):
+async def test_snapshots_of_the_monitor_and_the_doctor(cluster, size, monkeypatch):
+    monkeypatch.setattr(exporters, "page", lambda run, runs: [])  # loads have snapshots of their own
     cluster.load("running")
     cluster.add(scenarios.nvidia("x-new", taints=[]))
     async with operating(cluster, size=size) as user:
         for keys, text, name in (
             ([], "13 of 16", "monitor"),
             (["3"], "NAMESPACE", "namespaces"),
-            (["1"], "MODEL", ""),
+            (["1"], "SHARING", ""),
             (["G", "d"], "Press f", "doctor"),
         ):
             await user.press(*keys)
@@ -109,7 +110,7 @@ async def test_a_dra_node_shows_its_devices_and_who_has_them(cluster):
     machine, objects = dra.busy_node()
     cluster.add(machine, objects=objects)
     async with operating(cluster) as user:
-        await user.sees("NVIDIA H200 (DRA)", "3 of 4 cards used", "1 free, largest 1", "✓ DRA")
+        await user.sees("NVIDIA H200 (DRA)", "3 of 4 cards used", "1 free, largest 1", "✓ ok, DRA")
         await user.press("3", then="research")
         await user.press("1", "enter", then="eval-0, eval-1 by claim")
 
@@ -234,3 +235,19 @@ async def test_without_colour_the_state_and_the_cursor_still_show(cluster, monke
     cluster.load("unhealthy")
     async with operating(cluster) as user:
         await user.sees("▌gpu-1", "✗ 1 unhealthy")
+
+
+async def test_a_failed_card_shows_its_chain_and_is_cordoned_after_a_question(cluster):
+    cluster.load("unhealthy")
+    async with operating(cluster) as user:
+        await user.sees("1 unhealthy", absent="loading")
+        await user.press("d")
+        await user.sees("✓\u00a0plugin", "✗\u00a0cards", "Xid 79", "Press f to cordon gpu-1")
+        await user.press("f", "n")
+        assert not cluster.node("gpu-1")["spec"].get("unschedulable")
+        await user.press("f", then="Cordon gpu-1, on context")
+        await user.press("y", then="Uncordon")
+        assert cluster.node("gpu-1")["spec"]["unschedulable"]
+        await user.press("O", then="Its state is still")
+        await user.press("y", then="Uncordoned gpu-1")
+        assert not cluster.node("gpu-1")["spec"].get("unschedulable")

@@ -24,7 +24,7 @@ _VARYING = (
 def steady(user):
     """The screen without what the clock decides. Above the tabs are the totals, which have snapshots of their own."""
     text = user.screen
-    text = text[max(0, text.find(" 1 Nodes")) :]
+    text = text[text.rfind("\n", 0, max(0, text.find("1 Nodes"))) + 1 :]
     text = re.split("\n Held by", text)[0]
     for pattern, stand_in in _VARYING:
         text = re.sub(pattern, stand_in, text)
@@ -56,7 +56,7 @@ def fleet(cluster, monkeypatch):
         manifests.gpu_pod("dev/rocm", "amd.com/gpu", nodeName="unmeasured"),
     ]
     cluster.sandbox.load(scenarios.Scenario(machines, objects, pods))
-    eventually(lambda: cluster.sandbox.kubelets.cards_of("ml/train-0") == {2, 3, 4, 5})
+    eventually(lambda: cluster.sandbox.kubelets.cards_held("ml/train-0") == {2, 3, 4, 5})
 
 
 async def test_pods_and_cards(cluster, fleet, monkeypatch):
@@ -71,6 +71,11 @@ async def test_pods_and_cards(cluster, fleet, monkeypatch):
             await user.press("enter")
             await user.sees("HELD BY", "ml/notebook ! idle", "Log of")
             matches_snapshot(steady(user), "cards")
+            await user.press("escape", "1")
+            await user.sees("[1 Nodes]", "40%", "90%")
+            matches_snapshot(steady(user), "load")
+            await user.press("8", "j", then="■■■■◆◆□□")
+            matches_snapshot(steady(user), "map")
 
     async with operating(cluster, "watch", metering=metering) as user:
         await user.sees("unmeasured", absent="loading")

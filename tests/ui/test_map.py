@@ -1,0 +1,58 @@
+"""The fleet map on 1,000 nodes, and the tabs."""
+
+from textual.app import App
+
+from gputui.fleet.fleet import Fleet
+from gputui.present.fleetmap import Plot
+from gputui.text import Line
+from gputui.ui.widgets.grid import Grid
+from gputui.usage.tally import tally
+from tests.support.cluster import GPU, ROOT
+from tests.support.pending import machine, pod, spec
+from tests.support.scene import Scene, node, workload
+from tests.support.ui import Operator, operating
+from tests.ui.test_screens import SIZES, matches_snapshot
+
+
+class Map(App):
+    CSS_PATH = ROOT / "gputui/ui/styles.tcss"
+    CSS = "Grid { margin-top: 9; }"  # what the rest of the monitor takes
+
+    def compose(self):
+        yield Grid()
+
+
+@SIZES
+async def test_a_thousand_nodes_fit_and_the_failed_one_shows(size):
+    nodes = [node(f"gpu-{n:04}", 8, has={GPU: 8}, model="H100" if n % 4 else "L4") for n in range(1000)]
+    scene = Scene(*nodes).add(*(workload(f"p{n}", f"gpu-{n:04}", 8) for n in range(1000) if n % 7))
+    views = Fleet(scene.change("gpu-0777", allocatable={GPU: 7}).snapshot).views.values()
+    async with Map().run_test(size=size) as pilot:
+        user, grid = Operator(pilot), pilot.app.query_one(Grid)
+        grid.show(
+            [Plot(view, one.model, tally(view, one, ())) for view in views for one in view.gpus.values()], Line("")
+        )
+        await user.sees("✗", "2,000 cards on 250 nodes")
+        assert grid.max_scroll_y == 0
+        matches_snapshot(user, "folded")
+        await user.press("G")
+        grid.zoom()
+        await user.sees("gpu-0996")
+        assert grid.max_scroll_y > 0
+
+
+async def test_the_cursor_the_filter_and_the_way_to_a_node(cluster):
+    cluster.add(
+        machine("a"), machine("b", cordoned=True), machine("c", 2, "L4"), objects=[pod("p", spec(3, nodeName="a"))]
+    )
+    async with operating(cluster, "watch") as user:
+        await user.sees("! cordoned", absent="loading")
+        await user.pilot.click("#tabs", offset=(72, 0))
+        await user.sees("[8 Map]", "a ▪▪▪□□□□□", "b ········", "a  ok  3 held  5 free")
+        await user.press("right", then="b  cordoned  8 off")
+        await user.press("right", then="c  ok  2 free")
+        await user.press("enter", then="2 × NVIDIA L4")
+        await user.press("escape", "slash", *"cordoned", "enter")
+        await user.sees("8 cards on 1 node", absent="a ▪")
+        await user.press("left", then="[7 Models]")
+        await user.sees("LARGEST", "8 cordoned")
