@@ -17,10 +17,11 @@ from gputui.errors import GputuiError
 from gputui.fitting import claims
 from gputui.fitting.answer import Answer
 from gputui.fitting.ask import Ask, is_gpu_like
-from gputui.fitting.bound import asks_for_none, explain_bound
+from gputui.fitting.bound import asks_for_none, explain_bound, serves_gpus
 from gputui.fitting.rollout import with_rollout_in_mind
 from gputui.fitting.survey import Rooms, Trial
 from gputui.fitting.waiting import explain_waiting
+from gputui.fleet.faults import link_of
 from gputui.model.findings import Finding
 from gputui.model.objects import ContainerState, Event, Json, Node, Pod, dig
 from gputui.model.podspec import all_containers
@@ -37,7 +38,8 @@ def ask_of(pod: Json) -> Ask:
 def why_pod(session: Session, manifest: Json, rooms: Rooms) -> Answer:
     ask, pod = ask_of(manifest), decode.pod(msgspec.json.encode(manifest))
     if not (pod and ask.wants_gpus):
-        return asks_for_none(rooms.offered)
+        is_of_stack = pod and link_of(pod) not in ("", "other")
+        return serves_gpus(pod) if pod and is_of_stack else asks_for_none(rooms.offered)
     if not pod.node:
         return _waiting(session, manifest, pod, ask, rooms)
     events = events_of(session, pod.namespace, pod.name) if pod.phase == "Pending" or pod.is_failing else []

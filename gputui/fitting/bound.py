@@ -42,6 +42,13 @@ def asks_for_none(offered: set[str]) -> Answer:
     return Answer.of("other", "asks for no GPU", finding)
 
 
+def serves_gpus(pod: Pod) -> Answer:
+    """To give a plugin or a driver a GPU limit would be the wrong advice."""
+    message = "It is a part of the GPU stack, and asks for no GPU itself."
+    fix = f"`{f'gputui doctor {pod.node or pod.meant_for}'.strip()}` checks it."
+    return Answer.of("other", "asks for no GPU", Finding("error", "asks-no-gpu", message, fix=fix))
+
+
 def explain_bound(pod: Pod, ask: Ask, view: NodeView | None, events: Sequence[Event], log: Sequence[str]) -> Answer:
     """`view` is None for a node that is hidden or gone."""
     if pod.phase == "Failed" and pod.failure:
@@ -136,6 +143,9 @@ def _doubts(pod: Pod, view: NodeView) -> Iterator[Finding]:
             message = f"Only {node.allocatable.get(name, 0)} {name} are healthy there, and its own may not be."
             fix = f"Run `gputui doctor {node.name}`."
             yield Finding("warning", "unhealthy", message, node=node.name, fix=fix, confidence="possible", where="host")
+    if view.tone == "bad" and not any(usage.unhealthy for usage in view.usage):
+        message, fix = f"Its node has a fault, which may touch it: {view.state}.", f"Run `gputui doctor {node.name}`."
+        yield Finding("warning", "node-faulty", message, node=node.name, fix=fix, confidence="possible")
     for plugin in view.pods:
         if plugin.runtime_class and not pod.runtime_class and vendors.only(plugin.plugin_vendor, pod.requests):
             message = "It lacks the runtime class that the node's plugin has, so it may not see its GPU."

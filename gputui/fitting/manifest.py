@@ -70,10 +70,14 @@ class _NodeAffinity(_Shape):
     required_during_scheduling_ignored_during_execution: _Terms | None = None
 
 
+class _PodTerm(_Shape):
+    pod_affinity_term: Json = {}
+
+
 class _Affinity(_Shape):
     node_affinity: _NodeAffinity | None = None
-    pod_affinity: dict[str, list[dict[str, Json | list[str] | str | int]]] = {}
-    pod_anti_affinity: dict[str, list[dict[str, Json | list[str] | str | int]]] = {}
+    pod_affinity: dict[str, list[_PodTerm]] = {}
+    pod_anti_affinity: dict[str, list[_PodTerm]] = {}
 
 
 class _Toleration(_Shape):
@@ -147,6 +151,8 @@ def _templates(manifest: Json) -> Iterator[Template]:
     found = list(_pods_in(manifest, {}, ""))
     for pod, parent, role in found:
         wanted = parent.get("replicas", parent.get("parallelism"))
+        if isinstance(wanted, int) and isinstance(parent.get("completions"), int):
+            wanted = min(wanted, parent["completions"])
         annotations = dig(pod, "metadata", "annotations")
         yield Template(
             subject=f"{subject} ({role})" if len(found) > 1 else subject,

@@ -1,5 +1,6 @@
 """Where a pod that does not exist yet can run now."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,10 +14,14 @@ from gputui.fitting.misses import other_ways
 from gputui.fitting.obstacles import Kind
 from gputui.fitting.survey import Room, Rooms, distance
 from gputui.fitting.waiting import weigh, without_private_resources
+from gputui.model import accounting
 from gputui.model.findings import Finding
-from gputui.model.objects import Json
+from gputui.model.objects import Json, dig
+from gputui.model.podspec import all_containers
 from gputui.text import nodes_text, plural, some
 from gputui.vendors import naming
+
+_OF_ANY_RESOURCE = ("quota-exceeded", "slots-not-cards")  # news, even where the pod fits under another name
 
 
 class Place(NamedTuple):
@@ -44,15 +49,21 @@ def fit_pod(subject: str, ask: Ask, spec: Json, replicas: int, rooms: Rooms, rul
     if refused := admission.refusal(spec, rules):
         return Fit(subject, (), [*refused.before(answer).findings, *unread])
     ask = without_private_resources(ask, rooms)
-    places = _places(subject, ask, answer, rooms, sure=not (answer.doubt or unread)) if ask.gpus else []
+    places = _places(subject, ask, answer, rooms, sure=not (answer.doubt or unread or ask.gates)) if ask.gpus else []
+    refusing = _one_slot_only(spec, answer)
+    places = [place for place in places if place.node not in refusing]
     notes = [*_cautions(ask, places, answer, rooms), *_capacity(places, spec, replicas, rules)]
+    if refusing:
+        message = f"The plugin on {nodes_text(refusing)} refuses more than one slot for a container."
+        fix = "The scheduler does not know that, and a pod that it puts there fails. Ask for 1, or select whole cards."
+        notes.insert(0, Finding("warning" if places else "error", "slots-not-cards", message, fix=fix))
     return Fit(subject, places, [*answer.findings, *notes, *unread])
 
 
 def fit_count(count: int, model: str, resource: str, rooms: Rooms, rules: Rules) -> Fit:
     """For a pod with nothing else: no CPU, no selector and no toleration."""
     subject = f"A pod with {count} {resource or ('GPU' if count == 1 else 'GPUs')}" + (f" of {model}" if model else "")
-    chosen = rooms.only([room for room in rooms.all if _is_model(room, model)])
+    chosen = rooms.only(_of_model(rooms.all, model) if model else rooms.all)
     if model and not chosen.all and rooms.fleet.snapshot.knows("nodes"):
         return Fit(subject, (), [_no_such_model(model, rooms)])
     # CPU is not given, so the rules about it do not count.
@@ -63,7 +74,7 @@ def fit_count(count: int, model: str, resource: str, rooms: Rooms, rules: Rules)
         spec = admission.admitted({"containers": [{"resources": {"limits": {name: count}}}]}, rules)
         fits.append(fit_pod(subject, Ask({name: count}), spec, 1, chosen, rules))
     if places := [place for fit in fits for place in fit.places]:
-        findings = [found for fit in fits for found in fit.findings if fit.places or found.code == "quota-exceeded"]
+        findings = [found for fit in fits for found in fit.findings if fit.places or found.code in _OF_ANY_RESOURCE]
         findings = [replace(found, severity="warning") if found.severity == "error" else found for found in findings]
         return Fit(subject, sorted(places), [*dict.fromkeys(findings), *_by_dra(chosen)])
     nearest = min(range(len(names)), key=lambda index: _distance(Ask({names[index]: count}), chosen))
@@ -80,12 +91,18 @@ def _distance(ask: Ask, rooms: Rooms) -> tuple[object, ...]:
     return min(map(distance, rooms.survey(ask)), default=())
 
 
-def _is_model(room: Room, model: str) -> bool:
-    def plain(text: str) -> str:
-        return "".join(filter(str.isalnum, text.lower()))
+def _of_model(rooms: list[Room], model: str) -> list[Room]:
+    """L4 is a part of L40S too, and means that only where no model has it as a word."""
+    letters = "[-_ ]*".join(filter(str.isalnum, model)) or re.escape(model)
+    for pattern in (rf"(?<![a-z0-9]){letters}(?![a-z0-9])", letters):
+        search = re.compile(pattern, re.IGNORECASE).search
+        if chosen := [room for room in rooms if any(map(search, _model_names(room)))]:
+            return chosen
+    return []
 
-    labels = naming.model_labels(room.view.node.labels)
-    return any(plain(model) in plain(name) for name in (room.model, *labels.values()))
+
+def _model_names(room: Room) -> list[str]:
+    return [room.model, *naming.model_labels(room.view.node.labels).values()]
 
 
 def _no_such_model(model: str, rooms: Rooms) -> Finding:
@@ -112,6 +129,18 @@ def _places(subject: str, ask: Ask, answer: Answer, rooms: Rooms, sure: bool) ->
     return sorted(places)
 
 
+def _one_slot_only(spec: Json, answer: Answer) -> list[str]:
+    """The nodes with room whose plugin would fail the pod, by failRequestsGreaterThanOne or under MPS."""
+    asked = (accounting.counts(dig(container, "resources", "limits")) for container in all_containers(spec))
+    several = {name for limits in asked for name, count in limits.items() if count > 1}
+    return [
+        trial.room.name
+        for trial in answer.trials
+        if not trial.obstacles
+        and any(one.usage.resource in several and one.largest < (one.usage.free or 0) for one in trial.room.view.stock)
+    ]
+
+
 def _cautions(ask: Ask, places: list[Place], answer: Answer, rooms: Rooms) -> Iterator[Finding]:
     if not ask.gpus and not answer.cause:
         message = f"It asks for {ask}, so gputui cannot tell where it fits."
@@ -121,6 +150,11 @@ def _cautions(ask: Ask, places: list[Place], answer: Answer, rooms: Rooms) -> It
     if sliced := [place.node for place in places if place.unit == "slots" and ask.gpus[place.resource] > 1]:
         message = f"On {nodes_text(sliced)} these are slots. Several may be one card, or the plugin may refuse them."
         yield Finding("warning", "slots-not-cards", message)
+    views = rooms.fleet.views
+    if faulty := [place.node for place in places if views[place.node].tone == "bad"]:
+        message = f"It may not get a working GPU on {nodes_text(faulty)}."
+        evidence, fix = some(f"{name}: {views[name].state}" for name in faulty), f"Run `gputui doctor {faulty[0]}`."
+        yield Finding("warning", "node-faulty", message, evidence=evidence, fix=fix, confidence="possible")
     if places:
         yield from other_ways(answer.trials, rooms, told={Kind.HELD, Kind.SHORT, Kind.SELECTOR})
 

@@ -158,7 +158,7 @@ CODES: dict[str, dict[str, str]] = {
         "xid": "The exporter has an Xid as a card's last error",
         "remapped-rows": "A card has replaced memory rows, or waits for a reset to do so",
         "dead-slots": "A failed card's other slots are still on offer",
-        "missing-cards": "The node has fewer cards than its instance type or its peers",
+        "missing-cards": "The node has fewer cards than its instance type, its label or its peers",
         "odd-version": "The node's driver or plugin is of another version than most of its peers'",
     },
     "The doctor: no effect": {
@@ -234,7 +234,8 @@ CODES: dict[str, dict[str, str]] = {
         "scheduler-silent": "No scheduler has said anything on the pod",
         "not-modelled": "The pod has constraints that gputui does not work out",
         "some-fit": "The nodes or a quota have room for only so many such pods",
-        "slots-not-cards": "The pod asks for several slots, which may be of one card",
+        "slots-not-cards": "The pod asks for several slots, which may be of one card, or which the plugin refuses",
+        "node-faulty": "The pod's node, or one with room for it, has a fault in its STATE",
         "never-runs": "The doctor: a Pending pod can run on no node, however long it waits",
     },
     "`why` and `fit`: workloads, and a pod on its node": {

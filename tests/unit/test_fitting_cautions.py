@@ -1,0 +1,78 @@
+"""`fit` and `why` where room on a node is not the whole answer."""
+
+import json
+
+import pytest
+
+from gputui.doctor.whypod import why_pod
+from gputui.errors import GputuiError
+from gputui.fitting.admission import Rules
+from gputui.fitting.ask import Ask
+from gputui.fitting.manifest import read_templates
+from gputui.fitting.places import fit_count, fit_pod
+from gputui.fitting.survey import Rooms
+from gputui.fleet.fleet import Fleet
+from gputui.model.objects import Condition
+from gputui.sandbox import manifests
+from tests.support import pending
+from tests.support.cluster import GPU
+from tests.support.scene import Scene, found, node
+from tests.support.site import (
+    Site,
+)
+from tests.unit.test_fitting import gpu_node, rooms_of
+from tests.unit.test_fitting_pods import bound
+
+TWO = {GPU: 2}
+XID = Condition("GPUProblem", "Xid", "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus")
+
+
+def fit(scene, count, model=""):
+    return fit_count(count, model, "", Rooms(Fleet(scene.snapshot)), Rules())
+
+
+def test_fit_and_why_tell_of_a_nodes_fault():
+    faulty = node("a", has=TWO, troubles=(XID,), offers={"pods": 110})
+    fitted = fit(Scene(faulty), 1)
+    assert fitted.places and found(fitted.findings, "warning") == {"node-faulty"}
+    assert found(bound(node=faulty).findings, "warning") == {"node-faulty"}
+
+
+def test_nothing_fits_where_the_plugin_refuses_several_slots():
+    site = Site(node("a", offers={"pods": 110}))
+    config = manifests.nvidia_config("shared", 4)
+    (key,) = config["data"]
+    site.running(config, manifests.nvidia_plugin(config="shared")).change("a", has={GPU: 8})
+    assert fit(site, 2).places
+    refusing = "timeSlicing:\n    failRequestsGreaterThanOne: true"
+    config["data"][key] = config["data"][key].replace("timeSlicing:", refusing)
+    assert fit(site, 1).places
+    assert not fit(site, 2).places and found(fit(site, 2).findings, "error") == {"slots-not-cards"}
+
+
+@pytest.mark.parametrize(("model", "nodes"), [("l4", "a"), ("L40", "b"), ("nvidia-l", "ab"), ("?", "")])
+def test_a_model_is_a_whole_word_where_it_can_be(model, nodes):
+    scene = Scene(gpu_node("a", model="L4"), gpu_node("b", model="L40S"))
+    assert [place.node for place in fit(scene, 1, model).places] == list(nodes)
+
+
+def test_a_gated_pod_is_not_sure_to_fit():
+    gated = Ask({GPU: 1}, {"schedulingGates": [{"name": "queue"}]})
+    fitted = fit_pod("Pod train", gated, pending.spec(), 1, rooms_of(gpu_node("a")), Rules())
+    assert [place.sure for place in fitted.places] == [False]
+
+
+def test_a_job_runs_no_more_pods_than_it_has_completions():
+    job = pending.workload("Job", "ml/train", pending.spec(), parallelism=4, completions=1)
+    assert read_templates(json.dumps(job).encode(), "job.yaml")[0].replicas == 1
+
+
+def test_a_malformed_pod_affinity_is_refused():
+    affinity = {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"podAffinityTerm": "x"}]}}
+    with pytest.raises(GputuiError, match="podAffinityTerm"):
+        read_templates(json.dumps(pending.pod("train", pending.spec(affinity=affinity))).encode(), "pod.yaml")
+
+
+def test_why_sends_the_plugins_own_pod_to_the_doctor():
+    plugin = pending.pod("plugin", manifests.nvidia_plugin()["spec"]["template"]["spec"] | {"nodeName": "a"})
+    assert why_pod(None, plugin, rooms_of()).findings[0].fix == "`gputui doctor a` checks it."
