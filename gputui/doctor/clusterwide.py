@@ -1,18 +1,25 @@
 """The checks that concern no single node: permissions, records, and pods that wait for what nobody offers."""
 
 from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
 
 from gputui.doctor.waiting import never_running
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding
-from gputui.text import plural
+from gputui.text import nodes_text, plural
 
 
-def cluster_wide(fleet: Fleet, changing: Container[str]) -> Iterator[Finding]:
+def cluster_wide(fleet: Fleet, changing: Container[str], booting: list[str]) -> Iterator[Finding]:
+    """`booting` are new GPU nodes, whose labels and resources are not all there yet."""
     yield from _records(fleet, changing)
-    yield from never_running(fleet)
+    for finding in never_running(fleet):
+        if booting and finding.code != "rollout-stuck":
+            fix = f"Check again once {nodes_text(booting)} has started, which may be what it waits for."
+            yield replace(finding, severity="info", fix=fix, confidence="possible", where=None)
+        else:
+            yield finding
 
 
 def no_gpu_nodes(fleet: Fleet) -> Finding:

@@ -79,7 +79,9 @@ def diagnose_fleet(
         fix, remedy = "If the node has a card, set it up.", Remedy("setup")
         findings.append(Finding("info", "unknown-hardware", message, node=node, fix=fix, where="gputui", remedy=remedy))
     if not node:
-        findings += clusterwide.cluster_wide(fleet, changing)
+        starting = (fleet.views[found.node].node for found in findings if found.node and found.code == "starting")
+        booting = [new.name for new in starting if patience.is_booting(new, reader)]
+        findings += clusterwide.cluster_wide(fleet, changing, booting)
         if fleet.snapshot.knows("pods") and fleet.snapshot.knows("daemonsets"):
             findings += operators.cluster_wide(fleet, reader, list(findings))
             findings += idle.of_plugins(fleet, reader, list(findings))

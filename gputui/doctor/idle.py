@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gputui import vendors
 from gputui.doctor import patience
 from gputui.doctor.reader import Reader
+from gputui.fleet import faults
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.fleet.ownerkinds import OPERATOR
@@ -104,7 +105,7 @@ def config_label(view: NodeView, plugin: Plugin) -> Finding | None:
         return Finding(
             "warning", "config-unused", message, fix=_attach(plugin, "that ConfigMap"), where="cluster", link="count"
         )
-    if not plugin.by_config:  # the ConfigMap is missing, or may not be read
+    if not faults.names_no_config(view.node, plugin):  # the ConfigMap is missing, or may not be read
         return None
     keys = sorted(plugin.by_config)
     return Finding(

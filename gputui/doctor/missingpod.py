@@ -53,5 +53,9 @@ def _is_on_its_way(daemon_set: str, node: Node, snapshot: Snapshot, events: list
     """The controller is at work, or has had no time yet."""
     known = snapshot.daemon_sets.get(daemon_set)
     created = known.manifest["metadata"].get("creationTimestamp", "") if known else ""
+    # Its next pod comes once the old one is gone. The kubelet's event tells since when that has been ending.
+    if (old := snapshot.pod_of(daemon_set, node.name)) and old.terminating:
+        own = reader.events(old.namespace, old.name)
+        events = [*events, *(event for event in own if event.reason == "Killing" and event.count == 1)]
     latest = min(reader.since(at) for at in (created, node.created, *(event.at for event in events)))
     return patience.within(patience.A_MOMENT, latest, node, reader)

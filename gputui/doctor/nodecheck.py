@@ -10,7 +10,8 @@ from gputui.doctor.reader import Reader
 from gputui.doctor.registered import Registered
 from gputui.doctor.stack import Stack
 from gputui.doctor.symptoms import Case
-from gputui.doctor.unregistered import unregistered
+from gputui.doctor.telling import matching
+from gputui.doctor.unregistered import registers_again, unregistered
 from gputui.doctor.unserved import Unserved, placement
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
@@ -168,10 +169,12 @@ class NodeCheck:
         if mislabelled and mislabelled.severity == "error":
             return
         if not pod.ready:
-            yield self.stack.with_toolkit_in_mind(case.not_ready())
+            yield self.stack.not_ready(case)
             return
         unhealthy = list(self._checks.health(pod))
-        if self._advertised or unhealthy:
+        if unhealthy and not (self._advertised or self._has_marked(pod)) and (again := registers_again(case)):
+            yield again  # the kubelet counts all the devices of a plugin that has hung up as unhealthy
+        elif self._advertised or unhealthy:
             yield from self._checks.counts(pod, plugin)
             yield from unhealthy
             yield from self._in_use(pod, plugin)
@@ -179,6 +182,9 @@ class NodeCheck:
             yield replace(case, pod=helper).not_ready()
         else:
             yield self.stack.with_toolkit_in_mind(unregistered(case))
+
+    def _has_marked(self, pod: Pod) -> bool:
+        return bool(matching(self._vendor.unhealthy_pattern, self._reader.log(pod)))
 
     def _in_use(self, pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
         yield from self._checks.shared_cards()

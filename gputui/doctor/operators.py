@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gputui import vendors
 from gputui.doctor import patience
+from gputui.doctor.perfleet import once_per_fleet
 from gputui.doctor.reader import Reader
 from gputui.doctor.stack import Stack
 from gputui.doctor.symptoms import Case
@@ -85,7 +86,12 @@ def cluster_wide(fleet: Fleet, reader: Reader, told: list[Finding]) -> Iterator[
 
 
 def _controllers(fleet: Fleet, *links: str) -> list[Pod]:
-    return [pod for pod in fleet.snapshot.pods.values() if pod.link in links]
+    return [pod for pod in _all_controllers(fleet) if pod.link in links]
+
+
+@once_per_fleet
+def _all_controllers(fleet: Fleet) -> list[Pod]:
+    return [pod for pod in fleet.snapshot.pods.values() if pod.link in _CONTROLLERS]
 
 
 def _resource_name(fleet: Fleet, vendor: str) -> str:

@@ -1,5 +1,6 @@
 """The GPU stack's other pods on a node: those that the plugin needs, and those that come after it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ BEFORE_PLUGIN = ("driver", "toolkit", "validator")
 _AFTER_PLUGIN = ("validator", "MPS daemon", "MIG manager", "DRA driver", "labeller", "metrics", "other", "discovery")
 _VAGUE = ("crash", "init-stuck", "not-starting", "starting")
 _NO_RUNTIME_IN_EFFECT = ("runtime-missing", "driver-library", "containerd-paths")
+_OF_WAITING = {"init-stuck": patience.A_START, "runtime-missing": patience.A_MOMENT}
 
 
 class Stack:
@@ -46,6 +48,7 @@ class Stack:
 
     def after_plugin(self, plugin_works: bool) -> Iterator[Finding]:
         """While the plugin does not work, only a pod that fails by itself is news."""
+        yield from (self.examine(pod) for pod in self.strangers() if faults.fails(pod))
         for link in _AFTER_PLUGIN:
             unwell = [pod for pod in self.pods(link) if not pod.ready and (plugin_works or faults.fails(pod))]
             if link == "validator":
@@ -59,7 +62,7 @@ class Stack:
         """What is wrong with a pod other than the plugin's, and which pod that is."""
         link = faults.link_of(pod)
         case = Case(self._vendor, self._node, pod, self._reader, operated=self.operated)
-        finding = self.with_toolkit_in_mind(case.not_ready())
+        finding = self.not_ready(case)
         if finding.code in _VAGUE and operator.stage_of(pod) == "driver-validation" and not self.pods("driver"):
             return self._driver_absent(pod, finding)
         subject = pod.owner_name if pod.daemon_set else link
@@ -69,6 +72,21 @@ class Stack:
             finding = replace(finding, fix=finding.fix + where, where="cluster", remedy=None)
         evidence = f"{pod.key} is {pod.status}\n{finding.evidence}".strip()
         return replace(finding, message=f"{subject}: {finding.message}", evidence=evidence, link=finding.link or link)
+
+    def not_ready(self, case: Case) -> Finding:
+        """A pod waits through the driver's whole build, so its own time starts when the links before it are Ready."""
+        finding = case.not_ready()
+        earlier = [pod for link in ("driver", "toolkit") for pod in self.pods(link) if pod.ready]
+        cleared = min((self._reader.since(pod.ready_changed) for pod in earlier), default=math.inf)
+        is_early = patience.within(_OF_WAITING.get(finding.code, 0), cleared, self._node, self._reader)
+        if finding.code in _OF_WAITING and is_early and not any(map(faults.fails, (case.pod, *earlier))):
+            return Finding("info", "starting", "The pod has waited for the driver or the toolkit, and starts now.")
+        return self.with_toolkit_in_mind(finding)
+
+    def strangers(self) -> list[Pod]:
+        """Device plugins that gputui does not know, and whose name or image tells of these GPUs."""
+        unknown = (pod for pod in self.pods("plugin") if not pod.plugin_vendor)
+        return [pod for pod in unknown if pod.stack_vendor or "gpu" in pod.owner_name]
 
     def with_toolkit_in_mind(self, finding: Finding) -> Finding:
         """Where the Operator installs the toolkit, doing that on the host is the wrong advice."""

@@ -22,8 +22,8 @@ def unregistered(case: Case) -> Finding:
         return known
     if waits_for_mps or reader.just_started(case.pod, case.node):
         return Finding("info", "starting", "The plugin has just started, and the kubelet has yet to report.")
-    if _kubelet_just_started(case) or (places and _is_recent(log[places[-1]], case)):
-        return Finding("info", "starting", "The plugin registers again, and the kubelet has yet to report.")
+    if again := registers_again(case):
+        return again
     if places:
         return Finding(
             "error",
@@ -45,6 +45,14 @@ def unregistered(case: Case) -> Finding:
         where="host",
         remedy=restart,
     )
+
+
+def registers_again(case: Case) -> Finding | None:
+    """After a restart of the kubelet, or a reload of the plugin's config."""
+    lines = [line for line in case.reader.log(case.pod) if re.search(case.vendor.registered_pattern, line)]
+    if _kubelet_just_started(case) or (lines and _is_recent(lines[-1], case)):
+        return Finding("info", "starting", "The plugin registers again, and the kubelet has yet to report.")
+    return None
 
 
 def _within(periods: int, seconds: float, case: Case) -> bool:

@@ -8,6 +8,7 @@ from gputui.doctor import dra, operators, patience
 from gputui.doctor.idle import labelling_fix, wanted_labels
 from gputui.doctor.reader import Reader
 from gputui.doctor.stack import Stack
+from gputui.doctor.telling import most_telling
 from gputui.fleet import faults
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import Gpus, NodeView
@@ -16,7 +17,9 @@ from gputui.fleet.plugins import Plugin
 from gputui.model.findings import Finding, Remedy, Severity
 from gputui.model.objects import Node
 from gputui.model.placement import Refusal
+from gputui.model.podspec import pod_spec
 from gputui.vendors.nvidia import operator
+from gputui.vendors.stack import part_of
 
 _NFD = "feature.node.kubernetes.io/"
 
@@ -35,9 +38,8 @@ class Unserved:
             return Finding("info", "not-linux", message)
         if self._is_spare:
             return self._no_plugin()
-        return (
-            self._opted_out() or self._dra() or self._booting() or self._left_out() or self._host() or self._no_plugin()
-        )
+        causes = (self._opted_out, self._dra, self._stranger, self._booting, self._left_out, self._host)
+        return next(filter(None, (cause() for cause in causes)), None) or self._no_plugin()
 
     def _plugins_that_refuse(self) -> Iterator[tuple[Plugin, Refusal]]:
         for plugin in self._fleet.ownership.plugins.values():
@@ -61,7 +63,37 @@ class Unserved:
     def _dra(self) -> Finding | None:
         if self._stack.pods("DRA driver") and self._fleet.snapshot.knows("resourceslices"):
             return dra.nothing_published(self._node, self._stack, self._reader)
+        if patience.is_booting(self._node, self._reader) and self._dra_driver_would_come():
+            return Finding("info", "starting", "The node is new, and has yet to get the DRA driver.", link="DRA driver")
         return None
+
+    def _dra_driver_would_come(self) -> bool:
+        """Where DRA alone serves GPUs, a label that it selects most likely comes a little later. A taint stays."""
+        for daemon_set in self._reader.daemon_sets():
+            part = part_of("DaemonSet", daemon_set["metadata"]["name"], "", (), ())
+            if part and part.link == "DRA driver" and part.vendor in ("", self._vendor.name):
+                refused = vendors.refusal(pod_spec(daemon_set), self._node)
+                if not refused or refused.passing or not (refused.by_taint or self._refusals):
+                    return True
+        return False
+
+    def _stranger(self) -> Finding | None:
+        pod = next(iter(self._stack.strangers()), None)
+        if not pod:
+            return None
+        if not pod.ready:
+            return self._stack.examine(pod)
+        if patience.within(patience.A_MOMENT, self._reader.age(pod), self._node, self._reader):
+            return Finding("info", "starting", f"The plugin {pod.daemon_set} has just started.")
+        return Finding(
+            "error",
+            "never-registered",
+            f"{pod.daemon_set} seems to be the node's plugin, and the node advertises no GPU.",
+            evidence=f"{pod.key}\n{most_telling(self._reader.log(pod))}".strip(),
+            fix="Read its log, and check the driver on the node. If it serves other devices, run `gputui setup`.",
+            confidence="possible",
+            where="host",
+        )
 
     def _booting(self) -> Finding | None:
         """A new node gets the labels that a plugin selects a little later."""

@@ -2,14 +2,18 @@
 
 import re
 
+from gputui.fleet.plugins import Plugin
 from gputui.model.objects import Condition, Node, Pod
 from gputui.model.poolpods import is_helper
-from gputui.vendors.nvidia import schedulers, xids
+from gputui.vendors.nvidia import configmanager, hardware, schedulers, xids
 
 # Without these no pod can use a GPU, whatever the node advertises.
 VITAL_LINKS = ("driver", "validator", "plugin", "MPS daemon", "DRA driver")
 _ABOUT_GPUS = re.compile(r"(?i:gpu|xid|nvidia|accelerat|nvlink|nvswitch|dcgm)|ECC")
 _OF_THE_GPU_RUNTIME = re.compile(r"(?i)nvidia-(container|ctk|cdi)|\bcdi\b|nvml|/dev/(nvidia|kfd|dri)|libnvidia|libcuda")
+_NOT_RUN = re.compile("Error|ContainerCannotRun")
+# A trouble is a condition that is true, or a false one that ends in Ready or Healthy. These then mean that all is well.
+_GOOD_NEWS = re.compile(r"(?<!Not)(Available|Installed|Loaded|Operational|Passed|OK|Ok)$|(Not|Un)(Ready|Healthy)$")
 _CRASHES_THAT_TELL = 2
 
 
@@ -40,19 +44,29 @@ def start_error(pod: Pod) -> str:
     """Why the container runtime cannot give a workload its GPUs; empty for any other trouble."""
     if link_of(pod) or pod.terminating:
         return ""
-    refused = (one for one in pod.containers if one.state != "running")
-    texts = (text for one in refused for text in (one.message, one.ending) if "Error" in one.reason + one.ending)
+    # A container that ends with plain Error has run, and its message is the application's own.
+    refused = (one for one in pod.containers if one.state != "running" and not one.ending.startswith("Error"))
+    texts = (text for one in refused for text in (one.message, one.ending) if _NOT_RUN.search(one.reason + one.ending))
     return next((text for text in texts if _OF_THE_GPU_RUNTIME.search(text)), "")
 
 
 def gpu_conditions(node: Node) -> list[Condition]:
     """As node-problem-detector, EKS's monitoring agent and NVSentinel set them."""
-    return [trouble for trouble in node.troubles if _ABOUT_GPUS.search(f"{trouble.type} {trouble.reason}")]
+    about_gpus = (trouble for trouble in node.troubles if _ABOUT_GPUS.search(f"{trouble.type} {trouble.reason}"))
+    return [trouble for trouble in about_gpus if not _GOOD_NEWS.search(trouble.type)]
 
 
 def is_harmless(condition: Condition) -> bool:
     seen = xids.sighting(f"{condition.reason} {condition.message}")
     return bool(seen and seen.xid.is_harmless)
+
+
+def names_no_config(node: Node, plugin: Plugin) -> bool:
+    """The node's label picks a key that the ConfigMap of someone else's plugin lacks."""
+    chosen = node.labels.get(hardware.CONFIG_LABEL)
+    if not (chosen and plugin.by_config) or chosen in plugin.by_config or plugin.owner.kind.is_pool or plugin.stack:
+        return False
+    return bool(configmanager.manager_of(plugin.daemon_set.pod_spec))
 
 
 def lacks_vgpu_memory(node: Node) -> bool:

@@ -13,6 +13,7 @@ from gputui.vendors.nvidia import operator
 Aspect = Literal["cards", "driver", "plugin"]
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _NO_TYPES = ("", "k3s", "rke2")  # these distributions put their own name there
+_WHOLE_CARDS = "nvidia.com/gpu"
 _MAJORITY = 2 / 3
 
 
@@ -23,6 +24,7 @@ class Oddity(NamedTuple):
     usual: str
     peers: int  # that have the usual
     kind: str = ""  # their instance type, where that makes them peers
+    by_label: bool = False  # the usual is what the node's own label says
 
     @property
     def remark(self) -> str:
@@ -31,7 +33,7 @@ class Oddity(NamedTuple):
     @property
     def is_fault(self) -> bool:
         """Machines of one type have the same cards. Other differences may be meant."""
-        return self.aspect == "cards" and bool(self.kind)
+        return self.aspect == "cards" and bool(self.kind or self.by_label)
 
 
 def oddities(views: Iterable[NodeView]) -> dict[str, list[Oddity]]:
@@ -43,6 +45,7 @@ def oddities(views: Iterable[NodeView]) -> dict[str, list[Oddity]]:
     found: dict[str, list[Oddity]] = defaultdict(list)
     for (vendor, model), group in by_model.items():
         short = dict(_short_of_its_type(vendor, group)) | dict(_cards(vendor, model, group))
+        short |= dict(_short_of_its_label(vendor, group))
         for name, oddity in (*short.items(), *(_versions(vendor, group) if model else ())):
             found[name].append(oddity)
     return dict(found)
@@ -54,6 +57,15 @@ def _short_of_its_type(vendor: str, group: list[tuple[NodeView, Gpus]]) -> Itera
         usual = cards_of_type(kind, vendor) if kind and gpus.counted.source == "plugin" else None
         if usual and gpus.cards and gpus.cards < usual:
             yield view.name, Oddity("cards", vendor, str(gpus.cards), str(usual), 0, kind)
+
+
+def _short_of_its_label(vendor: str, group: list[tuple[NodeView, Gpus]]) -> Iterator[tuple[str, Oddity]]:
+    """Where no plugin's pod tells the setting that the count is held to. No sharing makes 7 of 8 cards."""
+    for view, gpus in group if vendor == "nvidia" else ():
+        labelled, own = gpus.evidence.cards, view.node.capacity.get(_WHOLE_CARDS, 0)
+        is_short = labelled and own < labelled and view.node.advertised.keys() == {_WHOLE_CARDS}
+        if is_short and f"{_WHOLE_CARDS}.count" in view.node.labels and not any(pod.plugin_vendor for pod in view.pods):
+            yield view.name, Oddity("cards", vendor, str(own), str(labelled), 0, by_label=True)
 
 
 def flagged(view: NodeView, found: list[Oddity]) -> NodeView:

@@ -41,6 +41,9 @@ def _of_vendor(expectation: Expectation, gpus: Gpus, owners: list[Owner], snapsh
     node = expectation.node
     if len(owners) > 1:
         yield Line("two plugins", "bad")
+    plugins = (expectation.ownership.plugins.get(owner.daemon_set) for owner in owners)
+    if any(plugin and faults.names_no_config(node, plugin) for plugin in plugins):
+        yield Line("no such config", "bad")
     if unhealthy := sum(usage.unhealthy for usage in gpus.usage):
         yield Line(f"{unhealthy} unhealthy", "bad")
     elif any(owner.kind.runs_as == "dra driver" for owner in owners):
@@ -91,5 +94,7 @@ def _of_pods(pods: list[Pod], already_bad: bool, has_gpus: bool) -> Iterator[Lin
                 yield Line(f"{name} not ready", "warn")
         elif not (already_bad and link == "plugin"):
             yield Line(f"{name} fails", "bad" if link in faults.VITAL_LINKS else "warn")
+    elif not has_gpus and any(pod.plugin_vendor and faults.is_unwell(pod) and faults.fails(pod) for pod in pods):
+        yield Line("plugin fails", "warn")  # the node may have a GPU that no label tells of
     if any(map(faults.start_error, pods)):
         yield Line("pods cannot start", "bad")

@@ -7,6 +7,7 @@ import pytest
 
 from gputui.sandbox import manifests, podstatus, scenarios
 from gputui.sandbox.installs import operator_node, operator_objects
+from gputui.sandbox.machine import taint
 from tests.support.cluster import GPU, codes, eventually, finding, pool
 from tests.support.site import DRIVER, operand
 
@@ -79,3 +80,17 @@ def test_a_rollout_and_a_kubelet_restart_raise_no_alarm(cluster):
 
     cluster.sandbox.kubelets.restart_kubelet("a")
     assert [alarms(cluster) for _ in range(3)] == [[]] * 3
+
+
+def test_a_node_that_an_autoscaler_adds_raises_no_alarm_while_it_boots(cluster):
+    patient = {"metadata": {"annotations": {"gputui.io/status-period-seconds": "10"}}}
+    cluster.add(scenarios.nvidia("a"), objects=[manifests.nvidia_plugin(tolerations=[])])
+    cluster.sandbox.save(manifests.gpu_pod("train", GPU, nodeSelector={"kubernetes.io/hostname": "new"}))
+    cluster.add(scenarios.nvidia("new", ready=False, taints=[taint("node.kubernetes.io/not-ready:NoSchedule")]))
+    cluster.api.patch("/api/v1/nodes/new", patient)
+    assert alarms(cluster) == [] and "starting" in codes(cluster.doctor())
+    cluster.set_ready("new", True)
+    cluster.set_taints("new")
+    raised = []
+    eventually(lambda: raised.extend(alarms(cluster)) or cluster.sandbox.kubelets.cards_held("default/train"))
+    assert raised == [] and cluster.doctor("--fail-on", "warning", code=0)["findings"] == []
