@@ -39,8 +39,9 @@ def pods(
             holders = survey.watch(holders, window_given)
         quotas = _quotas(session, namespace)
         now = session.pods.now()
+    unread = present.unread_claims(fleet.snapshot, namespace)
     shown = [holder for holder in holders if holder.idle or not only_idle]
-    warnings = list(_warnings(fleet, namespace, holders, survey.meter))
+    warnings = [*_warnings(holders, survey.meter), *unread]
     if only_idle and (undecided := sum(map(_is_undecided, holders))):
         text = f"Left out: {plural(undecided, 'pod')} without load, watched for less than {span(survey.idle_after)}."
         warnings.append(Line(text, "warn"))
@@ -48,7 +49,9 @@ def pods(
         say_json({"pods": [holder.to_json() for holder in shown], **_measures(holders, quotas, survey.idle_after)})
         say(warnings, err=True)
     elif holders:
-        say([*_table(shown, now), *_summary(holders, shown, quotas, survey.idle_after), *warnings])
+        say([*_table(shown, now), *_summary(holders, shown, quotas, survey.idle_after, not unread), *warnings])
+    elif unread:
+        say(warnings)
     else:
         say([Line(f"No pod{f' in {namespace}' if namespace else ''} holds a GPU."), *warnings])
 
@@ -161,7 +164,9 @@ def _table(holders: list[Holder], now: float) -> Iterator[Line]:
         yield Line("")
 
 
-def _summary(holders: list[Holder], shown: list[Holder], quotas: list[Quota] | None, window: float) -> Iterator[Line]:
+def _summary(
+    holders: list[Holder], shown: list[Holder], quotas: list[Quota] | None, window: float, sees_all: bool
+) -> Iterator[Line]:
     rows = []
     for namespace, group in groupby(holders, key=lambda holder: holder.pod.namespace):
         own = list(group)
@@ -169,7 +174,7 @@ def _summary(holders: list[Holder], shown: list[Holder], quotas: list[Quota] | N
         rows.append((namespace, *present.namespace_summary(own, "quota ?" if quotas is None else quota)))
     yield from map(Line, columns(rows))
     waste = waste_of(holders)
-    yield present.headline(waste, len(holders), window)
+    yield present.headline(waste, len(holders), window, sees_all)
     if waste.watched:
         yield Line(f"Watched for {age(waste.watched)}. {idle_rule(window)}", "dim")
     elif waste.undecided:
@@ -178,13 +183,9 @@ def _summary(holders: list[Holder], shown: list[Holder], quotas: list[Quota] | N
         yield Line(present.SHARED_NOTE, "dim")
 
 
-def _warnings(fleet: Fleet, namespace: str, holders: list[Holder], meter: Meter) -> Iterator[Line]:
+def _warnings(holders: list[Holder], meter: Meter) -> Iterator[Line]:
     problems = [meter.problem, *(holder.problem for holder in holders)]
     texts = dict.fromkeys(f"{problem.message} {problem.fix}".strip() for problem in problems if problem)
     yield from (Line(text, "warn") for text in list(texts)[:_MOST_PROBLEMS])
     if late := sum(holder.load is None and not holder.problem for holder in holders):
         yield Line(f"Time ran out before the load of {plural(late, 'pod')} was read. Use -n or --prometheus.", "warn")
-    if fleet.snapshot.forbidden & {"resourceclaims", "resourceslices"}:
-        pods = fleet.snapshot.pods.values()
-        if claiming := sum(bool(pod.node and pod.claims) and namespace in ("", pod.namespace) for pod in pods):
-            yield Line(f"Cannot read the DRA claims of {plural(claiming, 'pod')}, which may hold GPUs too.", "warn")

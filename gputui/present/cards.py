@@ -143,7 +143,8 @@ def _memory_text(card: Card) -> str:
 
 def _holders(card: Card, width: int) -> Line:
     if not card.held:
-        return Line("?" if card.held is None else "free", "dim")
+        # Not "free": the card may have failed, or be on a cordoned node.
+        return Line("?" if card.held is None else "nobody", "dim")
     idle = f" ! idle {age(card.idle_seconds or 0)}" if card.idle else ""
     names, room = ", ".join(card.holders) or "a pod", width - len(idle)
     if len(names) > room:

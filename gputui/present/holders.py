@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gputui import vendors
+from gputui.model.dra import DeviceId
 from gputui.model.objects import Counts
 from gputui.model.quota import Quota, resource_of
+from gputui.model.snapshot import Snapshot
 from gputui.present.cards import gibibytes, percent, span
 from gputui.text import Line, age, plural
 from gputui.usage.holders import Holder, Waste, waste_of
@@ -44,29 +46,49 @@ def idle(holder: Holder) -> str:
     return "?" if holder.idle is None else "-"
 
 
-def headline(waste: Waste, pods: int, idle_after: float) -> Line:
+def unread_claims(snapshot: Snapshot, namespace: str = "") -> list[Line]:
+    """A warning where pods may hold GPUs that no list of holders has."""
+    if not snapshot.forbidden & {"resourceclaims", "resourceslices"}:
+        return []
+    claiming = sum(bool(pod.node and pod.claims) and namespace in ("", pod.namespace) for pod in snapshot.pods.values())
+    text = f"Cannot read the DRA claims of {plural(claiming, 'pod')}, which may hold GPUs too."
+    return [Line(text, "warn")] if claiming else []
+
+
+def headline(waste: Waste, pods: int, idle_after: float, sees_all: bool = True) -> Line:
     """It calls nothing well that it has not seen."""
     if waste.watched is None or waste.unknown == pods:
         return Line(f"{plural(pods, 'pod')} with GPUs. Their load is unknown.", "dim")
     unknown = f" Load unknown for {plural(waste.unknown, 'pod')}." if waste.unknown else ""
     if waste.idle:
-        return Line(f"{_idle_counts(waste)} held and idle for over {age(waste.shortest)}.{unknown}", "warn")
+        return Line(f"{_counted(waste.idle)} held and idle for over {age(waste.shortest)}.{unknown}", "warn")
     if waste.undecided:
-        return Line(
-            f"{plural(waste.undecided, 'pod')} with no load on a GPU so far; idle takes {span(idle_after)}.{unknown}"
-        )
-    if unknown:
+        return Line(f"{_counted(waste.undecided)} held without load so far; idle takes {span(idle_after)}.{unknown}")
+    if unknown or not sees_all:
         return Line(f"None of the measured GPUs has been idle for {span(idle_after)}.{unknown}")
     return Line(f"No held GPU has been idle for {span(idle_after)}.", "good")
 
 
 def namespace_summary(holders: Sequence[Holder], quota: str) -> tuple[str, str, str]:
     """What it holds, its quota, and what of it is idle."""
-    units: Counter[str] = Counter()
-    for holder in {holder.claimed or holder.pod.key: holder for holder in holders}.values():  # a shared claim, once
-        units.update(holder.units)
     waste = waste_of(holders)
-    return count(units), quota, f"{_idle_counts(waste)} idle" if waste.idle else ""
+    return _by_model(holders), quota, f"{_counted(waste.idle)} idle" if waste.idle else ""
+
+
+def _by_model(holders: Sequence[Holder]) -> str:
+    """H100s are not added to L4s. A device that several pods claim counts once."""
+    held: Counter[tuple[str, str]] = Counter()
+    seen: set[DeviceId] = set()
+    for holder in holders:
+        again = Counter(unit for device, unit in holder.claimed.items() if device in seen)
+        seen.update(holder.claimed)
+        for unit, number in (Counter(holder.units) - again).items():
+            held[holder.model.partition(" ")[2], unit] += number
+    parts = []
+    for (model, unit), number in sorted(held.items(), key=lambda entry: (-entry[1], entry[0])):
+        noun = f"{model} {unit.removesuffix('s')}".lstrip()
+        parts.append(f"{number:,} {model}" if model and unit == "cards" else plural(number, noun))
+    return ", ".join(parts)
 
 
 def gpu_limits(quota: Quota) -> list[str]:
@@ -90,8 +112,8 @@ def quota_text(quotas: Iterable[Quota]) -> str:
     return f"quota {', '.join(parts)}" if parts else ""
 
 
-def _idle_counts(waste: Waste) -> str:
-    return " and ".join(plural(number, noun) for noun, number in waste.idle.items())
+def _counted(cards: Counts) -> str:
+    return " and ".join(plural(number, noun) for noun, number in cards.items())
 
 
 def _mark(holder: Holder, value: float | None) -> str:

@@ -1,13 +1,14 @@
 """A node's cards as the screens show them: their samples, joined with the pods that hold them."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from gputui import vendors
 from gputui.errors import GputuiError
-from gputui.fleet.nodeview import NodeView
+from gputui.fleet.nodeview import Gpus, NodeView
 from gputui.model.objects import Pod
 from gputui.usage.track import Track
 
@@ -65,7 +66,7 @@ def cards_of(view: NodeView, tracks: Tracks, idle_after: float) -> tuple[Card, .
         certain = _on_every_card(view, vendor, len(own))
         # A name can be of a pod that has gone, or in Prometheus that of the exporter itself.
         names = [sorted(pods.keys() & track.sample.holders | certain) for track in own]
-        unnamed = _unnamed_cards_are_held(view, vendor, {name for listed in names for name in listed})
+        unnamed = _unnamed_cards_are_held(view, vendor, {name for listed in names for name in listed}, len(own))
         for track, listed in zip(own, names, strict=True):
             holders = [pods[name] for name in listed]
             cards.append(_card(view, vendor, track, holders, bool(holders) or unnamed, idle_after))
@@ -116,22 +117,33 @@ def _card(view: NodeView, vendor: str, track: Track, holders: list[Pod], held: b
 def _on_every_card(view: NodeView, vendor: str, sampled: int) -> set[str]:
     """Holders that need no exporter to name them: those of a node's only card, and a pod that has all devices."""
     gpus = view.gpus.get(vendor)
-    if not (gpus and gpus.usage):
+    if not (gpus and _offers_all(gpus, sampled)):
         return set()
+    devices: Counter[str] = Counter()
+    for usage in gpus.usage:  # DRA has a row for each model and profile, all under the driver's name
+        devices[usage.resource] += usage.capacity
     only_card = sampled == gpus.cards == 1 and all(usage.unit != "partitions" for usage in gpus.usage)
     return {
         held.pod.key
         for held in view.holdings
         if (only_card and vendors.only(vendor, held.resources))
-        or all(held.resources.get(usage.resource, 0) >= max(1, usage.capacity) for usage in gpus.usage)
+        or all(held.resources.get(resource, 0) >= max(1, count) for resource, count in devices.items())
     }
 
 
-def _unnamed_cards_are_held(view: NodeView, vendor: str, named: set[str]) -> bool | None:
-    if view.used is None:
+def _offers_all(gpus: Gpus, sampled: int) -> bool:
+    """An exporter also sees the cards that are kept from pods, such as one that drives a display."""
+    setting = gpus.setting
+    offered = sum(usage.capacity // (setting.replicas_of(usage.resource) if setting else 1) for usage in gpus.usage)
+    return sampled <= offered
+
+
+def _unnamed_cards_are_held(view: NodeView, vendor: str, named: set[str], sampled: int) -> bool | None:
+    if not view.knows_holders:
         return None
     usage = view.gpus[vendor].usage if vendor in view.gpus else ()
-    if usage and all((resource.used or 0) >= max(1, resource.capacity) for resource in usage):
+    all_are_taken = usage and all((resource.used or 0) >= max(1, resource.capacity) for resource in usage)
+    if all_are_taken and _offers_all(view.gpus[vendor], sampled):
         return True
     # With slots, an exporter may name a pod on one of its cards only.
     sliced = any(resource.unit == "slots" for resource in usage)

@@ -1,7 +1,7 @@
 """The pods that hold GPUs, each with the load of its cards."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Holder:
     pod: Pod
     resources: Counts
     units: Counts  # the same by cards, slots, partitions or devices
-    claimed: frozenset[DeviceId]
+    claimed: Mapping[DeviceId, str]  # each with its unit
     model: str
     since: float
     cards: tuple[Card, ...]
@@ -61,7 +61,7 @@ class Holder:
 class Waste(NamedTuple):
     idle: Counts  # by GPU or MIG instance. A shared card counts once
     shortest: float  # the seconds that all of those have been idle
-    undecided: int  # pods with a card that has had no load, but has not been watched for the window yet
+    undecided: Counts  # likewise: without load, but not watched for the window yet
     unknown: int  # pods whose load is unknown
     watched: float | None  # the seconds that the longest watched card has been
 
@@ -72,26 +72,34 @@ def holders_on(view: NodeView, load: NodeLoad, idle_after: float) -> list[Holder
 
 def waste_of(holders: Iterable[Holder]) -> Waste:
     idle: dict[tuple[str, str, str], Card] = {}
-    undecided = unknown = 0
+    undecided: dict[tuple[str, str, str], Card] = {}
+    unknown = 0
     watched = -1.0
     for holder in holders:
         for card in holder.idle_cards:
             idle[holder.pod.node, card.vendor, card.name] = card
         unknown += holder.load is None
-        undecided += any(_too_early(card) for card in holder.cards)
         for card in holder.cards:
             watched = max(watched, card.at - card.watched_since)
-    counts = Counter("MIG instance" if card.profile else "GPU" for card in idle.values())
+            if _too_early(card):
+                undecided[holder.pod.node, card.vendor, card.name] = card
     shortest = min((card.idle_seconds or 0 for card in idle.values()), default=0)
-    return Waste(dict(sorted(counts.items())), shortest, undecided, unknown, watched if watched >= 0 else None)
+    return Waste(
+        _by_noun(idle.values()), shortest, _by_noun(undecided.values()), unknown, watched if watched >= 0 else None
+    )
+
+
+def _by_noun(cards: Iterable[Card]) -> Counts:
+    return dict(sorted(Counter("MIG instance" if card.profile else "GPU" for card in cards).items()))
 
 
 def _holder(view: NodeView, held: Held, node_load: NodeLoad, idle_after: float) -> Holder:
     pod, since = held.pod, placed_at(held.pod)
     unit_of = {usage.resource: usage.unit for usage in view.usage}
-    units: Counter[str] = Counter()
-    for resource, count in held.resources.items():
-        units[unit_of.get(resource, "devices")] += count
+    claimed = _units_claimed(view, held)
+    units = Counter(claimed.values())
+    for resource in held.resources.keys() - {device.driver for device in claimed}:
+        units[unit_of.get(resource, "devices")] += held.resources[resource]
     cards = tuple(card for card in node_load.cards if pod.key in card.holders)
     # Some of a pod's cards say nothing about the pod. Its slots may each be on a card of their own.
     may_have = units["cards"] + units["partitions"] + units["slots"]
@@ -104,7 +112,7 @@ def _holder(view: NodeView, held: Held, node_load: NodeLoad, idle_after: float) 
         pod=pod,
         resources=held.resources,
         units=dict(units),
-        claimed=held.claimed,
+        claimed=claimed,
         model=_model(view, held) or next((card.model for card in cards), ""),
         since=since,
         cards=cards,
@@ -115,6 +123,15 @@ def _holder(view: NodeView, held: Held, node_load: NodeLoad, idle_after: float) 
         idle_cards=tuple(card for card in cards if card.idle and card.at - since >= idle_after),
         problem=None if loads else _why_unknown(node_load, whole),
     )
+
+
+def _units_claimed(view: NodeView, held: Held) -> dict[DeviceId, str]:
+    """One DRA driver serves cards and partitions, so its name does not tell the unit."""
+    if not held.claimed:
+        return {}
+    pieces = (piece for gpus in view.gpus.values() if gpus.dra for piece in gpus.dra.pieces)
+    unit_of = {use.id: piece.unit for piece in pieces for use in piece.devices}
+    return {device: unit_of.get(device, "devices") for device in held.claimed}
 
 
 def _too_early(card: Card) -> bool:

@@ -10,15 +10,18 @@ from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.objects import Pod
 from gputui.present.cards import card_lines
-from gputui.present.holders import headline
-from gputui.sandbox import manifests
-from gputui.usage.holders import waste_of
+from gputui.present.holders import headline, namespace_summary, unread_claims
+from gputui.sandbox import dra, manifests
+from gputui.ui.monitor import sections
+from gputui.usage.cards import NodeLoad
+from gputui.usage.holders import holders_on, waste_of
 from gputui.usage.metrics import Sample
 from gputui.usage.readings import EXPORTER, Readings
 from gputui.usage.schedule import MOST_VISIBLE, Schedule
 from gputui.usage.track import HISTORY, run_start
 from tests.support.cluster import GPU
 from tests.support.scene import Scene, node, workload
+from tests.unit.test_dra import allocated, user
 
 WINDOW = 60
 START = 1_800_000_000
@@ -99,7 +102,7 @@ def test_a_pod_gets_only_the_load_of_cards_that_are_surely_its_own(counts, shape
     [
         ({"p": 1, "q": 1}, 4, ("p q", ""), {0: (0, 0), 90: (0, 0)}, "1 GPU held and idle for over 90s."),
         ({"p": 2}, 1, ("p", "p"), {0: (0, 50), 90: (0, 50)}, "1 GPU held and idle for over 90s."),
-        ({"p": 1}, 1, ("p", ""), {0: (0, 0), 9: (0, 0)}, "1 pod with no load on a GPU so far; idle takes 1m."),
+        ({"p": 1}, 1, ("p", ""), {0: (0, 0), 9: (0, 0)}, "1 GPU held without load so far; idle takes 1m."),
         ({"p": 1}, 1, ("p", ""), {0: (50, 0)}, "No held GPU has been idle for 1m."),
         ({"p": 1}, 1, ("p", ""), {0: None}, "1 pod with GPUs. Their load is unknown."),
         (
@@ -109,13 +112,52 @@ def test_a_pod_gets_only_the_load_of_cards_that_are_surely_its_own(counts, shape
             {0: (50, 0)},
             "None of the measured GPUs has been idle for 1m. Load unknown for 1 pod.",
         ),
-        ({"p": 2}, 1, ("p", "p"), {0: (0, 50)}, "1 pod with no load on a GPU so far; idle takes 1m."),
+        ({"p": 2}, 1, ("p", "p"), {0: (0, 50)}, "1 GPU held without load so far; idle takes 1m."),
     ],
 )
 def test_the_headline_counts_a_card_once_and_calls_nothing_well_unseen(counts, replicas, named, timeline, text):
     view = view_of(*(pod(name, count) for name, count in counts.items()), replicas=replicas)
     holders = watched(view, timeline, named).holders
     assert headline(waste_of(holders), len(holders), WINDOW).text == text
+
+
+def test_a_card_that_is_kept_from_pods_is_nobodys_waste():
+    joined = watched(view_of(pod("p"), cards=1), {0: (90, 0), 90: (90, 0)})
+    assert [card.held for card in joined.load.cards] == [True, False]
+    assert (joined.holders[0].load, waste_of(joined.holders).idle) == (90, {})
+
+
+def by_dra(*claims):
+    """A whole card and an instance of another, under one driver's name."""
+    devices = dra.resource_slice("a", [dra.gpu(0), dra.mig(1, "1g.10gb", 0)])
+    return Scene(node("a", None)).add(EXPORTER_POD).with_dra(devices, *claims)
+
+
+def test_a_claim_on_one_of_two_kinds_of_device_is_not_a_claim_on_both():
+    scene = by_dra(allocated("c", "gpu-0", users=["p"])).add(user("p", "c"))
+    (holder,) = watched(Fleet(scene.snapshot).views["a"], {0: (90, 0), 90: (90, 0)}).holders
+    assert (holder.units, holder.load, holder.idle_cards) == ({"cards": 1}, 90, ())
+
+
+def test_without_the_claims_no_card_is_unheld_and_nothing_is_called_well():
+    scene = by_dra().add(user("p", "c"))
+    scene.forbidden = frozenset({"resourceclaims"})
+    view = Fleet(scene.snapshot).views["a"]
+    assert [card.held for card in watched(view, {0: (90, 0)}).load.cards] == [None, None]
+    assert [line.tone for line in sections.holders(view)] == ["warn"]
+    assert "claims of 1 pod" in unread_claims(scene.snapshot)[0].text and not unread_claims(scene.snapshot, "other")
+    busy = waste_of(watched(view_of(pod("p")), {0: (50, 0)}).holders)
+    assert [headline(busy, 1, WINDOW, sees_all).tone for sees_all in (True, False)] == ["good", ""]
+
+
+def test_a_namespace_adds_no_h100_to_an_l4_and_counts_a_shared_device_once():
+    instance = dra.mig(1, "1g.10gb", 0)["name"]
+    scene = by_dra(allocated("both", "gpu-0", users=["p", "q"]), allocated("own", instance, users=["q"]))
+    scene.add(user("p", "both"), user("q", "both", "own"))
+    others = Scene(node("b", 4, has={GPU: 4}, model="L4")).add(workload("r", "b", 3))
+    views = Fleet(scene.snapshot).views["a"], Fleet(others.snapshot).views["b"]
+    holders = [holder for view in views for holder in holders_on(view, NodeLoad(), WINDOW)]
+    assert namespace_summary(holders, "")[0] == "3 L4, 1 H100, 1 H100 partition"
 
 
 @given(st.lists(st.sampled_from([0, 0, 0, 50, None]), min_size=1, max_size=40), st.integers(1, 6))
@@ -139,7 +181,7 @@ def test_history_is_short_and_every_line_fits():
     for width in (60, 78, 98, 158, 250):
         header, idle, busy = ("".join(span.text for span in line) for line in card_lines(cards, width))
         assert max(map(len, (header, idle, busy))) <= width
-        assert idle.endswith("! idle 3m") and "100% ▇" in busy and header.index("HELD BY") == busy.index("free")
+        assert idle.endswith("! idle 3m") and "100% ▇" in busy and header.index("HELD BY") == busy.index("nobody")
 
 
 def test_visible_nodes_go_first_and_more_often_and_failing_ones_ever_less():

@@ -33,6 +33,7 @@ _HISTORY = 12
 class Group(NamedTuple):
     namespace: str
     banner: Line
+    about: str  # the end of the banner, which a narrow screen cuts
 
 
 Row = Holder | Group
@@ -121,6 +122,7 @@ class Pods(Listing[Row], View):
         self._now = time.time()
         self._holders: list[Holder] = []
         self._watched: float | None = None
+        self._unread: list[Line] = []
         self._quotas: dict[str, list[Quota]] | None = None  # by namespace; None while they are unknown
         self._quotas_due = 0.0
 
@@ -142,7 +144,8 @@ class Pods(Listing[Row], View):
         self._holders.sort(key=_SORTS["POD"][1])  # names break ties
         waste = waste_of(self._holders)
         self._watched = waste.watched
-        headline = present.headline(waste, len(self._holders), meter.metering.idle_after)
+        self._unread = present.unread_claims(fleet.snapshot)
+        headline = present.headline(waste, len(self._holders), meter.metering.idle_after, not self._unread)
         self._headline.show(headline if self._holders else Line(""))
         self._fetch_quotas()
         super().show_fleet(fleet)
@@ -154,7 +157,9 @@ class Pods(Listing[Row], View):
         shown = [holder for holder in self._holders if not wanted or has_words(_words(holder), wanted)]
         shown.sort(key=_SORTS[title][1], reverse=descending)
         empty = Line("No pod matches the filter." if self._holders else "No pod holds a GPU.")
-        if "pods" in self.fleet.snapshot.loading:
+        if self._unread and not self._holders:
+            empty = self._unread[0]
+        if self.fleet.snapshot.loading & {"pods", "resourceclaims"}:
             empty = Line("Loading…")
         if "pods" in self.fleet.snapshot.forbidden:
             empty = Line("Unknown: you may not list all pods. Try gputui pods -n NAMESPACE.", "warn")
@@ -168,8 +173,10 @@ class Pods(Listing[Row], View):
             parts = [row.pod.workload, describe(row.resources), self._quota_text(row.pod.namespace)]
             about, problem = Line(" · ".join(filter(None, parts))), row.problem or problem
         elif row:
-            about = Line(self._quota_text(row.namespace) or "no GPU quota")
-        if isinstance(row, Holder) and row.shared and not row.problem:
+            about = Line(row.about)
+        if row and self._unread:
+            caveat = self._unread[0]
+        elif isinstance(row, Holder) and row.shared and not row.problem:
             caveat = Line(present.SHARED_NOTE, "dim")
         elif problem:
             caveat = Line(f"{problem.message} {problem.fix}", "warn")
@@ -201,8 +208,9 @@ class Pods(Listing[Row], View):
         for holder in holders:
             groups[holder.pod.namespace].append(holder)
         for namespace, own in sorted(groups.items()):
-            parts = [namespace, *present.namespace_summary(own, self._quota_text(namespace))]
-            yield Group(namespace, Line(" · ".join(filter(None, parts)), "accent"))
+            held, quota, idle = present.namespace_summary(own, self._quota_text(namespace))
+            banner = Line(" · ".join(filter(None, (namespace, held, quota, idle))), "accent")
+            yield Group(namespace, banner, " · ".join(filter(None, (quota or "no GPU quota", idle))))
             yield from own
 
     def _quota_text(self, namespace: str) -> str:

@@ -40,6 +40,8 @@ def holders(view: NodeView) -> list[Line]:
         (pod.key, describe(resources), "Terminating" if pod.terminating else pod.phase)
         for pod, resources, _ in sorted(view.holdings, key=lambda held: held.pod.key)
     )
+    if not view.knows_holders:
+        return [*map(Line, rows), Line("Who holds its DRA devices is unknown without the list of claims.", "warn")]
     return [Line(row) for row in rows] or [Line("No pod holds a GPU here.", "dim")]
 
 
