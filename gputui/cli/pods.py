@@ -41,7 +41,7 @@ def pods(
         now = session.pods.now()
     unread = present.unread_claims(fleet.snapshot, namespace)
     shown = [holder for holder in holders if holder.idle or not only_idle]
-    warnings = [*_warnings(holders, survey.meter), *unread]
+    warnings = [*_warnings(holders, survey.problem), *unread]
     if only_idle and (undecided := sum(map(_is_undecided, holders))):
         text = f"Left out: {plural(undecided, 'pod')} without load, watched for less than {span(survey.idle_after)}."
         warnings.append(Line(text, "warn"))
@@ -60,6 +60,8 @@ class _Survey:
     def __init__(self, session: Session, fleet: Fleet, namespace: str, metering: Metering) -> None:
         self.meter = Meter(session, metering)
         self.idle_after = metering.idle_after
+        self.problem: GputuiError | None = None  # with Prometheus
+        self._asks_prometheus = True
         self._session, self._fleet, self._namespace = session, fleet, namespace
         self._nodes = {
             view.name for view in fleet.views.values() for held in view.holdings if self._wants(held.pod.namespace)
@@ -67,8 +69,10 @@ class _Survey:
 
     def look(self, nodes: set[str] | None = None) -> list[Holder]:
         fleet = self._fleet
-        if self._nodes and (not nodes or self.meter.prometheus):  # a later look does not search for one again
+        if self._nodes and self._asks_prometheus:
             self.meter.ask_prometheus(fleet)
+            # One that is absent or slow is waited for once, not at every look.
+            self.problem, self._asks_prometheus = self.meter.problem, self.meter.reads_prometheus
         self.meter.ask_exporters(fleet, nodes or self._nodes, _ROUND)
         views = (fleet.views[node] for node in self._nodes)
         found = (holder for view in views for holder in self.meter.holders(view))
@@ -78,7 +82,7 @@ class _Survey:
     def watch(self, holders: list[Holder], window_given: bool) -> list[Holder]:
         """One look cannot tell an idle pod from one between two bursts. Without history, it takes a window."""
         if holders and all(holder.load is None for holder in holders):
-            problems = filter(None, [self.meter.problem, *(holder.problem for holder in holders)])
+            problems = filter(None, [self.problem, *(holder.problem for holder in holders)])
             cause = next(problems, GputuiError("No exporter answered in time."))
             raise GputuiError(f"Idle pods cannot be told without metrics. {cause.message}", cause.fix)
         if self.meter.has_history or not _undecided(holders):
@@ -183,8 +187,8 @@ def _summary(
         yield Line(present.SHARED_NOTE, "dim")
 
 
-def _warnings(holders: list[Holder], meter: Meter) -> Iterator[Line]:
-    problems = [meter.problem, *(holder.problem for holder in holders)]
+def _warnings(holders: list[Holder], with_prometheus: GputuiError | None) -> Iterator[Line]:
+    problems = [with_prometheus, *(holder.problem for holder in holders)]
     texts = dict.fromkeys(f"{problem.message} {problem.fix}".strip() for problem in problems if problem)
     yield from (Line(text, "warn") for text in list(texts)[:_MOST_PROBLEMS])
     if late := sum(holder.load is None and not holder.problem for holder in holders):

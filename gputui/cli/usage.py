@@ -28,5 +28,5 @@ def usage(common: Common, address: str, since: int, output: str) -> None:
     elif output == "csv":
         say(map(Line, present.to_csv(report).splitlines()))
     else:
-        say(present.lines(report))
+        say(present.lines(report, source.name))
     say(present.gaps(report), err=output != "text")

@@ -16,8 +16,8 @@ _FORMULA = ("=", "+", "-", "@")
 _COMPLETE = 0.99
 
 
-def lines(report: Report) -> Iterator[Line]:
-    yield Line(f"GPU-hours from {_stamp(report.start)} to {_stamp(report.end)}", "dim")
+def lines(report: Report, source: str) -> Iterator[Line]:
+    yield Line(f"GPU-hours from {_stamp(report.start)} to {_stamp(report.end)}, by Prometheus {source}", "dim")
     cells = [
         (row.namespace, f"{row.model} {row.profile}".strip(), *(f"{n:>9,.1f}" for n in row[3:]), f"{row.load:3.0f}%")
         for row in sorted(report.rows, key=lambda row: -row.held)
@@ -34,12 +34,13 @@ def lines(report: Report) -> Iterator[Line]:
     yield Line("A shared card's hours and load are split evenly among the holders that its exporter names.", "dim")
 
 
-def gaps(report: Report) -> list[Line]:
+def gaps(report: Report) -> Iterator[Line]:
     asked = report.end - report.start
-    if report.covered >= _COMPLETE * asked:
-        return []
-    asked_text = span(asked) if asked % 60 == 0 else age(asked)
-    return [Line(f"Prometheus has GPU metrics for only {age(report.covered)} of these {asked_text}.", "warn")]
+    if report.covered < _COMPLETE * asked:
+        asked_text = span(asked) if asked % 60 == 0 else age(asked)
+        yield Line(f"Prometheus has GPU metrics for only {age(report.covered)} of these {asked_text}.", "warn")
+    if round(report.unnamed, 1):
+        yield Line(f"{report.unnamed:,.1f} busy GPU-hours are in no row: their exporter names no pod.", "warn")
 
 
 def to_json(report: Report) -> Json:
@@ -48,6 +49,7 @@ def to_json(report: Report) -> Json:
         "to": _stamp(report.end),
         "stepSeconds": report.step,
         "coveredSeconds": report.covered,
+        "unnamedBusyHours": round(report.unnamed, 3),
         "usage": [dict(zip(_FIELDS, _values(row), strict=True)) for row in report.rows],
     }
 

@@ -42,6 +42,7 @@ class Report:
     step: int
     covered: int  # the seconds for which Prometheus has any card's load
     rows: list[Hours]
+    unnamed: float = 0  # the busy hours of cards whose series name no holder
 
 
 def report(source: Prometheus, seconds: int, now: float) -> Report:
@@ -54,19 +55,24 @@ def report(source: Prometheus, seconds: int, now: float) -> Report:
             part = times[first : first + _POINTS_PER_QUERY]
             yield from source.between(expression, part[0], part[-1], step)
 
+    def hours_of(series: Series) -> float:
+        return sum(value for _, value in series.values if math.isfinite(value)) * step / 3600
+
     covered: set[float] = set()
+    all_busy = 0.0
     sums: dict[tuple[str, str, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(_WEIGHTS, 0))
     for vendor, exporter in promql.EXPORTERS:
         sampled = {at for series in ask(promql.cards_sampled(exporter)) for at, _ in series.values}
         covered |= sampled
         if not sampled:
             continue
+        all_busy += sum(map(hours_of, ask(promql.busy_cards(exporter))))
         for name, weight in _WEIGHTS.items():
             for series in ask(promql.held_cards(exporter, weight)):
-                cards = sum(value for _, value in series.values if math.isfinite(value))
-                sums[_row_of(series.labels, vendor, exporter)][name] += cards * step / 3600
+                sums[_row_of(series.labels, vendor, exporter)][name] += hours_of(series)
     rows = [Hours(*key, hours["held"], hours["busy"], hours["idle"]) for key, hours in sums.items() if hours["held"]]
-    return Report(times[0] - step, end, step, len(covered) * step, sorted(rows))
+    unnamed = max(0, all_busy - sum(row.busy for row in rows))
+    return Report(times[0] - step, end, step, len(covered) * step, sorted(rows), unnamed)
 
 
 def _row_of(labels: Labels, vendor: str, exporter: Exporter) -> tuple[str, str, str]:

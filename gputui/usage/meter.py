@@ -63,6 +63,11 @@ class Meter:
         return self._readings.joined(view).holders
 
     @property
+    def reads_prometheus(self) -> bool:
+        """Whether its last answer had the samples of some node."""
+        return bool(self._from_prometheus)
+
+    @property
     def version(self) -> object:
         """Changes when there is something new to draw."""
         return self._readings.version, self.problem

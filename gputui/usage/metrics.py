@@ -12,7 +12,7 @@ MOST_SERIES = 5000  # of one node
 _LONGEST_LABEL = 253
 # Above these a value is a driver's code for "not supported", or rubbish.
 _HIGHEST = {"load": 101, "video": 101, "temperature": 200, "power": 10_000}
-_HIGHEST_MEMORY = 2**24
+HIGHEST_MEMORY = 2**24
 
 
 @dataclass
@@ -60,7 +60,7 @@ def fold(series: Iterable[tuple[str, Labels, float]], exporter: Exporter) -> lis
     cards: dict[str, Sample] = {}
     for metric_name, labels, raw in series:
         metric, name = known.get(metric_name), card_name(labels, exporter)
-        if not (metric and name and 0 <= raw <= _HIGHEST.get(metric.reading, _HIGHEST_MEMORY) / metric.scale):
+        if not (metric and name and 0 <= raw <= _HIGHEST.get(metric.reading, HIGHEST_MEMORY) / metric.scale):
             continue
         if name not in cards:
             cards[name] = Sample(name, _label(labels, exporter.model_label), _label(labels, exporter.profile_label))

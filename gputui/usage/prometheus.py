@@ -99,7 +99,7 @@ class Reader:
             if node := self._node_of(series.labels, exporter):
                 points = merged[node, vendor, metrics.card_name(series.labels, exporter)]
                 for at, value in series.values:
-                    if math.isfinite(value):
+                    if 0 <= value <= metrics.HIGHEST_MEMORY:  # above it are drivers' codes, and rubbish
                         points[at] = max(value, points.get(at, 0))
         return {place: sorted(points.items()) for place, points in merged.items()}
 

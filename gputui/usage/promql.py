@@ -20,7 +20,7 @@ def current(summed: bool) -> str:
     """Grouping drops the labels that nobody reads, and the copies where two jobs scrape one exporter."""
     metrics = [metric for _, exporter in EXPORTERS for metric in exporter.metrics if metric.summed == summed]
     labels = [label for _, exporter in EXPORTERS for label in (*_placing(exporter), *describing(exporter))]
-    return f"{'sum' if summed else 'max'} by ({_listed(['__name__', *labels])}) ({_any_of(metrics)} < Inf)"
+    return _combined(metrics, ["__name__", *labels], summed)
 
 
 def peak_load(exporter: Exporter, seconds: int) -> str:
@@ -30,12 +30,16 @@ def peak_load(exporter: Exporter, seconds: int) -> str:
 
 def memory(exporter: Exporter) -> str:
     metrics = [metric for metric in exporter.metrics if metric.reading == "memory_used"]
-    combine = "sum" if metrics[0].summed else "max"
-    return f"{combine} by ({_listed(_placing(exporter))}) ({_any_of(metrics)} < Inf) * {metrics[0].scale!r}"
+    return f"{_combined(metrics, _placing(exporter), metrics[0].summed)} * {metrics[0].scale!r}"
 
 
 def cards_sampled(exporter: Exporter) -> str:
     return f"count({_load(exporter, _identity(exporter))})"
+
+
+def busy_cards(exporter: Exporter) -> str:
+    """All cards times their load, whether or not a series names a holder."""
+    return f"sum({_load(exporter, _identity(exporter))}) / 100"
 
 
 def held_cards(exporter: Exporter, weight: str) -> str:
@@ -56,6 +60,14 @@ def held_cards(exporter: Exporter, weight: str) -> str:
 
 def describing(exporter: Exporter) -> list[str]:
     return [label for label in (exporter.model_label, exporter.profile_label) if label]
+
+
+def _combined(metrics: Iterable[Metric], labels: list[str], summed: bool) -> str:
+    """A card's parts are added up for each job apart, so that two jobs do not double them."""
+    series = f"{_any_of(metrics)} < Inf"
+    if summed:
+        series = f"sum by ({_listed([*labels, 'job', 'instance'])}) ({series})"
+    return f"max by ({_listed(labels)}) ({series})"
 
 
 def _load(exporter: Exporter, labels: Iterable[str], series: str = "%s") -> str:

@@ -16,6 +16,7 @@ from gputui.cluster import prometheus as cluster_prometheus
 from gputui.cluster.bounded import Limit
 from gputui.fleet.fleet import Fleet
 from gputui.sandbox import exporters, manifests, scenarios
+from gputui.usage import promql
 from gputui.usage.meter import Meter, Metering
 from tests.support.cluster import EXAMPLES, GPU, eventually
 from tests.support.prometheus import real_prometheus
@@ -29,6 +30,7 @@ def pods(cluster, *flags):
     """By name, without a controller's suffix; and what it warns of."""
     result = cluster.run("pods", *flags, "-o", "json")
     listed = json.loads(result.stdout)["pods"]
+    listed = [pod for pod in listed if pod["workload"] != "Pod research/pretrain"]  # it has the name of a Job in ml
     return {pod["workload"].partition("/")[2]: pod for pod in listed}, result.stderr
 
 
@@ -61,7 +63,7 @@ def test_pods_from_exporters_and_each_failure_costs_only_its_own_columns(cluster
     assert (train["workload"], train["resources"], train["idleSeconds"]) == ("StatefulSet ml/train", {GPU: 4}, 0)
     assert 65 < train["load"] <= 100 and train["memoryMiB"] > 4 * 40_000
     assert (notebook["load"], notebook["idleSeconds"], notebook["idle"]) == (0, None, None), "one look is no window"
-    assert {name for name, pod in healthy.items() if pod["sharedCard"]} == {"shell", "transcode"}
+    assert {name for name, pod in healthy.items() if pod["sharedCard"]} == {"shell", "transcode", "eval-0", "eval-1"}
     assert healthy["pretrain"]["workload"] == "Job ml/pretrain" and "finetune" not in healthy
     text = cluster.run("pods").stdout
     assert "quota 3 of 4 nvidia.com/gpu" in text and "The card is shared" in text and "held and idle" not in text
@@ -129,6 +131,12 @@ def _history(now):
         series("a", 0, renamed("ml", "on-a"), lambda ago: 80 if ago > 3 else 0),
         series("a", 0, renamed("ml", "on-a"), lambda ago: 9000, metric="DCGM_FI_DEV_FB_USED"),
         series("a", 1, {}, lambda ago: 0),
+        series("a", 2, {}, lambda ago: 70, hours=30, until=20),
+        *(
+            series("c", 0, {"job": job, "tile": tile}, lambda ago: 2**30, 1, metric="hw_memory_usage_bytes")
+            for job in ("gpus", "twice")
+            for tile in "01"
+        ),
         series("b", 0, {"namespace": "dev", "pod": "on-b"}, lambda ago: 50 if ago > 48 else 0),
         series("b", 0, {"namespace": "dev", "pod": "on-b", "job": "twice"}, lambda ago: 50 if ago > 48 else 0),
         series("b", 1, {}, lambda ago: 0),
@@ -225,6 +233,8 @@ def test_a_real_prometheus_gives_history_idle_times_and_gpu_hours(cluster, scrap
     }
     assert rows == {key: pytest.approx(hours, abs=0.25) for key, hours in expected.items()}
     assert "only 3d of these 7d" in result.stderr and report["coveredSeconds"] == pytest.approx(72 * HOUR, abs=600)
+    assert report["unnamedBusyHours"] == pytest.approx(7, abs=0.25) and "are in no row" in result.stderr
+    assert [float(one["value"][1]) for one in scraped.query(promql.current(summed=True))] == [2 * 2**30]
     table = list(csv.DictReader(cluster.run("usage", "--since", "2d", "-o", "csv").stdout.splitlines()))
     assert [row["model"] for row in table if row["profile"]] == ["'=cmd|A100"]
     assert "only" not in (text := cluster.run("usage", "--since", "1h").stdout) and "NVIDIA L4" in text
@@ -295,6 +305,11 @@ def test_a_url_gets_its_own_login_alone_and_its_faults_cost_only_the_history(clu
                 found, said = pods(cluster, "--prometheus", f"{root}/{fault}")
                 assert found["job"]["load"] > 60 and cause in said, said
                 printed += said
+            cluster.add(objects=[manifests.with_habit(manifests.gpu_pod("shell", GPU, nodeName="a"), "idle")])
+            eventually(lambda: loads(pods(cluster)[0]).get("shell") == 0)
+            asked = len(seen)
+            found, said = pods(cluster, "--idle", "--idle-after", "1s", "--prometheus", f"{root}/forbidden")
+            assert (list(found), len(seen) - asked) == (["shell"], 1) and "HTTP 403" in said
             monkeypatch.setenv("GPUTUI_PROMETHEUS", f"{root}/forbidden")
             process = cluster.spawn("usage", "--log-file", log)
             printed += process.communicate()[0]

@@ -1,11 +1,13 @@
 """When a card or a pod is called idle, whose cards are whose, and which exporter is asked next."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gputui.cluster.prometheus import Prometheus
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.model.objects import Pod
@@ -16,6 +18,7 @@ from gputui.ui.monitor import sections
 from gputui.usage.cards import NodeLoad
 from gputui.usage.holders import holders_on, waste_of
 from gputui.usage.metrics import Sample
+from gputui.usage.prometheus import Reader
 from gputui.usage.readings import EXPORTER, Readings
 from gputui.usage.schedule import MOST_VISIBLE, Schedule
 from gputui.usage.track import HISTORY, run_start
@@ -182,6 +185,17 @@ def test_history_is_short_and_every_line_fits():
         header, idle, busy = ("".join(span.text for span in line) for line in card_lines(cards, width))
         assert max(map(len, (header, idle, busy))) <= width
         assert idle.endswith("! idle 3m") and "100% ▇" in busy and header.index("HELD BY") == busy.index("nobody")
+
+
+def test_rubbish_in_the_history_is_left_out():
+    class Rubbish(Prometheus):
+        def _get(self, path, query, limit):
+            values = [[START - 120, "1e308"], [START - 60, "-5"], [START, "50"]]
+            result = [{"metric": {"Hostname": "a", "gpu": "0"}, "values": values}]
+            return json.dumps({"status": "success", "data": {"result": result}}).encode()
+
+    (past,) = Reader(Rubbish(), Scene(node("a", 1)).snapshot).past({"nvidia"}, START).values()
+    assert past.loads == past.memories == [(START, 50)]
 
 
 def test_visible_nodes_go_first_and_more_often_and_failing_ones_ever_less():
