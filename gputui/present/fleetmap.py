@@ -1,11 +1,15 @@
-"""The fleet as a map: a cell for each card, by node and model. A large fleet folds until it fits."""
+"""The fleet as a map: a cell for each card, by node and model. A small fleet spreads out, and a large one folds."""
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gputui.fleet.nodeview import NodeView
+from gputui.present import tiles
+from gputui.present.table import state_text
+from gputui.present.tiles import Patch
 from gputui.text import Line, Tone, clean_line, plural
+from gputui.usage.cards import Card
 from gputui.usage.tally import Tally
 
 # By the fields of a Tally.
@@ -25,7 +29,8 @@ _MOST_CELLS = 32  # of one node
 _NAME_TONES: dict[Tone, Tone] = {"bad": "bad", "warn": "warn"}
 
 # A fold of 1 or more is that many nodes in each cell.
-NAMED, CARDS = -1, 0
+LARGE, MEDIUM, SMALL, NAMED, CARDS = range(-4, 1)
+_CARD_WIDTHS = {LARGE: 17, MEDIUM: 12, SMALL: 7}  # with the gap after it
 
 
 class Plot(NamedTuple):
@@ -34,6 +39,7 @@ class Plot(NamedTuple):
     view: NodeView
     model: str
     tally: Tally
+    cards: Sequence[Card] = ()  # its samples
 
     @property
     def state(self) -> str:
@@ -51,8 +57,8 @@ class Group(NamedTuple):
 
     def tile_width(self, fold: int) -> int:
         """With the gap after it."""
-        if fold == NAMED:
-            return self.name_width + 1 + self.most_cards + 2
+        if fold <= NAMED:
+            return self.name_width + 1 + self.most_cards * _CARD_WIDTHS.get(fold, 1) + 2
         return self.most_cards + 1 if fold == CARDS else 1
 
     def nodes_in_a_row(self, fold: int, width: int) -> int:
@@ -60,10 +66,11 @@ class Group(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A line of the map. A group's heading has no plots."""
+    """A line of the map."""
 
     group: Group
     plots: Sequence[Plot] = ()
+    kind: Literal["heading", "nodes", "holders", "gap"] = "nodes"
 
 
 def groups_of(plots: Sequence[Plot]) -> list[Group]:
@@ -80,22 +87,33 @@ def groups_of(plots: Sequence[Plot]) -> list[Group]:
 
 def fitting_fold(groups: Sequence[Group], width: int, height: int) -> int:
     """The least at which the map needs no scrolling, or after which folding gains nothing."""
-    fold = NAMED
-    while (lines := _lines(groups, fold, width)) > height and lines > 2 * len(groups):
+    fold = widest_fold(groups, width)
+    while (lines := _lines(groups, fold, width)) > height and (fold < NAMED or lines > 2 * len(groups)):
         fold += 1
     return fold
 
 
+def widest_fold(groups: Sequence[Group], width: int) -> int:
+    """The least at which each node fits on a line."""
+    return next((fold for fold in _CARD_WIDTHS if all(group.tile_width(fold) <= width for group in groups)), NAMED)
+
+
 def _lines(groups: Sequence[Group], fold: int, width: int) -> int:
-    return sum(1 + math.ceil(len(group.plots) / group.nodes_in_a_row(fold, width)) for group in groups)
+    rows = sum(math.ceil(len(group.plots) / group.nodes_in_a_row(fold, width)) for group in groups)
+    return len(groups) + (3 * rows - 1 if fold < SMALL else rows)
 
 
 def rows_of(groups: Sequence[Group], fold: int, width: int) -> list[Row]:
     rows = []
     for group in groups:
         step = group.nodes_in_a_row(fold, width)
-        rows += [Row(group), *(Row(group, group.plots[at : at + step]) for at in range(0, len(group.plots), step))]
-    return rows
+        rows.append(Row(group, kind="heading"))
+        for at in range(0, len(group.plots), step):
+            plots = group.plots[at : at + step]
+            rows.append(Row(group, plots))
+            if fold < SMALL:
+                rows += [Row(group, plots, "holders"), Row(group, kind="gap")]
+    return rows[:-1] if fold < SMALL else rows
 
 
 def tiles_of(row: Row, fold: int) -> list[Plot]:
@@ -106,18 +124,21 @@ def tiles_of(row: Row, fold: int) -> list[Plot]:
     return [min(plots, key=lambda plot: _MOST_NOTABLE_FIRST.index(plot.state)) for plots in shared]
 
 
-def tile_spans(plot: Plot, group: Group, fold: int) -> list[Line]:
+def tile_spans(plot: Plot, row: Row, fold: int) -> list[Patch]:
     """Without the gap after it."""
+    group = row.group
     if fold > CARDS:
-        return [_MARKS[plot.state]]
-    cells = list(_cells(plot))
+        return [Patch(*_MARKS[plot.state])]
+    cells = list(_cells(plot) if fold >= NAMED else _card_tiles(plot, _CARD_WIDTHS[fold] - 1, row.kind == "holders"))
     if fold == CARDS:
         return cells
+    if row.kind == "holders":
+        return [Patch(" " * (group.name_width + 1)), *cells]
     name = _short_name(plot.view.name)
     if len(name) > group.name_width:
         name = "…" + name[1 - group.name_width :]
     padding = " " * (group.name_width + 1 - len(name))
-    return [Line(name, _NAME_TONES.get(plot.view.tone, "dim")), Line(padding), *cells]
+    return [Patch(name, _NAME_TONES.get(plot.view.tone, "dim")), Patch(padding), *cells]
 
 
 def heading_spans(group: Group) -> list[Line]:
@@ -140,7 +161,7 @@ def legend_spans(plots: Sequence[Plot], fold: int) -> list[Line]:
 
 def about_spans(plot: Plot) -> list[Line]:
     view = plot.view
-    return [Line(view.name, "heading"), Line(f"  {view.state}", view.tone), *_counts(plot.tally)]
+    return [Line(view.name, "heading"), Line(f"  {state_text(view)}", view.tone), *_counts(plot.tally)]
 
 
 def _counts(tally: Tally) -> Iterator[Line]:
@@ -149,12 +170,25 @@ def _counts(tally: Tally) -> Iterator[Line]:
             yield Line(f"  {count:,} {state}", mark.tone)
 
 
-def _cells(plot: Plot) -> Iterator[Line]:
+def _cells(plot: Plot) -> Iterator[Patch]:
+    return (Patch(_MARKS[state].text * count, _MARKS[state].tone) for state, count in _drawn(plot).items())
+
+
+def _card_tiles(plot: Plot, width: int, is_lower: bool) -> Iterator[Patch]:
+    for state, count in _drawn(plot).items():
+        mark, tone = _MARKS[state]
+        for face in tiles.faces(state, count, plot.cards):
+            yield from tiles.lower(face, tone, width) if is_lower else tiles.upper(face, mark, tone, width)
+            yield Patch(" ")
+
+
+def _drawn(plot: Plot) -> dict[str, int]:
+    """Where a node has too many cards, the least notable are left out."""
     counts, room = plot.tally._asdict(), _MOST_CELLS
     for state in _MOST_NOTABLE_FIRST:
         counts[state] = min(counts[state], room)
         room -= counts[state]
-    return (Line(mark.text * counts[state], mark.tone) for state, mark in _MARKS.items() if counts[state])
+    return {state: counts[state] for state in _MARKS if counts[state]}
 
 
 def _short_name(name: str) -> str:

@@ -9,6 +9,8 @@ from gputui.fleet.nodeview import Gpus, NodeView, owner_title
 from gputui.fleet.plugins import Owner
 from gputui.fleet.usage import Usage
 
+_STATE_MARKS = {"bad": "✗", "warn": "!"}
+
 
 class Row(NamedTuple):
     """One resource of a node. A node with two vendors or several MIG profiles has several rows."""
@@ -91,13 +93,16 @@ class Row(NamedTuple):
     def state(self) -> str:
         if self.position:
             return ""
-        if mark := {"bad": "✗", "warn": "!"}.get(self.view.tone):
-            return f"{mark} {self.view.state}"
-        return "✓ ok" if self.view.state == "ok" else f"✓ ok, {self.view.state}"  # the tick is not for a taint
+        return f"{_STATE_MARKS.get(self.view.tone, '✓')} {state_text(self.view)}"
 
     @property
     def _opens_vendor(self) -> bool:
         return not (self.gpus and self.usage) or self.gpus.usage[0] is self.usage
+
+
+def state_text(view: NodeView) -> str:
+    """A tick or a green is not for a taint."""
+    return view.state if view.state == "ok" or view.tone in _STATE_MARKS else f"ok, {view.state}"
 
 
 def _short_title(owner: Owner) -> str:

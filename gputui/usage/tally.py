@@ -33,9 +33,9 @@ def tally(view: NodeView, gpus: Gpus, sampled: Sequence[Card]) -> Tally:
         return Tally(failed=cards)
     held = min(held, cards - unhealthy)
     unused = cards - unhealthy - held
-    busy, idle = _busy_and_idle(own)
-    idle = min(idle, held)
-    busy = min(busy, held - idle)
+    measured = by_state(own)
+    idle = min(len(measured["idle"]), held)
+    busy = min(len(measured["busy"]), held - idle)
     counted = Tally(busy, held - busy - idle, idle, failed=unhealthy + _missing(view, gpus, cards))
     is_on_offer = any(usage.allocatable for usage in gpus.usage)
     # A fault that no card explains, such as a driver that fails, is of them all.
@@ -79,15 +79,18 @@ def _missing(view: NodeView, gpus: Gpus, cards: int) -> int:
     return max(0, labelled - cards) if view.tone == "bad" else 0
 
 
-def _busy_and_idle(sampled: Sequence[Card]) -> tuple[int, int]:
-    busy = idle = 0
+def by_state(sampled: Sequence[Card]) -> dict[str, list[list[Card]]]:
+    """The cards that samples show to be busy, idle or just held. Each is the list of its parts."""
+    found: dict[str, list[list[Card]]] = {"busy": [], "idle": [], "held": []}
     for parts in _by_card(sampled):
         held = [part for part in parts if part.held is not False]
         if any((part.load or 0) >= QUIET_BELOW for part in held):
-            busy += 1
+            found["busy"].append(parts)
         elif held and all(part.idle for part in held):
-            idle += 1
-    return busy, idle
+            found["idle"].append(parts)
+        elif any(part.held for part in held):
+            found["held"].append(parts)
+    return found
 
 
 def _by_card(sampled: Sequence[Card]) -> list[list[Card]]:

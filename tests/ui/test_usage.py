@@ -14,6 +14,8 @@ from tests.ui.test_screens import matches_snapshot
 
 _VARYING = (
     (r"watched for \d+s", "watched for Ns"),
+    (r"◆ idle \d[\ds][s ]", "◆ idle Ns "),
+    (r"◆ \d[\ds][s ]", "◆ Ns "),
     (r"(idle (for over )?)\d+s", r"\1Ns"),
     (r"(?<= )[ \d]\ds(?= )", " Ns"),  # a column of ages
     (r"(?<=Gi  )\d+s\b|(?<=Gi   )\d+s\b", "Ns"),
@@ -74,13 +76,16 @@ async def test_pods_and_cards(cluster, fleet, monkeypatch):
             await user.press("escape", "1")
             await user.sees("[1 Nodes]", "40%", "90%")
             matches_snapshot(steady(user), "load")
-            await user.press("8", "j", then="■■■■◆◆□□")
+            await user.press("8", "j", then="4 busy  2 idle  2 free")
             matches_snapshot(steady(user), "map")
 
     async with operating(cluster, "watch", metering=metering) as user:
         await user.sees("unmeasured", absent="loading")
         await user.press("6", then="2 GPUs held and idle")
         assert order(user) == ["ml/notebook", "dev/rocm", "dev/shell", "ml/train-0"]
+        await user.pilot.resize_terminal(60, 24)
+        await user.sees("IDLE↓", absent="KIND")
+        await user.pilot.resize_terminal(80, 24)
         await user.press("C", then="▌ml/train-0")
         await user.press("L", "L")
         await user.sees("▌dev/rocm", "No metrics exporter runs on this node. Run dcgm-exporter")

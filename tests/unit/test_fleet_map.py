@@ -37,12 +37,17 @@ def sample(name, load, holder="", profile=""):
     return Sample(name, profile=profile, readings={"load": load}, holders={f"ml/{holder}"} if holder else set())
 
 
-def tally_of(scene, *samples):
+def plot_of(scene, *samples):
     """Each sample has stood for a minute, and idle takes half of that."""
     view = Fleet(scene.snapshot).views["a"]
     first = {one.name: advance(None, one, AN_HOUR_LATER - 60, 120) for one in samples}
     tracks = {("nvidia", one.name): advance(first[one.name], one, AN_HOUR_LATER, 120) for one in samples}
-    return tally(view, view.gpus["nvidia"], cards_of(view, tracks, 30))
+    cards = cards_of(view, tracks, 30)
+    return fleetmap.Plot(view, "L4", tally(view, view.gpus["nvidia"], cards), cards)
+
+
+def tally_of(scene, *samples):
+    return plot_of(scene, *samples).tally
 
 
 @pytest.mark.parametrize(
@@ -75,6 +80,23 @@ def test_with_metrics():
     assert tally_of(scene, *samples) == Tally(busy=2, idle=1, free=1)
 
 
+def test_tiles_tell_the_load_and_the_holder_and_no_more_than_was_sampled():
+    def words(*samples):
+        scene = served(workload("train", "a"), workload("notebook", "a"), workload("shell", "a"))
+        _, *rows = fleetmap.rows_of(fleetmap.groups_of([plot := plot_of(scene, *samples)]), fleetmap.LARGE, 158)
+        lines = ("".join(span.text for span in fleetmap.tile_spans(plot, row, fleetmap.LARGE)) for row in rows)
+        return [" ".join(line.split()) for line in lines]
+
+    samples = sample("0", 0, "notebook"), sample("1", 80, "train"), sample("3", 0)
+    assert words(*samples) == ["a ■ 80% ▪ held ◆ idle 60s □ free", "ml/train ml/notebook"]
+    assert words() == ["a ▪ held ▪ held ▪ held □ free", ""]
+
+
+def test_a_taint_is_not_what_is_green():
+    plot = plot_of(served(taints=["team=ml:NoSchedule"]))
+    assert fleetmap.about_spans(plot)[1] == ("  ok, tainted", "good")
+
+
 def test_the_instances_of_one_card_are_one_cell():
     scene = Scene(node("a", 2, has={MIG: 4}))
     scene.running(manifests.nvidia_plugin(env={"MIG_STRATEGY": "mixed"})).add(workload("p", "a", 2, MIG))
@@ -93,7 +115,15 @@ THOUSAND = plots(1000)
 
 @pytest.mark.parametrize(
     ("nodes", "width", "height", "fold"),
-    [(12, 78, 14, fleetmap.NAMED), (60, 78, 14, fleetmap.CARDS), (1000, 158, 30, 1), (1000, 78, 14, 2)],
+    [
+        (6, 158, 30, fleetmap.LARGE),
+        (6, 118, 30, fleetmap.MEDIUM),
+        (6, 78, 14, fleetmap.SMALL),
+        (12, 78, 14, fleetmap.NAMED),
+        (60, 78, 14, fleetmap.CARDS),
+        (1000, 158, 30, 1),
+        (1000, 78, 14, 2),
+    ],
 )
 def test_it_folds_no_further_than_it_must(nodes, width, height, fold):
     groups = fleetmap.groups_of(THOUSAND[:nodes])
@@ -111,10 +141,8 @@ def test_no_fold_hides_a_failed_card_or_overflows_its_line(nodes, width, height,
     fold = fleetmap.fitting_fold(groups, width, height)
     rows = fleetmap.rows_of(groups, fold, width)
     lines = [
-        "".join(
-            span.text for plot in fleetmap.tiles_of(row, fold) for span in fleetmap.tile_spans(plot, row.group, fold)
-        )
+        "".join(span.text for plot in fleetmap.tiles_of(row, fold) for span in fleetmap.tile_spans(plot, row, fold))
         for row in rows
     ]
     assert "".join(lines).count("✗") == 1 and max(map(len, lines)) <= width
-    assert sum(len(row.plots) for row in rows) == nodes
+    assert sum(len(row.plots) for row in rows if row.kind == "nodes") == nodes

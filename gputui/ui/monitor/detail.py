@@ -12,6 +12,7 @@ from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.objects import Event
+from gputui.present.table import state_text
 from gputui.text import Line
 from gputui.ui import routes
 from gputui.ui.background import Finished
@@ -71,7 +72,9 @@ class NodeDetail(NodePage):
             self._lead.show(Line(f"{self._node} has left the cluster.", "bad"))
             return
         models = ", ".join(f"{gpus.counted} × {gpus.model}" for gpus in view.gpus.values())
-        self._lead.show(Line(view.name, "heading"), Line(f"  {view.state}", view.tone), Line(f"  {models}", "dim"))
+        self._lead.show(
+            Line(view.name, "heading"), Line(f"  {state_text(view)}", view.tone), Line(f"  {models}", "dim")
+        )
         self.gputui.meter.prefer([self._node])
         self._show_cards()
         self._text.show(

@@ -5,7 +5,7 @@ from operator import attrgetter
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from gputui.fleet.nodeview import NodeView
+from gputui.fleet.nodeview import Gpus, NodeView
 from gputui.present import fleetmap
 from gputui.present.fleetmap import Plot
 from gputui.text import Line
@@ -18,11 +18,16 @@ from gputui.usage.cards import NodeLoad
 from gputui.usage.tally import tally
 
 
+def _plot(view: NodeView, gpus: Gpus, load: NodeLoad) -> Plot:
+    cards = [card for card in load.cards if card.vendor == gpus.vendor]
+    return Plot(view, gpus.model, tally(view, gpus, cards), cards)
+
+
 class FleetMap(Filtering, View):
     DEFAULT_CSS = "FleetMap .legend { padding: 0 1; }"
     BINDINGS = [
         filter_key(FILTER_TOOLTIP),
-        Binding("z", "zoom", "Zoom", tooltip="Show names and cards, and scroll; or fold to fit", id="zoom"),
+        Binding("z", "zoom", "Zoom", tooltip="Show the nodes at another size; or fold to fit", id="zoom"),
     ]
     SHOWS_LOAD = True
 
@@ -77,7 +82,7 @@ class FleetMap(Filtering, View):
         for view in views:
             load, entry = meter.of(view), known.get(view.name)
             if not (entry and entry[0] is view and entry[1] is load):
-                entry = view, load, [Plot(view, one.model, tally(view, one, load.cards)) for one in view.gpus.values()]
+                entry = view, load, [_plot(view, gpus, load) for gpus in view.gpus.values()]
             self._known[view.name] = entry
             plots += entry[2]
         return plots

@@ -8,13 +8,15 @@ from rich.style import Style
 from textual import events
 from textual.actions import SkipAction
 from textual.binding import Binding
+from textual.color import Color
 from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from gputui.present import fleetmap
 from gputui.present.fleetmap import Group, Plot, Row
-from gputui.text import Line
+from gputui.present.tiles import Patch
+from gputui.text import Line, Tone
 from gputui.ui.widgets.paint import style_of
 from gputui.ui.widgets.table import Table
 
@@ -71,11 +73,12 @@ class Grid(ScrollView, can_focus=True):
         offset = event.get_content_offset(self)
         line = round(self.scroll_y) + offset.y if offset else len(self._rows)
         if offset and line < len(self._rows) and self._rows[line].plots:
-            self._go_to(line, (offset.x - _GUTTER) // self._rows[line].group.tile_width(self.fold))
+            row = self._rows[line]
+            self._go_to(line - (row.kind == "holders"), (offset.x - _GUTTER) // row.group.tile_width(self.fold))
             self.post_message(Table.Clicked(event.chain == 2))
 
     def action_move(self, down: int, right: int) -> None:
-        lines = [number for number, row in enumerate(self._rows) if row.plots]
+        lines = [number for number, row in enumerate(self._rows) if row.kind == "nodes"]
         at = lines.index(self._line) if lines else 0
         if not lines or (right == -1 and not (at or self._column)):
             raise SkipAction  # left of the first node is the view before this one
@@ -87,31 +90,38 @@ class Grid(ScrollView, can_focus=True):
         self._go_to(lines[max(0, min(at + down, len(lines) - 1))], column)
 
     def action_page(self, pages: int) -> None:
-        self.action_move(pages * max(1, self.size.height - 1), 0)
+        rows = sum(row.kind == "nodes" for row in self._rows[: self.size.height])
+        self.action_move(pages * max(1, rows), 0)
 
     def render_line(self, y: int) -> Strip:
         number, base = round(self.scroll_y) + y, self.rich_style
         segments = [Segment(" " * _GUTTER, base)]
-        for (tone, chosen), run in groupby(self._spans(number), key=lambda span: (span[0].tone, span[1])):
+        for ((tone, ground, share), chosen), run in groupby(self._spans(number), lambda span: (span[0][1:], span[1])):
             style = base + style_of(self.app, tone)
+            if share:
+                style += self._ground(ground, share)
             segments.append(Segment("".join(span.text for span, _ in run), style + _CURSOR if chosen else style))
         return Strip(segments).adjust_cell_length(self.size.width, base)
 
-    def _spans(self, number: int) -> list[tuple[Line, bool]]:
+    def _ground(self, tone: Tone, share: float) -> Style:
+        colour = Color.from_rich_color(style_of(self.app, tone).color)
+        return Style(bgcolor=self.background_colors[1].blend(colour, share).rich_color)
+
+    def _spans(self, number: int) -> list[tuple[Patch, bool]]:
         """Each with whether the cursor is on it."""
         if number >= len(self._rows):
-            return [(Line(self._empty.text, "dim"), False)] if number == 1 and not self._rows else []
-        group, plots = self._rows[number]
-        if not plots:
-            return [(span, False) for span in fleetmap.heading_spans(group)]
+            return [(Patch(self._empty.text, "dim"), False)] if number == 1 and not self._rows else []
+        row = self._rows[number]
+        if row.kind == "heading":
+            return [(Patch(*span), False) for span in fleetmap.heading_spans(row.group)]
         spans = []
         for column, plot in enumerate(self._tiles(number)):
-            tile = fleetmap.tile_spans(plot, group, self.fold)
+            tile = fleetmap.tile_spans(plot, row, self.fold)
             chosen = (number, column) == (self._line, self._column)
             # Reversed cells would hide their states, so the name takes the cursor where there is one.
-            spans += [(span, chosen and not (index and self.fold == fleetmap.NAMED)) for index, span in enumerate(tile)]
-            if gap := group.tile_width(self.fold) - sum(len(span.text) for span in tile):
-                spans.append((Line(" " * gap), False))
+            spans += [(span, chosen and not (index and self.fold <= fleetmap.NAMED)) for index, span in enumerate(tile)]
+            if gap := row.group.tile_width(self.fold) - sum(len(span.text) for span in tile):
+                spans.append((Patch(" " * gap), False))
         return spans
 
     def _tiles(self, line: int) -> list[Plot]:
@@ -120,14 +130,17 @@ class Grid(ScrollView, can_focus=True):
     def _lay_out(self, reveal: bool = False) -> None:
         """The cursor stays on its node."""
         width, height = max(1, self.size.width - _GUTTER - 1), self.size.height
-        self.fold = fleetmap.NAMED if self._zoomed or not height else fleetmap.fitting_fold(self._groups, width, height)
+        self.fold = fleetmap.fitting_fold(self._groups, width, height) if height else fleetmap.NAMED
+        if self._zoomed:
+            widest = fleetmap.widest_fold(self._groups, width)
+            self.fold = widest if widest < self.fold <= fleetmap.NAMED else fleetmap.NAMED
         self._rows = fleetmap.rows_of(self._groups, self.fold, width)
         self.virtual_size = Size(0, len(self._rows))
         model, name = self._chosen
         places = (
             (line, index // max(1, self.fold))
             for line, row in enumerate(self._rows)
-            if row.group.model == model
+            if row.kind == "nodes" and row.group.model == model
             for index, plot in enumerate(row.plots)
             if plot.view.name == name
         )
@@ -146,6 +159,7 @@ class Grid(ScrollView, can_focus=True):
         self.moved()
 
     def _reveal(self) -> None:
-        """With the line above it, which may be its heading."""
-        top = min(self._line - 1, max(round(self.scroll_y), self._line - self.size.height + 1))
+        """With the line above it, which may be its heading, and its holders below."""
+        last = self._line + (self.fold < fleetmap.SMALL)
+        top = min(self._line - 1, max(round(self.scroll_y), last - self.size.height + 1))
         self.scroll_to(y=max(0, top), animate=False, immediate=True, force=True)
