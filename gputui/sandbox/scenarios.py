@@ -114,10 +114,11 @@ def default() -> Scenario:
 def running() -> Scenario:
     """A healthy fleet that gputui did not set up: busy, bursty and idle pods, with metrics, quotas and DRA."""
     whole, sliced = {"tier": "train"}, {"tier": "dev"}
+    driver = "nvidia.com/cuda.driver-version.full"
     machines = [
-        nvidia("train-1", 8, "H100", whole),
-        nvidia("train-2", 8, "H100", whole, cordoned=True),
-        nvidia("dev-1", 2, "L4", sliced, taints=[taint("team=dev:NoSchedule")]),
+        nvidia("train-1", 8, "H100", whole | {driver: "580.126.20"}),
+        nvidia("train-2", 8, "H100", whole | {driver: "580.105.08"}, cordoned=True),
+        nvidia("dev-1", 2, "L4", sliced | {driver: "580.126.20"}, taints=[taint("team=dev:NoSchedule")]),
         mig("mig-1", ("1g.10gb",) * 7, ("3g.40gb",) * 2),
         amd("instinct-1"),
         intel("media-1", 2),
