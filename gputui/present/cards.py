@@ -59,14 +59,17 @@ def card_lines(cards: Sequence[Card], width: int) -> list[Spans]:
     names = [_name(card, several_vendors) for card in cards]
     widths = _share_out(width, max(map(len, ["CARD", *names])), max(len(_memory_text(card)) for card in cards))
     drawn = widths.gauge + widths.history + 4
+    # A short history starts beside its number, and grows to the right.
+    points = min(widths.history, max(len(card.loads) for card in cards))
+    over_time = "HISTORY" if widths.history >= len("HISTORY") else ""
     titles = [
         "CARD".ljust(widths.name + 1),
-        "LOAD".ljust(drawn + _LOAD_TEXT),
-        "MEMORY GiB".ljust(drawn + widths.memory),
+        ("LOAD".ljust(widths.gauge + _LOAD_TEXT + 2) + over_time).ljust(drawn + _LOAD_TEXT),
+        ("MEMORY GiB ".ljust(widths.gauge + widths.memory + 2) + over_time).ljust(drawn + widths.memory),
         "TEMP POWER " if widths.climate else "",
         "HELD BY",
     ]
-    rows = [_card_line(card, name, widths) for card, name in zip(cards, names, strict=True)]
+    rows = [_card_line(card, name, widths, points) for card, name in zip(cards, names, strict=True)]
     return [[Line("".join(titles), "heading")], *rows]
 
 
@@ -109,7 +112,7 @@ def _share_out(width: int, name: int, memory: int) -> _Widths:
     return _Widths(name, gauge_width, history_width, memory, climate, holders)
 
 
-def _card_line(card: Card, name: str, widths: _Widths) -> Spans:
+def _card_line(card: Card, name: str, widths: _Widths, points: int) -> Spans:
     known = card.memory_used is not None and card.memory_total
     full = (card.memory_used or 0) / (card.memory_total or 1) if known else None
     top = card.memory_total or max(filter(None, card.memories), default=0)
@@ -117,10 +120,10 @@ def _card_line(card: Card, name: str, widths: _Widths) -> Spans:
         Line(name.ljust(widths.name + 1), "warn" if card.idle else ""),
         *gauge(None if card.load is None else card.load / 100, widths.gauge, "good"),
         Line(f" {percent(card.load):>{_LOAD_TEXT}} "),
-        Line(history(card.loads, 100, widths.history) + "  ", "good"),
+        Line(history(card.loads, 100, points).ljust(widths.history + 2), "good"),
         *gauge(full, widths.gauge, "warn" if full and full >= _NEARLY_FULL else "accent"),
         Line(f" {_memory_text(card):>{widths.memory}} "),
-        Line(history(card.memories, top, widths.history) + "  ", "accent"),
+        Line(history(card.memories, top, points).ljust(widths.history + 2), "accent"),
     ]
     if widths.climate:
         heat = "?" if card.temperature is None else f"{card.temperature:.0f}°C"

@@ -50,10 +50,11 @@ async def test_snapshots_of_the_wizard(cluster, size):
             (["enter"], "Whose", "vendor"),
             (["enter"], "Whole cards", ""),
             (["down"], "8 slots", "sharing"),
+            (["ctrl+o"], "Driver and runtime", "advanced"),
             (["enter"], "Press y", "preview"),
         ):
             await user.press(*keys)
-            await user.sees(text, "? Help", absent="loading")
+            await user.sees(text, " Help", absent="loading")
             if name:
                 await user.pilot.pause(0.3)
                 matches_snapshot(user, name)

@@ -13,7 +13,8 @@ def _free_tone(model: Capacity) -> Tone:
 
 
 _COLUMNS: list[Column[Capacity]] = [
-    Column("MODEL", lambda model: model.label, least=24, keep_end=True),
+    Column("MODEL", lambda model: model.label, least=24, keep_end=True, expendable=3),
+    Column("CARD", lambda model: model.short_label, least=16, keep_end=True, instead_of="MODEL"),
     Column("RESOURCE", lambda model: model.usage.resource, least=22, expendable=7),
     Column("NODES", lambda model: f"{model.nodes:,}", right=True, expendable=6),
     Column("UNIT", lambda model: model.usage.unit),
@@ -24,7 +25,7 @@ _COLUMNS: list[Column[Capacity]] = [
     Column("IN USE", lambda model: gauge(model.usage, 10), expendable=5, tone=lambda model: "accent"),
     Column("DRIVER", lambda model: versions_text(model.driver_versions), expendable=1),
     Column("PLUGIN", lambda model: versions_text(model.plugin_versions), expendable=2),
-    Column(" ", out_of_reach, expendable=3, tone=lambda model: "bad" if model.usage.unhealthy else "warn"),
+    Column(" ", out_of_reach, expendable=4, tone=lambda model: "bad" if model.usage.unhealthy else "warn"),
 ]
 
 

@@ -73,7 +73,7 @@ def _gauge(holder: Holder) -> str:
 
 def _history(holder: Holder) -> str:
     means = mean_loads(holder.cards, _HISTORY)
-    return history(means, 100, _HISTORY) if means else ""
+    return history(means, 100, len(means)).ljust(_HISTORY) if means else ""
 
 
 def _words(holder: Holder) -> str:
@@ -97,16 +97,24 @@ class Pods(Listing[Row], View):
     def __init__(self) -> None:
         columns = [
             _column("POD", lambda holder: holder.pod.key, least=17, keep_end=True),
-            _column("WORKLOAD", present.workload, least=20, expendable=3),
-            _column("KIND", lambda holder: holder.pod.workload.partition(" ")[0], least=10, instead_of="WORKLOAD"),
-            _column("NODE", lambda holder: holder.pod.node, least=10, host=True, expendable=1),
-            _column("MODEL", lambda holder: holder.model or "?", least=14, expendable=2),
-            _column("CARD", lambda holder: holder.model.partition(" ")[2] or "?", least=6, instead_of="MODEL"),
+            _column("WORKLOAD", present.workload, least=20, expendable=4),
+            _column(
+                "KIND",
+                lambda holder: holder.pod.workload.partition(" ")[0],
+                least=10,
+                instead_of="WORKLOAD",
+                expendable=1,
+            ),
+            _column("NODE", lambda holder: holder.pod.node, least=10, host=True, expendable=2),
+            _column("MODEL", lambda holder: holder.model or "?", least=14, expendable=3),
+            _column(
+                "CARD", lambda holder: holder.model.partition(" ")[2] or "?", least=6, instead_of="MODEL", expendable=1
+            ),
             _column("GPUS", lambda holder: present.count(holder.units).replace("partition", "part"), least=7),
             _column("AGE", lambda holder: present.held_for(holder, self._now), right=True),
             _column("LOAD", present.load, right=True),
-            _column(" ", _gauge, "good", expendable=4),
-            _column("HISTORY", _history, "good", expendable=5),
+            _column(" ", _gauge, "good", expendable=5),
+            _column("HISTORY", _history, "good", expendable=6),
             _column("MEMORY", present.memory, right=True),
             _column("IDLE", lambda holder: present.idle(holder).ljust(5)),
         ]

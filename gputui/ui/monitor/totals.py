@@ -8,13 +8,13 @@ from gputui.fleet.capacity import Capacity
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.usage import Usage
 from gputui.present.capacity import free_text
+from gputui.present.cards import history
 from gputui.present.table import total_text
 from gputui.text import Line, Tone
 from gputui.ui.widgets.paint import Text, content, fit
 
 SAMPLE_SECONDS = 10
 _SAMPLES = 60
-_LEVELS = "▁▂▃▄▅▆▇█"
 _HISTORY = "  history "
 _WIDE = 120
 _SHORTEST_LABEL = 12
@@ -123,5 +123,5 @@ class Totals(Text):
     def _spark(self, model: Capacity, width: int) -> tuple[Line, ...]:
         if width < _SHORTEST_BAR or model.key not in self._history:
             return ()
-        levels = (round(min(1, share) * (len(_LEVELS) - 1)) for share in list(self._history[model.key])[-width:])
-        return Line(_HISTORY, "dim"), Line("".join(_LEVELS[level] for level in levels), "accent")
+        shares = list(self._history[model.key])
+        return Line(_HISTORY, "dim"), Line(history(shares, 1, min(width, len(shares))), "accent")
