@@ -31,6 +31,7 @@ def test_totals_never_add_slices_to_cards(cluster):
         (each["resource"], each["unit"]): (each["used"], each["allocatable"]) for each in cluster.status()["totals"]
     }
     assert totals == {
+        ("gpu.nvidia.com", "cards"): (3, 4),
         (GPU, "cards"): (13, 16),
         (GPU, "slots"): (3, 8),
         ("nvidia.com/mig-1g.10gb", "partitions"): (2, 7),
