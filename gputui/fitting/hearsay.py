@@ -53,9 +53,11 @@ def without_nodes(ask: Ask, said: str) -> Answer | None:
         return shortage
     taints = [Taint(key, "", value) for key, value in _TAINT.findall(said)]
     taints = [taint for taint in taints if not taint.key.startswith(_CONTROL_PLANE) and not is_passing(taint)]
-    guesses = [_misspelt(ask, said), _tainted(taints, said), _cordoned(said), shortage, _unselected(said)]
-    if shortage and not any("gpu" in f"{taint.key}{taint.value}".lower() for taint in taints):
-        guesses.insert(1, shortage)  # nothing says that the tainted or cordoned nodes have GPUs
+    closed = [_tainted(taints, said), _cordoned(said)]
+    # Unless a taint names a GPU, nothing says that the tainted or cordoned nodes have one.
+    names_a_gpu = any("gpu" in f"{taint.key}{taint.value}".lower() for taint in taints)
+    middle = [*closed, shortage] if names_a_gpu else [shortage, *closed]
+    guesses = [_misspelt(ask, said), *middle, _unselected(said)]
     found = [guess for guess in guesses if guess]
     if not found:
         return None

@@ -6,6 +6,7 @@ import pytest
 
 from gputui.doctor.whypod import why_pod
 from gputui.errors import GputuiError
+from gputui.fitting import hearsay
 from gputui.fitting.admission import Rules
 from gputui.fitting.ask import Ask
 from gputui.fitting.manifest import read_templates
@@ -76,3 +77,16 @@ def test_a_malformed_pod_affinity_is_refused():
 def test_why_sends_the_plugins_own_pod_to_the_doctor():
     plugin = pending.pod("plugin", manifests.nvidia_plugin()["spec"]["template"]["spec"] | {"nodeName": "a"})
     assert why_pod(None, plugin, rooms_of()).findings[0].fix == "`gputui doctor a` checks it."
+
+
+@pytest.mark.parametrize(
+    ("others", "codes", "confidence"),
+    [
+        ("", ["gpus-held"], "likely"),
+        (", 1 node(s) were unschedulable", ["gpus-held", "cordoned"], "possible"),
+        (", 1 node(s) had untolerated taint {gpu: yes}", ["taint-not-tolerated", "gpus-held"], "possible"),
+    ],
+)
+def test_a_guess_names_each_cause_once(others, codes, confidence):
+    answer = hearsay.without_nodes(Ask({GPU: 1}), f"0/3 nodes are available: 2 Insufficient {GPU}{others}.")
+    assert ([one.code for one in answer.findings], answer.findings[0].confidence) == (codes, confidence)
