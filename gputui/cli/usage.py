@@ -2,6 +2,7 @@
 
 from gputui.cli.options import Common
 from gputui.cli.output import say, say_json
+from gputui.cluster.prometheus import NONE
 from gputui.errors import GputuiError
 from gputui.present import hours as present
 from gputui.present.cards import span
@@ -10,6 +11,11 @@ from gputui.usage import hours, prometheus
 
 
 def usage(common: Common, address: str, since: int, output: str) -> None:
+    if address == NONE:
+        raise GputuiError(
+            "GPU-hours need a Prometheus, and it is switched off with `none`.",
+            "Leave out --prometheus and GPUTUI_PROMETHEUS to have one found, or name one.",
+        )
     with common.session(load=False) as session:
         source = prometheus.find(session.api, address)
         if not source:
