@@ -102,3 +102,16 @@ def test_read_only_is_enforced_where_requests_are_sent(cluster, writes):
         with pytest.raises(ReadOnly):
             write()
     assert "x" not in cluster.labels("a") and cluster.leftovers() == []
+
+
+def test_the_drainer_is_what_a_drain_needs(cluster, roles):
+    train, drain = "/api/v1/namespaces/default/pods/train", ["--when-busy", "drain"]
+    cluster.apply(pool("a"))
+    cluster.sandbox.save(manifests.gpu_pod("train", GPU, nodeName="a"))
+    eventually(lambda: cluster.api.get(train)["status"]["phase"] == "Running")
+    cluster.user("no-drainer", ["gputui-viewer", "gputui-labeller"], ["gputui-applier"])
+    assert "pods/eviction" in cluster.apply(pool("a", replicas=4), code=2, flags=drain)
+    cluster.user("drainer", ["gputui-viewer", "gputui-labeller", "gputui-drainer"], ["gputui-applier"])
+    cluster.apply(pool("a", replicas=4), flags=drain)
+    assert cluster.advertised("a") == {GPU: 8} and not cluster.api.find(train)
+    assert not cluster.node("a")["spec"].get("unschedulable")
