@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gputui import vendors
+from gputui.fitting import rejections
 from gputui.fitting.answer import Answer, to_paste
 from gputui.fitting.ask import Ask
 from gputui.fleet.nodeview import NodeView
@@ -13,26 +15,6 @@ from gputui.text import some
 from gputui.vendors import blindness
 
 _LONGEST_QUOTE = 300
-_AGAIN = "A rejected pod is never tried again: delete it, and create it anew unless a controller does."
-# By a fragment of the kubelet's message: what it means, and what to do.
-_REJECTIONS = (
-    (
-        "no healthy devices|unhealthy devices|unregistered device|unknown Device Plugin",
-        "The node's plugin had no healthy GPU at that moment. After a reboot, pods start before the plugin does.",
-        "",
-    ),
-    (
-        "maximum request size for shared resources",
-        "The node's GPUs are shared, and its plugin refuses more than one slot for a container.",
-        "Ask for 1, or select a node with whole cards.",
-    ),
-    (
-        "devices unavailable|didn't have enough resource",
-        "The node had less free than the pod asks for.",
-        "If the pod sets nodeName, which passes the scheduler by, use a nodeSelector.",
-    ),
-    ("Topology locality", "No NUMA node had its GPUs and its CPUs together.", "Ask for less, or relax the policy."),
-)
 
 
 def asks_for_none(offered: set[str]) -> Answer:
@@ -72,11 +54,15 @@ def _ended_by_kubelet(pod: Pod) -> Answer:
         message = f"The kubelet has ended it: {pod.failure}."
         finding = Finding("error", "pod-not-running", message, node=pod.node, evidence=evidence, fix="Create it anew.")
         return Answer.of("other", pod.failure, finding)
-    meaning, cure = next((known[1:] for known in _REJECTIONS if re.search(known[0], pod.reason)), ("", ""))
-    message = f"The kubelet has rejected it. {meaning}".strip()
-    fix = f"{cure or f'`gputui doctor {pod.node}` checks the node.'} {_AGAIN}"
-    finding = Finding("error", "kubelet-rejected", message, node=pod.node, evidence=evidence, fix=fix, where="workload")
-    return Answer.of("rejected", "rejected by the kubelet", finding)
+    message = "The kubelet has rejected it, and not over its GPUs."
+    fix = "If it sets nodeName, which passes the scheduler by, use a nodeSelector."
+    finding = Finding("error", "kubelet-rejected", message, node=pod.node, evidence=evidence, where="workload")
+    if rejections.is_over_gpus(pod):
+        known = rejections.rejection_of(pod)
+        message, fix = f"The kubelet has rejected it: {known.cause}.", known.fix
+        finding = replace(finding, message=message, confidence="likely", where=known.where)
+    fix = fix if rejections.DELETE in fix else f"{fix} {rejections.DELETE}"
+    return Answer.of("rejected", "rejected by the kubelet", replace(finding, fix=fix))
 
 
 def _blindness(lines: Sequence[str]) -> Finding | None:
