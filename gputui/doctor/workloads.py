@@ -1,15 +1,14 @@
 """GPU pods that a node rejected or cannot start, and what that says about the node."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from gputui import vendors
 from gputui.doctor import patience
 from gputui.doctor.reader import Reader
 from gputui.doctor.symptoms import NO_RUNTIME, Case
 from gputui.doctor.telling import ending_of, matching
+from gputui.fitting.rejections import Rejection, is_over_gpus, rejection_of
 from gputui.fleet import faults
 from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding, Remedy
@@ -21,55 +20,12 @@ _LOGS_READ = 3  # of one node's workloads
 _STILL_REJECTING = 5  # pods in the last minutes
 _OF_THE_NODE = ("gpu-lost", "card-fault", "fabric-manager", "driver-mismatch", "runtime-hook", "cdi-missing")
 _OF_THE_POD = ("cuda-too-new", "device-rules")
-_DELETE = "Delete the pod: a controller has made another, and a bare pod must be created again."
-
-
-class _Rejection(NamedTuple):
-    pattern: str
-    cause: str
-    fix: str
-    card_fails: bool = False
-
-
-_REJECTIONS = (
-    _Rejection(
-        r"(?i)(GPU|device)[ _]is[ _]lost|fallen off|requires reset|nvlink|nvml",
-        "the plugin cannot read a card",
-        "Cordon the node, look for an Xid with `dmesg | grep NVRM`, and reboot.",
-        card_fails=True,
-    ),
-    _Rejection(
-        "no healthy devices present|cannot allocate unregistered device|previously allocated devices",
-        "it had no healthy GPU just then, as after a reboot, when pods come back before the plugin",
-        f"{_DELETE} Drain a node before its reboot.",
-    ),
-    _Rejection(
-        "maximum request size|too large",
-        "they ask for more than one slot of a shared card",
-        "Ask for one slot, or turn failRequestsGreaterThanOne off.",
-    ),
-    _Rejection(
-        "no binding pod|cannot get valid pod|no pending pod|device request not found",
-        "they did not come through the scheduler that this node's plugin needs",
-        "Leave nodeName out, and name that stack's scheduler in schedulerName.",
-    ),
-    _Rejection(
-        "Topology", "their CPUs and GPUs cannot be had on one NUMA node", "Ask for less, or relax the Topology Manager."
-    ),
-    _Rejection(
-        "number of devices unavailable|didn't have enough resource|Insufficient",
-        "too few of its GPUs were free or healthy",
-        f"{_DELETE} If it names its node, leave that to the scheduler.",
-    ),
-)
-_OTHER = _Rejection("", "the plugin did not give them their devices", "Read the plugin's log.")
 
 
 def rejected(view: NodeView, failed: list[Pod], reader: Reader) -> Iterator[Finding]:
-    by_cause: dict[_Rejection, list[Pod]] = {}
+    by_cause: dict[Rejection, list[Pod]] = {}
     for pod in sorted(filter(is_rejected, failed), key=lambda pod: pod.created, reverse=True):
-        said = f"{pod.failure} {pod.reason}"
-        by_cause.setdefault(next((one for one in _REJECTIONS if re.search(one.pattern, said)), _OTHER), []).append(pod)
+        by_cause.setdefault(rejection_of(pod), []).append(pod)
     for rejection, pods in by_cause.items():
         recent = [
             pod for pod in pods if patience.within(patience.A_START, reader.since(pod.created), view.node, reader)
@@ -83,15 +39,14 @@ def rejected(view: NodeView, failed: list[Pod], reader: Reader) -> Iterator[Find
             evidence=f"{some(pod.key for pod in pods)}\n{pods[0].failure}: {pods[0].reason}",
             fix=rejection.fix,
             confidence="likely",
-            where="host" if rejection.card_fails else "workload",
+            where=rejection.where,
             remedy=Remedy("cordon") if rejection.card_fails else None,
             link="workloads",
         )
 
 
 def is_rejected(pod: Pod) -> bool:
-    short_of_gpus = pod.failure.startswith("OutOf") and vendors.is_gpu(pod.failure.removeprefix("OutOf"))
-    return pod.asks_for_gpus and (short_of_gpus or pod.failure in ("UnexpectedAdmissionError", "TopologyAffinityError"))
+    return pod.asks_for_gpus and is_over_gpus(pod)
 
 
 def not_starting(view: NodeView, vendor: Vendor, reader: Reader, operated: bool, every_log: bool) -> Iterator[Finding]:

@@ -18,9 +18,7 @@ from gputui.sandbox import manifests
 from tests.support import pending
 from tests.support.cluster import GPU
 from tests.support.scene import Scene, found, node
-from tests.support.site import (
-    Site,
-)
+from tests.support.site import Site, plain
 from tests.unit.test_fitting import gpu_node, rooms_of
 from tests.unit.test_fitting_pods import bound
 
@@ -90,3 +88,26 @@ def test_why_sends_the_plugins_own_pod_to_the_doctor():
 def test_a_guess_names_each_cause_once(others, codes, confidence):
     answer = hearsay.without_nodes(Ask({GPU: 1}), f"0/3 nodes are available: 2 Insufficient {GPU}{others}.")
     assert ([one.code for one in answer.findings], answer.findings[0].confidence) == (codes, confidence)
+
+
+@pytest.mark.parametrize(
+    ("failure", "said"),
+    [
+        ("UnexpectedAdmissionError", "error getting list of preferred allocation devices: GPU is lost"),
+        ("UnexpectedAdmissionError", "Allocate failed due to no binding pod found"),
+        ("UnexpectedAdmissionError", f"Allocate failed due to unknown Device Plugin {GPU}"),
+        ("UnexpectedAdmissionError", "something new"),
+        ("TopologyAffinityError", "Resources cannot be allocated with Topology locality"),
+        (f"OutOf{GPU}", f"Node didn't have enough resource: {GPU}"),
+    ],
+)
+def test_why_and_the_doctor_give_a_rejection_one_cause(failure, said):
+    (of_doctor,) = plain(TWO).rejected(said, failure).alarms()
+    of_why = bound(phase="Failed", failure=failure, reason=said).findings[0]
+    assert of_why.message.partition(": ")[2] == of_doctor.message.partition(": ")[2]
+    assert of_why.where == of_doctor.where and of_why.fix.count("Delete the pod") == 1
+
+
+def test_a_rejection_over_cpu_is_not_blamed_on_the_gpus():
+    answer = bound(phase="Failed", failure="OutOfcpu", reason="Node didn't have enough resource: cpu")
+    assert answer.cause == "rejected" and "not over its GPUs" in answer.explanation
