@@ -17,7 +17,7 @@ from gputui.errors import GputuiError
 from gputui.fitting import claims
 from gputui.fitting.answer import Answer
 from gputui.fitting.ask import Ask, is_gpu_like
-from gputui.fitting.bound import asks_for_none, explain_bound, serves_gpus
+from gputui.fitting.bound import asks_for_none, explain_bound, lacking_runtime_class, serves_gpus
 from gputui.fitting.rollout import with_rollout_in_mind
 from gputui.fitting.survey import Rooms, Trial
 from gputui.fitting.waiting import explain_waiting
@@ -47,6 +47,8 @@ def why_pod(session: Session, manifest: Json, rooms: Rooms) -> Answer:
     answer = explain_bound(pod, ask, rooms.fleet.views.get(pod.node), events, log)
     if answer.findings[0].code == "pod-not-running" and (fault := _fault_of_the_node(session, pod, rooms)):
         answer = Answer.of("other", "its node cannot start it", fault, *answer.findings[1:])
+    if pod.phase == "Running":
+        answer = answer.adding(*lacking_runtime_class(pod, rooms.fleet))
     if not rooms.fleet.snapshot.knows("nodes"):
         unread.append(Finding("warning", "not-checked", "You may not list nodes, so its node was not checked."))
     own = [] if answer.cause else [Trial(room, ()) for room in rooms.all if room.name == pod.node]

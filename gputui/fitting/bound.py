@@ -8,9 +8,11 @@ from gputui import vendors
 from gputui.fitting import rejections
 from gputui.fitting.answer import Answer, to_paste
 from gputui.fitting.ask import Ask
+from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding
 from gputui.model.objects import Event, Pod
+from gputui.model.platforms import platform_of
 from gputui.text import some
 from gputui.vendors import blindness
 
@@ -132,8 +134,21 @@ def _doubts(pod: Pod, view: NodeView) -> Iterator[Finding]:
     if view.tone == "bad" and not any(usage.unhealthy for usage in view.usage):
         message, fix = f"Its node has a fault, which may touch it: {view.state}.", f"Run `gputui doctor {node.name}`."
         yield Finding("warning", "node-faulty", message, node=node.name, fix=fix, confidence="possible")
-    for plugin in view.pods:
-        if plugin.runtime_class and not pod.runtime_class and vendors.only(plugin.plugin_vendor, pod.requests):
-            message = "It lacks the runtime class that the node's plugin has, so it may not see its GPU."
-            fix = to_paste("If it does not, add to the pod's spec:", {"runtimeClassName": plugin.runtime_class})
-            yield Finding("info", "pod-runtime-class", message, fix=fix, confidence="possible", where="workload")
+
+
+def lacking_runtime_class(pod: Pod, fleet: Fleet) -> Iterator[Finding]:
+    """A plugin that names a runtime class may do so because that runtime is not the node's default."""
+    view = fleet.views.get(pod.node)
+    if not view or pod.runtime_class:
+        return
+    platform = platform_of(view.node)
+    for server in view.pods:
+        if not (server.runtime_class and vendors.only(server.plugin_vendor, pod.requests)):
+            continue
+        plugin = fleet.ownership.plugins.get(server.daemon_set)
+        named_anyway = plugin and plugin.owner.kind.always_names_runtime_class
+        if (plugin and plugin.adoption.uses_cdi) or (named_anyway and not (platform and platform.needs_runtime_class)):
+            continue
+        message = "It lacks the runtime class that the node's plugin has, so it may not see its GPU."
+        fix = to_paste("If it does not, add to the pod's spec:", {"runtimeClassName": server.runtime_class})
+        yield Finding("warning", "pod-runtime-class", message, fix=fix, confidence="possible", where="workload")

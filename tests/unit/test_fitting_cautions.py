@@ -9,6 +9,7 @@ from gputui.errors import GputuiError
 from gputui.fitting import hearsay
 from gputui.fitting.admission import Rules
 from gputui.fitting.ask import Ask
+from gputui.fitting.bound import lacking_runtime_class
 from gputui.fitting.manifest import read_templates
 from gputui.fitting.places import fit_count, fit_pod
 from gputui.fitting.survey import Rooms
@@ -17,8 +18,8 @@ from gputui.model.objects import Condition
 from gputui.sandbox import manifests
 from tests.support import pending
 from tests.support.cluster import GPU
-from tests.support.scene import Scene, found, node
-from tests.support.site import Site, plain
+from tests.support.scene import Scene, found, node, workload
+from tests.support.site import Site, operated, plain
 from tests.unit.test_fitting import gpu_node, rooms_of
 from tests.unit.test_fitting_pods import bound
 
@@ -111,3 +112,21 @@ def test_why_and_the_doctor_give_a_rejection_one_cause(failure, said):
 def test_a_rejection_over_cpu_is_not_blamed_on_the_gpus():
     answer = bound(phase="Failed", failure="OutOfcpu", reason="Node didn't have enough resource: cpu")
     assert answer.cause == "rejected" and "not over its GPUs" in answer.explanation
+
+
+@pytest.mark.parametrize(
+    ("site", "own", "doubted"),
+    [
+        (lambda: plain(TWO, manifests.nvidia_plugin(runtimeClassName="nvidia")), "", True),
+        (lambda: plain(TWO, manifests.nvidia_plugin(runtimeClassName="nvidia")), "nvidia", False),
+        (lambda: plain(TWO), "", False),
+        (lambda: operated(TWO, spec={"cdi": {"enabled": False}}), "", False),
+        (lambda: operated(TWO, spec={"cdi": {"enabled": False}}, kubelet_version="v1.34.1+k3s1"), "", True),
+    ],
+    ids=["lacks it", "has it", "none needed", "the operator always names one", "the platform needs it"],
+)
+def test_why_doubts_a_missing_runtime_class_where_the_doctor_warns_of_it(site, own, doubted):
+    train = workload("train", "a", runtime_class=own)
+    made = site().add(train)
+    assert bool(list(lacking_runtime_class(train, Fleet(made.snapshot)))) == doubted
+    assert ("pod-runtime-class" in found(made.alarms())) == doubted
