@@ -44,9 +44,8 @@ def _unoffered(resource: str, pods: list[str], rooms: Rooms) -> Iterator[Finding
     message = f"Pods wait for {resource}, which no node offers."
     finding = Finding("warning", "unoffered-resource", message, evidence=some(pods))
     if bypassed := vgpu.past_its_scheduler(resource):
-        yield replace(
-            finding, fix=f"{bypassed.explanation} Check HAMi's webhook.", confidence="likely", where="cluster"
-        )
+        fix = f"{bypassed.explanation} Check that HAMi's webhook runs. It skips privileged containers."
+        yield replace(finding, fix=fix, confidence="likely", where="cluster")
         return
     if vendor:
         others = sorted(name for name in rooms.offered if vendors.vendor_of(name) == vendor)

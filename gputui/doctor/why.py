@@ -8,7 +8,7 @@ from gputui.cluster.workloads import Subject, Workloads, selector_of
 from gputui.doctor.tenant import if_allowed, rules_of
 from gputui.doctor.whypod import ask_of, events_of, queue_findings, why_pod
 from gputui.errors import GputuiError
-from gputui.fitting import admission, workloads
+from gputui.fitting import admission, vgpu, workloads
 from gputui.fitting.answer import Answer
 from gputui.fitting.bound import asks_for_none
 from gputui.fitting.survey import Rooms
@@ -109,7 +109,8 @@ def _forecast(session: Session, workload: Json, rooms: Rooms) -> Answer:
     """What its next pod would meet."""
     template, rules = workloads.template_of(workload), rules_of(session, workload["metadata"]["namespace"])
     spec = admission.admitted(template["spec"], rules)
-    on_nodes = weigh(ask_of(template | {"spec": spec}), rooms).adding(*admission.unread(spec, rules))
+    ask = vgpu.after_hamis_webhook(ask_of(template | {"spec": spec}), rooms)
+    on_nodes = weigh(ask, rooms).adding(*admission.unread(spec, rules))
     refused = admission.refusal(spec, rules)
     return refused.before(on_nodes) if refused else on_nodes
 

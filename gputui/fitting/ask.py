@@ -8,6 +8,7 @@ import msgspec
 from gputui import vendors
 from gputui.model import accounting
 from gputui.model.objects import Counts, Json, Pod, dig
+from gputui.model.podspec import all_containers
 from gputui.vendors.nvidia import schedulers
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -19,6 +20,7 @@ class Ask:
     amounts: Counts  # of every resource, with CPU in thousandths
     scheduling: Json = field(default_factory=dict)  # the parts of its spec that the scheduler reads
     fractions: dict[str, str] = field(default_factory=dict)  # annotations that ask another scheduler for part of a GPU
+    privileged: bool = False  # a container with GPUs is. A snapshot does not tell
 
     @classmethod
     def of(cls, pod: Pod) -> "Ask":
@@ -29,7 +31,12 @@ class Ask:
     def of_spec(cls, spec: Json, scheduling: Json, annotations: Json) -> "Ask":
         fractions = {key: str(annotations[key]) for key in schedulers.KAI_ANNOTATIONS if key in annotations}
         pinned = {"nodeName": spec["nodeName"]} if spec.get("nodeName") else {}
-        return cls(accounting.demand(spec), scheduling | pinned, fractions)
+        privileged = any(
+            dig(container, "securityContext", "privileged")
+            and any(map(is_gpu_like, dig(container, "resources", "limits") or ()))
+            for container in all_containers(spec)
+        )
+        return cls(accounting.demand(spec), scheduling | pinned, fractions, privileged)
 
     @cached_property
     def key(self) -> bytes:

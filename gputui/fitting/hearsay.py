@@ -8,12 +8,14 @@ from dataclasses import replace
 from functools import reduce
 
 from gputui import vendors
+from gputui.fitting import vgpu
 from gputui.fitting.answer import Answer, to_paste
 from gputui.fitting.ask import Ask
 from gputui.model.findings import Finding
 from gputui.model.objects import Taint
 from gputui.model.placement import is_passing
 from gputui.vendors import naming
+from gputui.vendors.nvidia import schedulers
 
 _INSUFFICIENT = re.compile(r"(\d+) Insufficient ([\w./-]*\w)")
 _TAINT = re.compile(r"taint \{([^:{}]+): ([^{}]*)\}")
@@ -70,8 +72,12 @@ def without_nodes(ask: Ask, said: str) -> Answer | None:
 
 def _misspelt(ask: Ask, said: str) -> Answer | None:
     for name, count in ask.gpus.items():
+        if f"Insufficient {name}" not in said:
+            continue
+        if name in schedulers.HAMI_RESOURCES:
+            return None if ask.other_scheduler else vgpu.past_its_scheduler(name, ask.privileged)
         meant = naming.usual_resource(name)
-        if meant and not vendors.is_gpu(name) and f"Insufficient {name}" in said:
+        if meant and not vendors.is_gpu(name):
             message = f"No vendor's plugin offers {name} under that name. Did you mean {meant}?"
             fix = to_paste(f"Put this in the container, in place of {name}:", {"resources": {"limits": {meant: count}}})
             finding = Finding("error", "unknown-resource", message, fix=fix, confidence="likely", where="workload")

@@ -37,7 +37,7 @@ def _unoffered(ask: Ask, trials: Trials, rooms: Rooms) -> Answer | None:
             fix = "If a node has one, run `gputui setup`; if one should join, check the autoscaler."
             finding = Finding("error", "no-plugin", message, fix=fix, confidence="likely", where="cluster")
             return Answer.of("no-plugin", "no node offers GPUs", finding)
-        bypassed = None if ask.other_scheduler else vgpu.past_its_scheduler(name)
+        bypassed = None if ask.other_scheduler else vgpu.past_its_scheduler(name, ask.privileged)
         return bypassed or spelling.unknown_resource(name, ask.gpus[name], rooms)
     return None
 

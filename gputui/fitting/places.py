@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gputui import vendors
-from gputui.fitting import admission, spelling
+from gputui.fitting import admission, spelling, vgpu
 from gputui.fitting.admission import Rules
 from gputui.fitting.answer import Answer
 from gputui.fitting.ask import Ask
@@ -45,6 +45,7 @@ class Fit:
 def fit_pod(subject: str, ask: Ask, spec: Json, replicas: int, rooms: Rooms, rules: Rules) -> Fit:
     """`ask` and `spec` are of the pod as it would be admitted."""
     unread = list(admission.unread(spec, rules))
+    ask = vgpu.after_hamis_webhook(ask, rooms)
     answer = weigh(ask, rooms)
     if refused := admission.refusal(spec, rules):
         return Fit(subject, (), [*refused.before(answer).findings, *unread])

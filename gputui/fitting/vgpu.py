@@ -1,14 +1,16 @@
 """What HAMi's and Volcano's schedulers demand beyond the counts that a node advertises."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gputui.fitting.answer import Answer, to_paste
 from gputui.fitting.ask import Ask
-from gputui.fitting.survey import Trial
+from gputui.fitting.survey import Rooms, Trial
 from gputui.model.findings import Finding
 from gputui.text import plural
 from gputui.vendors.nvidia import schedulers
 
+_HAMI = "hami-scheduler"
 _COUNTS = ("nvidia.com/gpu", "volcano.sh/vgpu-number")
 
 
@@ -38,12 +40,24 @@ def _never(message: str, resource: str, most: int, summary: str) -> Answer:
     return Answer("never-fits", summary, (finding,), lasting=True)
 
 
-def past_its_scheduler(name: str) -> Answer | None:
+def past_its_scheduler(name: str, privileged: bool = False) -> Answer | None:
     """For a resource that no node lists."""
     if name not in schedulers.HAMI_RESOURCES:
         return None
     message = f"Only HAMi's scheduler knows {name}, and this pod has not been sent to it."
     lead = "HAMi's webhook should do that: check that it runs, and does not skip the pod. Or add to the pod's spec:"
-    fix = to_paste(lead, {"schedulerName": "hami-scheduler"})
+    summary, fix = "needs HAMi's scheduler", to_paste(lead, {"schedulerName": _HAMI})
+    if privileged:  # its newest webhook refuses such a pod
+        summary = "HAMi skips privileged pods"
+        message += " HAMi's webhook takes no privileged container, so the default scheduler waits for that for ever."
+        fix = f"Drop `privileged: true`, with which a container sees every card anyway. Or drop {name}."
     finding = Finding("error", "unknown-resource", message, fix=fix, confidence="likely", where="workload")
-    return Answer.of("unknown-resource", "needs HAMi's scheduler", finding)
+    return Answer.of("unknown-resource", summary, finding)
+
+
+def after_hamis_webhook(ask: Ask, rooms: Rooms) -> Ask:
+    """For a pod that does not exist yet."""
+    is_taken = not (ask.other_scheduler or ask.privileged or ask.gpus.keys().isdisjoint(schedulers.HAMI_RESOURCES))
+    if is_taken and any(room.view.node.registered_cards for room in rooms.all):
+        return replace(ask, scheduling=ask.scheduling | {"schedulerName": _HAMI})
+    return ask

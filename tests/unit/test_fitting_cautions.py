@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gputui.doctor.whypod import why_pod
+from gputui.doctor.whypod import ask_of, why_pod
 from gputui.errors import GputuiError
 from gputui.fitting import hearsay
 from gputui.fitting.admission import Rules
@@ -13,6 +13,7 @@ from gputui.fitting.bound import lacking_runtime_class
 from gputui.fitting.manifest import read_templates
 from gputui.fitting.places import fit_count, fit_pod
 from gputui.fitting.survey import Rooms
+from gputui.fitting.waiting import explain_waiting
 from gputui.fleet.fleet import Fleet
 from gputui.model.objects import Condition
 from gputui.sandbox import manifests
@@ -130,3 +131,17 @@ def test_why_doubts_a_missing_runtime_class_where_the_doctor_warns_of_it(site, o
     made = site().add(train)
     assert bool(list(lacking_runtime_class(train, Fleet(made.snapshot)))) == doubted
     assert ("pod-runtime-class" in found(made.alarms())) == doubted
+
+
+@pytest.mark.parametrize("privileged", [False, True])
+def test_hamis_webhook_takes_every_pod_but_a_privileged_one(privileged):
+    made = pending.spec()
+    made["containers"][0]["resources"]["limits"][f"{GPU}mem"] = 3000
+    made["containers"][0]["securityContext"] = {"privileged": privileged}
+    (template,) = read_templates(json.dumps(pending.pod("train", made)).encode(), "pod.yaml")
+    asked, said = ask_of(template.pod), f"0/1 nodes are available: 1 Insufficient {GPU}mem."
+    rooms = rooms_of(gpu_node("a", 1, has={GPU: 10}, registered_cards="GPU-1,10,24576,100,NVIDIA-RTX 3090,0,true:"))
+    for seen in (rooms, rooms_of(forbidden=["nodes", "pods"])):
+        told = explain_waiting(asked, said, seen).explanation
+        assert "Only HAMi's scheduler" in told and ("privileged" in told) == privileged
+    assert [place.sure for place in fit_pod("", asked, made, 1, rooms, Rules()).places] == [False] * (not privileged)
