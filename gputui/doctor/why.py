@@ -18,6 +18,7 @@ from gputui.model.objects import Json, dig
 from gputui.text import did_you_mean, plural
 
 _MOST_EXAMINED = 8  # pods of one workload, each of which costs a request for its log
+_REFUSALS = "why its controller cannot create pods"
 _FINISHED = ("Succeeded", "Failed")
 
 
@@ -61,7 +62,8 @@ def _why_workload(session: Session, workload: Json, rooms: Rooms) -> Answer:
     # In a rollout the old pods may all run, while the new ones are refused.
     if of_live and len(live) >= workloads.wanted_pods(workload) and not workloads.condition(workload, "ReplicaFailure"):
         return of_live
-    return _missing(session, workload, pods, of_live, rooms)
+    events, hidden = events_of(session, workload["metadata"]["namespace"], workload["metadata"]["name"], _REFUSALS)
+    return _missing(session, workload, pods, of_live, rooms, workloads.complaint(workload, events)).adding(*hidden)
 
 
 def _latest_job(reader: Workloads, cron_job: Json) -> Json | None:
@@ -76,12 +78,13 @@ def _pods_of(reader: Workloads, workload: Json) -> list[Json]:
     return [pod for pod in reader.listed("Pod", selector_of(workload)) if _belongs(pod, kind, name)]
 
 
-def _missing(session: Session, workload: Json, pods: list[Json], of_live: Answer | None, rooms: Rooms) -> Answer:
-    """It has fewer pods than it wants."""
-    metadata, live = workload["metadata"], sum(map(_is_live, pods))
+def _missing(
+    session: Session, workload: Json, pods: list[Json], of_live: Answer | None, rooms: Rooms, said: str
+) -> Answer:
+    """It has fewer pods than it wants. `said` is its controller's complaint."""
+    live = sum(map(_is_live, pods))
     has_failed, wanted = workloads.condition(workload, "Failed"), workloads.wanted_pods(workload)
     forecast = _forecast(session, workload, rooms)
-    said = workloads.complaint(workload, events_of(session, metadata["namespace"], metadata["name"]))
     count = Finding("info", "of-workload", f"It wants {plural(wanted, 'pod')}, and has {live}.")
     if wanted and not has_failed and (refusal := _refusal(forecast, said)):
         return (refusal.before(of_live) if of_live and of_live.cause else refusal).adding(count)
@@ -123,12 +126,13 @@ def _by_pods_alone(session: Session, subject: Subject, rooms: Rooms) -> Answer:
         return why_pod(session, pods[0], rooms)
     message = f"You may not read the {subject.kind}, so it is not known how many pods it wants."
     hidden = Finding("warning", "not-checked", message)
-    if said := workloads.complaint(None, events_of(session, subject.namespace, subject.name)):
+    events, unheard = events_of(session, subject.namespace, subject.name, _REFUSALS)
+    if said := workloads.complaint(None, events):
         return workloads.refused(said).adding(hidden)
     if not pods:
         fix = f"Check the name, or ask for the right to get {subject.kind.lower()}s in {subject.namespace}."
         raise GputuiError(f"You may not read the {subject.kind} {subject.namespace}/{subject.name}.", fix)
-    return _worst(session, list(filter(_is_live, pods)) or [max(pods, key=_created)], rooms).adding(hidden)
+    return _worst(session, list(filter(_is_live, pods)) or [max(pods, key=_created)], rooms).adding(hidden, *unheard)
 
 
 def _worst(session: Session, pods: list[Json], rooms: Rooms) -> Answer:

@@ -41,8 +41,11 @@ def why_pod(session: Session, manifest: Json, rooms: Rooms) -> Answer:
         is_of_stack = pod and link_of(pod) not in ("", "other")
         return serves_gpus(pod) if pod and is_of_stack else asks_for_none(rooms.offered)
     if not pod.node:
-        return _waiting(session, manifest, pod, ask, rooms)
-    events = events_of(session, pod.namespace, pod.name) if pod.phase == "Pending" or pod.is_failing else []
+        events, hidden = events_of(session, pod.namespace, pod.name, "what autoscalers and other schedulers say")
+        return _waiting(session, manifest, pod, ask, rooms, events).adding(*hidden)
+    events, hidden = [], []
+    if pod.phase == "Pending" or pod.is_failing:
+        events, hidden = events_of(session, pod.namespace, pod.name, "why the kubelet cannot start it")
     log, unread = _log(session, pod, _with_gpus(manifest))
     answer = explain_bound(pod, ask, rooms.fleet.views.get(pod.node), events, log)
     if answer.findings[0].code == "pod-not-running" and (fault := _fault_of_the_node(session, pod, rooms)):
@@ -52,7 +55,7 @@ def why_pod(session: Session, manifest: Json, rooms: Rooms) -> Answer:
     if not rooms.fleet.snapshot.knows("nodes"):
         unread.append(Finding("warning", "not-checked", "You may not list nodes, so its node was not checked."))
     own = [] if answer.cause else [Trial(room, ()) for room in rooms.all if room.name == pod.node]
-    return replace(answer.adding(*unread), trials=own)
+    return replace(answer.adding(*hidden, *unread), trials=own)
 
 
 def _fault_of_the_node(session: Session, pod: Pod, rooms: Rooms) -> Finding | None:
@@ -64,18 +67,24 @@ def _fault_of_the_node(session: Session, pod: Pod, rooms: Rooms) -> Finding | No
     return found and replace(found.on(pod.node), severity="error")
 
 
-def events_of(session: Session, namespace: str, name: str) -> list[Event]:
-    return if_allowed(lambda: session.pods.events(namespace, name)) or []
+def events_of(session: Session, namespace: str, name: str, telling: str) -> tuple[list[Event], list[Finding]]:
+    """With a warning if they are hidden. `telling` is what they would have told."""
+    events = if_allowed(lambda: session.pods.events(namespace, name))
+    if events is None:
+        return [], [Finding("warning", "not-checked", f"You may not list events in {namespace}. That hides {telling}.")]
+    return events, []
 
 
 def queue_findings(session: Session, manifest: Json) -> list[Finding]:
     metadata = manifest["metadata"]
     queued = if_allowed(lambda: Workloads(session.api, metadata["namespace"]).queued(metadata["uid"]))
-    return list(claims.queue_state(queued or ()))
+    if queued is None:
+        message = f"You may not list Kueue's Workloads in {metadata['namespace']}. That hides why a queue holds it."
+        return [Finding("warning", "not-checked", message)]
+    return list(claims.queue_state(queued))
 
 
-def _waiting(session: Session, manifest: Json, pod: Pod, ask: Ask, rooms: Rooms) -> Answer:
-    events = events_of(session, pod.namespace, pod.name)
+def _waiting(session: Session, manifest: Json, pod: Pod, ask: Ask, rooms: Rooms, events: list[Event]) -> Answer:
     # Some schedulers write only an event.
     last_event = next((event.message for event in reversed(events) if event.reason in _SCHEDULING_EVENTS), "")
     said = pod.short_reason or last_event

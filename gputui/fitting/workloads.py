@@ -70,7 +70,7 @@ def refused(said: str) -> Answer:
 def without_pods(workload: Json, live: int) -> Answer:
     """Where nothing is known to refuse them."""
     kind, wanted = workload["kind"], wanted_pods(workload)
-    message = f"Its controller has created {live} of {wanted} pods, and has not said why."
+    message = f"Its controller has created {live} of {wanted} pods, and no reason is known."
     fix = "A new workload needs a moment. If this lasts, look at its events."
     if failure := condition(workload, "Failed"):
         message, fix = f"It has failed, and starts no more pods: {failure}", "Create it anew."

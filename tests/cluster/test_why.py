@@ -246,7 +246,7 @@ def test_a_pod_that_waits_for_a_claim_is_told_its_state(cluster):
     assert "ResourceClaimTemplate absent" in told["unmade"]["message"]
 
 
-def test_kueue_says_why_it_holds_a_job(cluster):
+def test_kueue_says_why_it_holds_a_job_and_what_may_not_be_read_is_named(cluster):
     group, definitions = "kueue.x-k8s.io", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     definition = {
@@ -275,6 +275,18 @@ def test_kueue_says_why_it_holds_a_job(cluster):
         cluster.sandbox.control_plane.await_collection(path := f"/apis/{group}/v1beta1/namespaces/default/workloads")
         cluster.api.send("POST", path, queued)
         eventually(lambda: reason in [found["evidence"] for found in why(cluster, "default/job/queued")["findings"]])
+        cluster.add(objects=[pod("huge", spec(16)), workload("Job", "default/nameless", spec(serviceAccountName="no"))])
+        rules = [{"apiGroups": ["", "batch"], "resources": ["pods", "nodes", "jobs"], "verbs": ["get", "list"]}]
+        cluster.sandbox.save({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": "deaf"}, "rules": rules})
+        cluster.user("deaf", ["deaf"])
+        hidden = {
+            "job/queued": "why a queue holds it",
+            "huge": "what autoscalers",
+            "job/nameless": "why its controller",
+        }
+        eventually(lambda: cluster.run("why", "default/huge", code=None).exit_code == 1)
+        for name, words in hidden.items():
+            assert f"That hides {words}" in cluster.run("why", f"default/{name}", code=1).stdout
     finally:
         cluster.api.send("DELETE", f"{definitions}/workloads.{group}")
 
