@@ -14,7 +14,7 @@ from gputui.doctor.symptoms import Case
 from gputui.doctor.tenant import if_allowed
 from gputui.doctor.workloads import fault_of
 from gputui.errors import GputuiError
-from gputui.fitting import claims
+from gputui.fitting import claims, voices
 from gputui.fitting.answer import Answer
 from gputui.fitting.ask import Ask, is_gpu_like
 from gputui.fitting.bound import asks_for_none, explain_bound, lacking_runtime_class, serves_gpus
@@ -25,9 +25,6 @@ from gputui.fleet.faults import link_of
 from gputui.model.findings import Finding
 from gputui.model.objects import ContainerState, Event, Json, Node, Pod, dig
 from gputui.model.podspec import all_containers
-
-_SCHEDULING_EVENTS = ("FailedScheduling", "Unschedulable")
-_AUTOSCALERS = ("TriggeredScaleUp", "NotTriggerScaleUp", "Nominated")  # these are no warnings
 
 
 def ask_of(pod: Json) -> Ask:
@@ -85,31 +82,20 @@ def queue_findings(session: Session, manifest: Json) -> list[Finding]:
 
 
 def _waiting(session: Session, manifest: Json, pod: Pod, ask: Ask, rooms: Rooms, events: list[Event]) -> Answer:
-    # Some schedulers write only an event.
-    last_event = next((event.message for event in reversed(events) if event.reason in _SCHEDULING_EVENTS), "")
-    said = pod.short_reason or last_event
+    events, conditions = voices.since_its_creation(pod, events), voices.false_conditions(manifest)
+    said = voices.schedulers_word(pod, conditions, events)
     answer = with_rollout_in_mind(pod, explain_waiting(ask, said, rooms), rooms)
-    if answer.cause == "gated":
-        return answer.adding(*queue_findings(session, manifest))
+    if answer.cause == "gated":  # no scheduler has seen it, so every word is another's
+        return voices.with_quotes(answer.adding(*queue_findings(session, manifest)), "", conditions, events)
     if answer.cause == "claim":
         states = _claim_states(session, manifest, pod, said, events)
         faults = [state for state in states if state.severity == "error"]
         kept = answer.findings[1:] if faults else answer.findings
         answer = replace(answer, findings=(*faults, *kept)).adding(*states)
-    notes = _last_of_each_other_voice(events)
+    others = [*conditions, pod.short_reason]
     if nominated := dig(manifest, "status", "nominatedNodeName"):
-        notes.append(f"The scheduler has nominated {nominated}, where other pods make way for it.")
-    return answer.adding(*(Finding("info", "scheduler-says", note) for note in notes if said not in note or not said))
-
-
-def _last_of_each_other_voice(events: list[Event]) -> list[str]:
-    """Autoscalers and scheduler extenders. Karpenter uses the scheduler's own reason, without its count of nodes."""
-    others = (
-        event
-        for event in events
-        if (event.warning or event.reason in _AUTOSCALERS) and "nodes are available" not in event.message
-    )
-    return list({event.reason: str(event) for event in others}.values())
+        others.append(f"The scheduler has nominated {nominated}, where other pods make way for it.")
+    return voices.with_quotes(answer, said, others, events)
 
 
 def _claim_states(session: Session, manifest: Json, pod: Pod, said: str, events: list[Event]) -> list[Finding]:

@@ -1,0 +1,67 @@
+"""What schedulers, binders and autoscalers have said of a pod without a node."""
+
+from collections.abc import Sequence
+
+from gputui.fitting.answer import Answer
+from gputui.model.findings import Finding
+from gputui.model.objects import Event, Json, Pod
+
+_SCHEDULING_EVENTS = ("FailedScheduling", "Unschedulable")
+# Beside the scheduler's own: these are false on any pod that does not run yet.
+_USUAL_CONDITIONS = (
+    "PodScheduled",
+    "PodReadyToStartContainers",
+    "Initialized",
+    "ContainersReady",
+    "Ready",
+    "DisruptionTarget",
+)
+_AUTOSCALERS = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp", "Nominated")
+_KARPENTER = "Failed to schedule pod"  # it uses the scheduler's own reason
+
+
+def since_its_creation(pod: Pod, events: Sequence[Event]) -> list[Event]:
+    """Events go by name, and a StatefulSet's pod has that of the one before it. Some times have fractions."""
+    return [event for event in events if not event.at or event.at[:19] >= pod.created[:19]]
+
+
+def false_conditions(manifest: Json) -> list[str]:
+    """Those of another scheduler or a binder, such as PodBound."""
+    gates = [gate["conditionType"] for gate in manifest["spec"].get("readinessGates") or ()]
+    return [
+        ": ".join(filter(None, (f"{found['type']}=False", found.get("reason"), found.get("message"))))
+        for found in manifest["status"].get("conditions") or ()
+        if found["status"] == "False" and found["type"] not in (*_USUAL_CONDITIONS, *gates)
+    ]
+
+
+def schedulers_word(pod: Pod, conditions: Sequence[str], events: Sequence[Event]) -> str:
+    """A binder's comes first, since it acts after the scheduler. Some schedulers write only an event."""
+    newest_first = [event for event in reversed(events) if not _is_autoscalers(event)]
+    words = (
+        *conditions,
+        pod.short_reason,
+        *(event.message for event in newest_first if event.reason in _SCHEDULING_EVENTS),
+        *(str(event) for event in newest_first if event.warning),
+    )
+    return next(filter(None, words), "")
+
+
+def with_quotes(answer: Answer, said: str, others: Sequence[str], events: Sequence[Event]) -> Answer:
+    """Adds each further voice's last word. `said` is in the answer already."""
+    heard = (
+        event
+        for event in events
+        if _is_autoscalers(event) or (event.warning and not _repeats_the_scheduler(event, said))
+    )
+    last = {(event.reason, _is_autoscalers(event)): str(event) for event in heard}
+    quotes = [quote for quote in (*others, *last.values()) if quote and quote != said]
+    return answer.adding(*(Finding("info", "scheduler-says", quote) for quote in quotes))
+
+
+def _repeats_the_scheduler(event: Event, said: str) -> bool:
+    return "nodes are available" in event.message or bool(said and said in event.message) or event.message in said
+
+
+def _is_autoscalers(event: Event) -> bool:
+    return event.reason in _AUTOSCALERS or event.message.startswith(_KARPENTER)

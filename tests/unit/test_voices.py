@@ -1,0 +1,41 @@
+"""Whose word on a pod without a node counts."""
+
+import pytest
+
+from gputui.fitting import voices
+from gputui.fitting.answer import Answer
+from gputui.model.findings import Finding
+from gputui.model.objects import Event
+from tests.support.scene import STARTED, warning, workload
+
+FULL = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
+UNBOUND = "PodBound=False: BindingError: no reservation"
+LIMITS = warning("FailedScheduling: Failed to schedule pod, all available instance types exceed limits for nodepool")
+HELD = Answer.of("full", "all GPUs are held", Finding("error", "gpus-held", "All are held."))
+
+
+@pytest.mark.parametrize(
+    ("reason", "conditions", "events", "word", "quotes"),
+    [
+        (FULL, [], [warning(f"FailedScheduling: {FULL} preemption: none")], FULL, []),
+        ("", [], [warning("Unschedulable: over quota"), warning("Other: x")], "over quota", ["Other: x"]),
+        ("", [], [warning("PodGrouperWarning: no owner")], "PodGrouperWarning: no owner", []),
+        (FULL, [UNBOUND], [warning("BindingError: no reservation")], UNBOUND, [FULL]),
+        ("", [], [LIMITS], "", [str(LIMITS)]),
+        ("", [], [Event(False, "Queued", "fine", STARTED)], "", []),
+        ("", [], [warning("BackOff: of the pod before it", "2025-12-31T23:59:59.5Z")], "", []),
+    ],
+)
+def test_the_schedulers_word_and_the_other_voices(reason, conditions, events, word, quotes):
+    pod = workload("train", reason=reason, created=STARTED)
+    events = voices.since_its_creation(pod, events)
+    assert voices.schedulers_word(pod, conditions, events) == word
+    assert [one.message for one in voices.with_quotes(HELD, word, [*conditions, reason], events).findings[1:]] == quotes
+
+
+def test_only_a_foreign_false_condition_is_a_word():
+    states = {"PodScheduled": "False", "Ready": "False", "example.com/gate": "False", "Queued": "True"}
+    listed = [{"type": kind, "status": status} for kind, status in states.items()]
+    listed.append({"type": "PodBound", "status": "False", "reason": "BindingError", "message": "no reservation"})
+    manifest = {"spec": {"readinessGates": [{"conditionType": "example.com/gate"}]}, "status": {"conditions": listed}}
+    assert voices.false_conditions(manifest) == [UNBOUND]
