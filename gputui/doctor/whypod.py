@@ -95,7 +95,7 @@ def _waiting(session: Session, manifest: Json, pod: Pod, ask: Ask, rooms: Rooms,
     others = [*conditions, pod.short_reason]
     if nominated := dig(manifest, "status", "nominatedNodeName"):
         others.append(f"The scheduler has nominated {nominated}, where other pods make way for it.")
-    return voices.with_quotes(answer, said, others, events)
+    return voices.with_autoscalers_refusal(voices.with_quotes(answer, said, others, events), events)
 
 
 def _claim_states(session: Session, manifest: Json, pod: Pod, said: str, events: list[Event]) -> list[Finding]:

@@ -1,6 +1,8 @@
 """What schedulers, binders and autoscalers have said of a pod without a node."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gputui.fitting.answer import Answer
 from gputui.model.findings import Finding
@@ -18,6 +20,21 @@ _USUAL_CONDITIONS = (
 )
 _AUTOSCALERS = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp", "Nominated")
 _KARPENTER = "Failed to schedule pod"  # it uses the scheduler's own reason
+# In an autoscaler's refusal: what that means, and what to do. The last is for any other.
+_REFUSALS = {
+    r"exceed limits|limits have been exhausted|max .* reached": (
+        "it is at a limit",
+        "Wait for other pods to end, or have the limit of the GPU node group or NodePool raised.",
+    ),
+    r"^FailedScaleUp|backoff": (
+        "its last try failed",
+        "Check the cloud's quota and its stock of that GPU in the zone. The autoscaler tries again by itself.",
+    ),
+    "": (
+        "none that it may add would take the pod",
+        "Hold the pod's selector, tolerations and requests against the GPU node group or NodePool.",
+    ),
+}
 
 
 def since_its_creation(pod: Pod, events: Sequence[Event]) -> list[Event]:
@@ -45,6 +62,21 @@ def schedulers_word(pod: Pod, conditions: Sequence[str], events: Sequence[Event]
         *(str(event) for event in newest_first if event.warning),
     )
     return next(filter(None, words), "")
+
+
+def with_autoscalers_refusal(answer: Answer, events: Sequence[Event]) -> Answer:
+    """Only its last word counts: it may have found a node since."""
+    last = next(filter(_is_autoscalers, reversed(events)), None)
+    if not last or last.reason in ("TriggeredScaleUp", "Nominated"):
+        return answer
+    meaning, fix = next(known for pattern, known in _REFUSALS.items() if re.search(pattern, str(last)))
+    first, *others = answer.findings
+    message = f"The autoscaler adds no node for it: {meaning}."
+    refusal = Finding(
+        "error", "scheduler-says", message, evidence=str(last), fix=fix, confidence="likely", where="cluster"
+    )
+    findings = (first, refusal, *(found for found in others if found.message != str(last)))
+    return replace(answer, summary=f"{answer.summary}, and the autoscaler adds no node", findings=findings)
 
 
 def with_quotes(answer: Answer, said: str, others: Sequence[str], events: Sequence[Event]) -> Answer:

@@ -332,3 +332,19 @@ def test_a_researcher_who_may_read_only_their_own_pods_is_told_what_that_hides(c
     assert [report["cause"] for report in reports.values()] == ["full", "other-resource", "unknown-resource", None]
     assert all("may not list nodes" in json.dumps(report) and not report["nodes"] for report in reports.values())
     assert "may not list nodes" in cluster.run("fit", 1, code=2).stderr
+
+
+def test_a_binder_and_an_autoscaler_are_heard(cluster):
+    cluster.add(machine("a"), objects=[pod("huge", spec(16)), pod("unbound", spec(schedulerName="kai-scheduler"))])
+    unbound = {"type": "PodBound", "status": "False", "reason": "BindingError", "message": "no reservation"}
+    cluster.api.patch("/api/v1/namespaces/default/pods/unbound/status", {"status": {"conditions": [unbound]}})
+    refusal = {
+        "metadata": {"name": "refusal"},
+        "involvedObject": {"kind": "Pod", "namespace": "default", "name": "huge"},
+        "reason": "NotTriggerScaleUp",
+        "message": "pod didn't trigger scale-up: 1 max node group size reached",
+    }
+    cluster.api.send("POST", "/api/v1/namespaces/default/events", refusal)
+    assert "no reservation" in finding(why(cluster, "default/unbound"), "scheduler-refuses")["message"]
+    verdict = cluster.run("why", "default/huge", code=1).stdout.splitlines()[0]
+    assert verdict == "default/huge: largest node has 8, and the autoscaler adds no node (never-fits)"

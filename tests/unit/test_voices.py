@@ -39,3 +39,27 @@ def test_only_a_foreign_false_condition_is_a_word():
     listed.append({"type": "PodBound", "status": "False", "reason": "BindingError", "message": "no reservation"})
     manifest = {"spec": {"readinessGates": [{"conditionType": "example.com/gate"}]}, "status": {"conditions": listed}}
     assert voices.false_conditions(manifest) == [UNBOUND]
+
+
+def not_triggered(text):
+    return Event(False, "NotTriggerScaleUp", f"pod didn't trigger scale-up: {text}", STARTED)
+
+
+@pytest.mark.parametrize(
+    ("events", "meaning"),
+    [
+        ([LIMITS, warning(f"FailedScheduling: {FULL}")], "at a limit"),
+        ([warning("FailedScheduling: Failed to schedule pod, incompatible requirements")], "none that it may add"),
+        ([not_triggered("2 max node group size reached, 1 Insufficient memory")], "at a limit"),
+        ([not_triggered("1 in backoff after failed scale-up")], "last try failed"),
+        ([not_triggered("")], "none that it may add"),
+        ([LIMITS, Event(False, "Nominated", "Pod should schedule on: nodeclaim/gpu-1", STARTED)], ""),
+        ([warning(f"FailedScheduling: {FULL}")], ""),
+    ],
+)
+def test_an_autoscalers_last_refusal_is_in_the_verdict(events, meaning):
+    answer = voices.with_autoscalers_refusal(voices.with_quotes(HELD, FULL, [], events), events)
+    assert answer.cause == "full" and ("autoscaler adds no node" in answer.summary) == bool(meaning)
+    if meaning:
+        _, refusal = answer.findings
+        assert refusal.severity == "error" and meaning in refusal.message and refusal.evidence == str(events[0])
