@@ -58,7 +58,7 @@ def _why_workload(session: Session, workload: Json, rooms: Rooms) -> Answer:
     if workloads.condition(workload, "Complete"):
         return Answer.of(None, "finished", Finding("info", "has-gpu", "It has finished, and needs no GPU any more."))
     live = [pod for pod in pods if _is_live(pod)]
-    of_live = _worst(session, live, rooms) if live else None
+    of_live = _worst(session, live, rooms, workloads.wanted_pods(workload)) if live else None
     # In a rollout the old pods may all run, while the new ones are refused.
     if of_live and len(live) >= workloads.wanted_pods(workload) and not workloads.condition(workload, "ReplicaFailure"):
         return of_live
@@ -135,7 +135,7 @@ def _by_pods_alone(session: Session, subject: Subject, rooms: Rooms) -> Answer:
     return _worst(session, list(filter(_is_live, pods)) or [max(pods, key=_created)], rooms).adding(hidden, *unheard)
 
 
-def _worst(session: Session, pods: list[Json], rooms: Rooms) -> Answer:
+def _worst(session: Session, pods: list[Json], rooms: Rooms, wanted: int = 0) -> Answer:
     pods = sorted(pods, key=lambda pod: (_health(pod, rooms), pod["metadata"]["name"]))
     answers = []
     for pod in pods[:_MOST_EXAMINED]:
@@ -147,16 +147,15 @@ def _worst(session: Session, pods: list[Json], rooms: Rooms) -> Answer:
             return answer.adding(Finding("info", "of-workload", message))
     notes = [finding for answer in answers for finding in answer.findings]
     if len(pods) > _MOST_EXAMINED:
-        message = f"All its {len(pods)} pods run. The logs of {_MOST_EXAMINED} were read."
-        notes.append(Finding("info", "of-workload", message))
+        notes.append(Finding("info", "of-workload", f"The logs of {_MOST_EXAMINED} were read."))
     trials = {trial.room.name: trial for answer in answers for trial in answer.trials}
-    return replace(answers[0].adding(*notes), trials=list(trials.values()))
+    answer = replace(answers[0].adding(*notes), trials=list(trials.values()))
+    return workloads.all_running(answer, pods, wanted or len(pods)) if all(map(_is_live, pods)) else answer
 
 
 def _health(pod: Json, rooms: Rooms) -> tuple[bool, bool, bool]:
-    node, conditions = pod["spec"].get("nodeName", ""), pod["status"].get("conditions") or ()
-    ready = any((found["type"], found["status"]) == ("Ready", "True") for found in conditions)
-    return bool(node), ready, rooms.fleet.snapshot.is_ready(node)
+    node = pod["spec"].get("nodeName", "")
+    return bool(node), bool(workloads.condition(pod, "Ready")), rooms.fleet.snapshot.is_ready(node)
 
 
 def _is_live(pod: Json) -> bool:

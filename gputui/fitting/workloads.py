@@ -1,10 +1,13 @@
 """What a Job, a Deployment or the like says of the pods that it should have."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gputui.fitting.answer import Answer
 from gputui.model.findings import Finding
 from gputui.model.objects import Event, Json, dig
+from gputui.text import plural, some
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
@@ -32,6 +35,19 @@ def condition(workload: Json, kind: str) -> str:
         if (found["type"], found["status"]) == (kind, "True"):
             return ": ".join(filter(None, (found.get("reason"), found.get("message")))) or kind
     return ""
+
+
+def all_running(of_pods: Answer, pods: Sequence[Json], wanted: int) -> Answer:
+    """One sentence for a workload's pods, in place of one for each."""
+    running = [pod for pod in pods if pod["status"].get("phase") == "Running"]
+    by_node = Counter(pod["spec"]["nodeName"] for pod in running).most_common()
+    count = f"{len(running):,} of {plural(max(wanted, len(pods)), 'pod')} {'runs' if len(running) == 1 else 'run'}"
+    places = some((f"{number} on {node}" for node, number in by_node), 6)
+    findings = [Finding("info", "has-gpu", f"{count}: {places}.")]
+    if unready := [pod["metadata"]["name"] for pod in running if not condition(pod, "Ready")]:
+        findings.append(Finding("info", "of-workload", f"Not Ready: {some(unready)}."))
+    findings += (found for found in of_pods.findings if found.code != "has-gpu")
+    return replace(of_pods, summary=f"{count} with GPUs", findings=tuple(findings))
 
 
 def suspended(workload: Json) -> Answer | None:

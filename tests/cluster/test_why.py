@@ -151,7 +151,8 @@ def test_workloads_whose_pods_were_never_created(cluster):
         "no Job just now" in why_once(cluster, "default/cj/nightly", "other", "pods-missing")["findings"][0]["message"]
     )
     assert "scaled to 0" in why_once(cluster, "ml/deploy/idle", "other", "pods-missing")["findings"][0]["message"]
-    why_once(cluster, "default/deploy/fine", None, "has-gpu")
+    fine = why_once(cluster, "default/deploy/fine", None, "has-gpu")
+    assert fine["findings"][0]["message"].startswith("2 of 2 pods run: ")
     why_once(cluster, "default/rs/plain", "other", "asks-no-gpu")
     why_once(cluster, "default/sts/shards", "never-fits", "of-workload")
     assert "absent" in why_once(cluster, "default/sts/nameless", "other", "pods-refused")["findings"][0]["evidence"]

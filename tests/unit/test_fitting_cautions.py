@@ -14,6 +14,7 @@ from gputui.fitting.manifest import read_templates
 from gputui.fitting.places import fit_count, fit_pod
 from gputui.fitting.survey import Rooms
 from gputui.fitting.waiting import explain_waiting
+from gputui.fitting.workloads import all_running
 from gputui.fleet.fleet import Fleet
 from gputui.model.objects import Condition
 from gputui.sandbox import manifests
@@ -145,3 +146,12 @@ def test_hamis_webhook_takes_every_pod_but_a_privileged_one(privileged):
         told = explain_waiting(asked, said, seen).explanation
         assert "Only HAMi's scheduler" in told and ("privileged" in told) == privileged
     assert [place.sure for place in fit_pod("", asked, made, 1, rooms, Rules()).places] == [False] * (not privileged)
+
+
+def test_a_healthy_workload_says_how_many_pods_run_and_where():
+    def running(name, on, ready):
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ready)}]}
+        return pending.pod(name, pending.spec(nodeName=on)) | {"status": status}
+
+    answer = all_running(bound(), [running("x", "a", True), running("y", "b", False), running("z", "b", True)], 3)
+    assert [one.message for one in answer.findings] == ["3 of 3 pods run: 2 on b, 1 on a.", "Not Ready: y."]
