@@ -1,12 +1,12 @@
 """Where a pod that does not exist yet can run now."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gputui import vendors
-from gputui.fitting import admission, spelling, vgpu
+from gputui.fitting import admission, devices, spelling, vgpu
 from gputui.fitting.admission import Rules
 from gputui.fitting.answer import Answer
 from gputui.fitting.ask import Ask
@@ -14,6 +14,7 @@ from gputui.fitting.misses import other_ways
 from gputui.fitting.obstacles import Kind
 from gputui.fitting.survey import Room, Rooms, distance
 from gputui.fitting.waiting import weigh, without_private_resources
+from gputui.fleet.usage import Usage
 from gputui.model import accounting
 from gputui.model.findings import Finding
 from gputui.model.objects import Json, dig
@@ -69,17 +70,55 @@ def fit_count(count: int, model: str, resource: str, rooms: Rooms, rules: Rules)
         return Fit(subject, (), [_no_such_model(model, rooms)])
     # CPU is not given, so the rules about it do not count.
     rules = replace(rules, quotas=rules.quotas and list(map(admission.without_compute, rules.quotas)), limits=())
-    names = [resource] if resource else _resources(chosen)
+    offers = devices.offers(count, chosen, rules, lambda usage: _is_meant(usage, model, resource))
+    is_driver = any(offer.usage.resource == resource for offer in offers)
+    by_plugins = [
+        room for room in chosen.all if not room.view.slices or any(map(vendors.is_gpu, room.view.node.advertised))
+    ]
+    only_by_dra = bool(offers) and (is_driver or not (resource or by_plugins))
+    fit = Fit(subject, (), ())
+    if not only_by_dra:
+        fit = _fit_limit(subject, count, resource, chosen if resource or not offers else chosen.only(by_plugins), rules)
+    if not offers:
+        return fit
+    claimable = [
+        _place_of(offer, count, subject) for offer in offers if offer.takes(count) and (is_driver or not resource)
+    ]
+    advice = devices.how_to_ask(count, offers, only_by_dra or (offers[0].takes(count) and not fit.places))
+    findings = [advice, *_as_warnings(fit.findings)] if claimable and not fit.places else [*fit.findings, advice]
+    return Fit(subject, sorted([*fit.places, *claimable], key=lambda place: place[:3]), findings)
+
+
+def _fit_limit(subject: str, count: int, resource: str, rooms: Rooms, rules: Rules) -> Fit:
+    """Under that name, or under any that a plugin offers."""
+    names = [resource] if resource else _resources(rooms)
     fits = []
     for name in names:
         spec = admission.admitted({"containers": [{"resources": {"limits": {name: count}}}]}, rules)
-        fits.append(fit_pod(subject, Ask({name: count}), spec, 1, chosen, rules))
+        fits.append(fit_pod(subject, Ask({name: count}), spec, 1, rooms, rules))
     if places := [place for fit in fits for place in fit.places]:
         findings = [found for fit in fits for found in fit.findings if fit.places or found.code in _OF_ANY_RESOURCE]
-        findings = [replace(found, severity="warning") if found.severity == "error" else found for found in findings]
-        return Fit(subject, sorted(places), [*dict.fromkeys(findings), *_by_dra(chosen)])
-    nearest = min(range(len(names)), key=lambda index: _distance(Ask({names[index]: count}), chosen))
-    return Fit(subject, (), [*fits[nearest].findings, *_by_dra(chosen)])
+        return Fit(subject, places, _as_warnings(findings))
+    return fits[min(range(len(names)), key=lambda index: _distance(names[index], count, rooms))]
+
+
+def _as_warnings(findings: Sequence[Finding]) -> list[Finding]:
+    milder = (replace(found, severity="warning") if found.severity == "error" else found for found in findings)
+    return list(dict.fromkeys(milder))
+
+
+def _is_meant(usage: Usage, model: str, resource: str) -> bool:
+    """A node tells each device's model only where it has several."""
+    is_of_model = not (model and usage.model) or any(search(usage.model) for search in _searches(model))
+    vendor = vendors.vendor_of(resource)
+    return is_of_model and usage.resource in (resource or usage.resource, vendor and vendors.ALL[vendor].dra_driver)
+
+
+def _place_of(offer: devices.Offer, count: int, subject: str) -> Place:
+    """It is never sure, since no claim's selectors are evaluated."""
+    usage = offer.usage
+    pods = None if usage.free is None else usage.free // count
+    return Place(offer.room.name, offer.model, usage.resource, usage.free, pods, usage.unit, subject, sure=False)
 
 
 def _resources(rooms: Rooms) -> list[str]:
@@ -88,22 +127,31 @@ def _resources(rooms: Rooms) -> list[str]:
     return sorted(filter(vendors.is_gpu, rooms.offered)) or sorted(map(naming.usual_resource, present))
 
 
-def _distance(ask: Ask, rooms: Rooms) -> tuple[object, ...]:
-    return min(map(distance, rooms.survey(ask)), default=())
+def _distance(name: str, count: int, rooms: Rooms) -> tuple[object, ...]:
+    """Who asks for several GPUs hardly means slots."""
+    only_slots = all(room.unit(name) == "slots" for room in rooms.all if room.total.get(name))
+    return count > 1 and only_slots, min(map(distance, rooms.survey(Ask({name: count}))), default=())
 
 
 def _of_model(rooms: list[Room], model: str) -> list[Room]:
-    """L4 is a part of L40S too, and means that only where no model has it as a word."""
-    letters = "[-_ ]*".join(filter(str.isalnum, model)) or re.escape(model)
-    for pattern in (rf"(?<![a-z0-9]){letters}(?![a-z0-9])", letters):
-        search = re.compile(pattern, re.IGNORECASE).search
+    for search in _searches(model):
         if chosen := [room for room in rooms if any(map(search, _model_names(room)))]:
             return chosen
     return []
 
 
+def _searches(model: str) -> list[Callable[[str], object]]:
+    """L4 is a part of L40S too, and means that only where no model has it as a word."""
+    letters = "[-_ ]*".join(filter(str.isalnum, model)) or re.escape(model)
+    return [re.compile(pattern, re.IGNORECASE).search for pattern in (rf"(?<![a-z0-9]){letters}(?![a-z0-9])", letters)]
+
+
 def _model_names(room: Room) -> list[str]:
-    return [room.model, *naming.model_labels(room.view.node.labels).values()]
+    return [
+        room.model,
+        *(usage.model for usage in room.view.usage),
+        *naming.model_labels(room.view.node.labels).values(),
+    ]
 
 
 def _no_such_model(model: str, rooms: Rooms) -> Finding:
@@ -111,12 +159,6 @@ def _no_such_model(model: str, rooms: Rooms) -> Finding:
     meant = spelling.closest(model, models, 0.6, by_parts=True)
     message = f"No GPU's model has {model} in its name." + (f" Did you mean {meant}?" if meant else "")
     return Finding("error", "selector-mismatch", message, evidence=f"The models are {some(models, 10) or 'unknown'}.")
-
-
-def _by_dra(rooms: Rooms) -> Iterator[Finding]:
-    if names := [room.name for room in rooms.all if room.view.slices]:
-        message = f"DRA serves the GPUs of {nodes_text(names)}. They take a ResourceClaim, and are not counted."
-        yield Finding("info", "not-modelled", message)
 
 
 def _places(subject: str, ask: Ask, answer: Answer, rooms: Rooms, sure: bool) -> list[Place]:

@@ -56,14 +56,15 @@ def _names(names: list[str]) -> str:
 
 def fit_lines(fit: Fit) -> Iterator[Line]:
     places = fit.places
-    nodes = plural(len({place.node for place in places}), "node")
+    nodes, sure = {place.node for place in places}, {place.node for place in places if place.sure}
     if not places:
         is_open = any(found.severity == "error" and found.code == "not-modelled" for found in fit.findings)
         yield Line(f"{fit.subject}: {'not known' if is_open else 'fits nowhere now'}", "heading")
-    elif all(place.sure for place in places):
-        yield Line(f"✓ {fit.subject}: fits on {nodes}", "good")
+    elif sure:
+        more = f", and may fit on {len(nodes) - len(sure):,} more" if nodes - sure else ""
+        yield Line(f"✓ {fit.subject}: fits on {plural(len(sure), 'node')}{more}", "good")
     else:
-        yield Line(f"{fit.subject}: may fit on {nodes}", "warn")
+        yield Line(f"{fit.subject}: may fit on {plural(len(nodes), 'node')}", "warn")
     if places:
         rows = [
             (place.node, place.model, place.resource, f"{_known(place.free)} {place.unit}", _known(place.pods))

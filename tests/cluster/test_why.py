@@ -349,3 +349,14 @@ def test_a_binder_and_an_autoscaler_are_heard(cluster):
     assert "no reservation" in finding(why(cluster, "default/unbound"), "scheduler-refuses")["message"]
     verdict = cluster.run("why", "default/huge", code=1).stdout.splitlines()[0]
     assert verdict == "default/huge: largest node has 8, and the autoscaler adds no node (never-fits)"
+
+
+def test_the_claim_that_fit_proposes_gets_the_free_device(cluster):
+    by_dra, objects = dra.busy_node()
+    cluster.add(by_dra, objects=objects)
+    eventually(lambda: [row["free"] for row in fit(cluster, 1, "--model", "H200")["nodes"]] == [1])
+    assert codes(fit(cluster, 2, "--model", "H200"), "error") == {"dra"}
+    template = pasted(fit(cluster, 1, "--model", "H200"))
+    template["metadata"]["namespace"] = "research"
+    cluster.add(objects=[template, dra.pod("mine", template)])
+    eventually(lambda: decided(cluster, "research/mine") == "dra-1")

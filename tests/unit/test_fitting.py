@@ -200,7 +200,6 @@ def test_where_dra_serves_a_resource_name_is_sent_to_a_claim():
     scene = Scene(gpu_node("a", has={})).with_dra(dra.resource_slice("a", [dra.gpu(0)]))
     rooms = Rooms(Fleet(scene.snapshot))
     assert "ResourceClaim for the driver gpu.nvidia.com" in text_of(explain_waiting(ask(), "", rooms))
-    assert "not-modelled" in found(fit_count(1, "", "", rooms, Rules()).findings)
 
 
 @pytest.mark.parametrize(

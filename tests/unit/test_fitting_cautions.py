@@ -17,7 +17,9 @@ from gputui.fitting.waiting import explain_waiting
 from gputui.fitting.workloads import all_running
 from gputui.fleet.fleet import Fleet
 from gputui.model.objects import Condition
-from gputui.sandbox import manifests
+from gputui.model.quota import Quota
+from gputui.present.answer import fit_lines
+from gputui.sandbox import dra, manifests
 from tests.support import pending
 from tests.support.cluster import GPU
 from tests.support.scene import Scene, found, node, workload
@@ -155,3 +157,35 @@ def test_a_healthy_workload_says_how_many_pods_run_and_where():
 
     answer = all_running(bound(), [running("x", "a", True), running("y", "b", False), running("z", "b", True)], 3)
     assert [one.message for one in answer.findings] == ["3 of 3 pods run: 2 on b, 1 on a.", "Not Ready: y."]
+
+
+DRA_QUOTA = Quota("ml", "q", {"gpu.nvidia.com.deviceclass.resource.k8s.io/devices": 1})
+
+
+@pytest.mark.parametrize(
+    ("count", "model", "resource", "quotas", "places", "errors", "words"),
+    [
+        (1, "H200", "", [], ["dra"], set(), "dra (NVIDIA H200): 3 of 3 cards free"),
+        (1, "", "", [], ["dra", "plain"], set(), "fits on 1 node, and may fit on 1 more"),
+        (3, "", "", [], ["dra"], set(), "deviceClassName: gpu.nvidia.com, count: 3"),
+        (1, "", "gpu.nvidia.com", [], ["dra"], set(), "with a ResourceClaim"),
+        (1, "", GPU, [], ["plain"], set(), "Some GPUs are offered through DRA"),
+        (4, "H200", "", [], [], {"dra"}, "No node has 4 of them"),
+        (2, "H200", "", [DRA_QUOTA], [], {"dra"}, "the quota ml/q refuses it"),
+        (1, "H200", GPU, [], [], {"unknown-resource"}, "resourceClaimTemplateName"),
+    ],
+)
+def test_fit_counts_what_dra_offers(count, model, resource, quotas, places, errors, words):
+    scene = Scene(
+        gpu_node("plain", 2), gpu_node("dra", 3, "H200", has={}), gpu_node("shut", 3, "H200", has={}, cordoned=True)
+    )
+    scene.with_dra(*(dra.resource_slice(name, [dra.gpu(n, "H200") for n in range(3)]) for name in ("dra", "shut")))
+    fitted = fit_count(count, model, resource, Rooms(Fleet(scene.snapshot)), Rules("ml", quotas))
+    assert ([place.node for place in fitted.places], found(fitted.findings, "error")) == (places, errors)
+    assert words in "\n".join(line.text for line in fit_lines(fitted))
+
+
+def test_a_manifest_with_a_claim_is_not_placed():
+    claiming = Ask({}, {"resourceClaims": [{"name": "gpu"}]})
+    fitted = fit_pod("Pod train", claiming, pending.spec(0), 1, rooms_of(gpu_node("a")), Rules())
+    assert not fitted.places and found(fitted.findings, "error") == {"not-modelled"}
