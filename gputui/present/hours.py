@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from gputui.model.objects import Json
 from gputui.present.cards import span
-from gputui.text import Line, age, clean_line, columns
+from gputui.text import Line, age, clean_line, columns, some
 from gputui.usage.hours import Hours, Report
 from gputui.usage.track import QUIET_BELOW
 
@@ -39,6 +39,11 @@ def gaps(report: Report) -> Iterator[Line]:
     if report.covered < _COMPLETE * asked:
         asked_text = span(asked) if asked % 60 == 0 else age(asked)
         yield Line(f"Prometheus has GPU metrics for only {age(report.covered)} of these {asked_text}.", "warn")
+    if len(report.clusters) > 1:
+        yield Line(f"These are the sums of {len(report.clusters):,} clusters: {some(report.clusters)}.", "warn")
+    if report.left_out:
+        names = some(name or "one without a name" for name in report.left_out)
+        yield Line(f"Left out are the other clusters in this Prometheus: {names}.", "dim")
     if round(report.unnamed, 1):
         yield Line(f"{report.unnamed:,.1f} busy GPU-hours are in no row: their exporter names no pod.", "warn")
 
@@ -50,6 +55,7 @@ def to_json(report: Report) -> Json:
         "stepSeconds": report.step,
         "coveredSeconds": report.covered,
         "unnamedBusyHours": round(report.unnamed, 3),
+        "clusters": list(report.clusters),
         "usage": [dict(zip(_FIELDS, _values(row), strict=True)) for row in report.rows],
     }
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gputui import vendors
 from gputui.cluster.prometheus import Prometheus, Series
 from gputui.usage import promql
+from gputui.usage.clusters import cluster_of
 from gputui.usage.metrics import Labels, own_label
 from gputui.usage.track import QUIET_BELOW
 from gputui.vendors.base import Exporter
@@ -43,36 +44,43 @@ class Report:
     covered: int  # the seconds for which Prometheus has any card's load
     rows: list[Hours]
     unnamed: float = 0  # the busy hours of cards whose series name no holder
+    clusters: tuple[str, ...] = ()  # those that are counted, where the series name them
+    left_out: tuple[str, ...] = ()
 
 
-def report(source: Prometheus, seconds: int, now: float) -> Report:
-    """Each point stands for the step that ends with it."""
+def report(source: Prometheus, seconds: int, now: float, foreign: frozenset[str]) -> Report:
+    """Each point stands for the step that ends with it. The series of the `foreign` clusters are left out."""
+    apart = promql.CLUSTER_LABELS if foreign else ()  # else a card that two jobs label differently would count twice
     step, end = max(_FINEST_STEP, math.ceil(seconds / _MOST_POINTS)), int(now)
     times = range(end - (seconds // step - 1) * step, end + 1, step)
 
     def ask(expression: str) -> Iterator[Series]:
         for first in range(0, len(times), _POINTS_PER_QUERY):
             part = times[first : first + _POINTS_PER_QUERY]
-            yield from source.between(expression, part[0], part[-1], step)
+            found = source.between(expression, part[0], part[-1], step)
+            yield from (series for series in found if cluster_of(series.labels) not in foreign)
 
     def hours_of(series: Series) -> float:
         return sum(value for _, value in series.values if math.isfinite(value)) * step / 3600
 
     covered: set[float] = set()
+    clusters: set[str] = set()
     all_busy = 0.0
     sums: dict[tuple[str, str, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(_WEIGHTS, 0))
     for vendor, exporter in promql.EXPORTERS:
-        sampled = {at for series in ask(promql.cards_sampled(exporter)) for at, _ in series.values}
-        covered |= sampled
+        sampled = list(ask(promql.cards_sampled(exporter)))
+        covered |= {at for series in sampled for at, _ in series.values}
+        clusters |= {cluster_of(series.labels) for series in sampled}
         if not sampled:
             continue
-        all_busy += sum(map(hours_of, ask(promql.busy_cards(exporter))))
+        all_busy += sum(map(hours_of, ask(promql.busy_cards(exporter, apart))))
         for name, weight in _WEIGHTS.items():
-            for series in ask(promql.held_cards(exporter, weight)):
+            for series in ask(promql.held_cards(exporter, weight, apart)):
                 sums[_row_of(series.labels, vendor, exporter)][name] += hours_of(series)
     rows = [Hours(*key, hours["held"], hours["busy"], hours["idle"]) for key, hours in sums.items() if hours["held"]]
     unnamed = max(0, all_busy - sum(row.busy for row in rows))
-    return Report(times[0] - step, end, step, len(covered) * step, sorted(rows), unnamed)
+    counted, left_out = tuple(sorted(clusters - {""})), tuple(sorted(foreign))
+    return Report(times[0] - step, end, step, len(covered) * step, sorted(rows), unnamed, counted, left_out)
 
 
 def _row_of(labels: Labels, vendor: str, exporter: Exporter) -> tuple[str, str, str]:

@@ -60,7 +60,7 @@ class Reader:
                 name = series.labels.get("__name__", "")
                 if name in _BY_METRIC and series.value:
                     vendor, exporter = _BY_METRIC[name]
-                    if node := self._node_of(series.labels, exporter):
+                    if node := self.node_of(series.labels, exporter):
                         grouped[node, vendor, exporter].append((name, series.labels, series.value[1]))
         found: dict[str, Samples] = defaultdict(dict)
         for (node, vendor, exporter), listed in grouped.items():
@@ -96,14 +96,14 @@ class Reader:
         merged: dict[Place, dict[float, float]] = defaultdict(dict)
         for series in listed:
             self._give_way()
-            if node := self._node_of(series.labels, exporter):
+            if node := self.node_of(series.labels, exporter):
                 points = merged[node, vendor, metrics.card_name(series.labels, exporter)]
                 for at, value in series.values:
                     if 0 <= value <= metrics.HIGHEST_MEMORY:  # above it are drivers' codes, and rubbish
                         points[at] = max(value, points.get(at, 0))
         return {place: sorted(points.items()) for place, points in merged.items()}
 
-    def _node_of(self, labels: Labels, exporter: Exporter) -> str:
+    def node_of(self, labels: Labels, exporter: Exporter) -> str:
         """Empty for a series of another cluster, or of a node that has left."""
         names = [labels[label] for label in promql.NODE_LABELS if label in labels]
         for name in names:

@@ -1,6 +1,6 @@
 """The queries. They are made of the vendors' names alone: no text from a user or a cluster gets into one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gputui import vendors
 from gputui.vendors.base import Exporter, Metric
@@ -8,6 +8,8 @@ from gputui.vendors.base import Exporter, Metric
 EXPORTERS = [(vendor.name, exporter) for vendor in vendors.ALL.values() for exporter in vendor.exporters]
 # Where exporters and the usual scrape configs put a node's name. Some put the exporter pod's name in the last two.
 NODE_LABELS = ("node", "kubernetes_node", "node_name", "nodename", "Hostname", "hostname")
+# What tells clusters apart in a Prometheus that several share, such as Thanos or Mimir.
+CLUSTER_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster", "k8s_cluster_name")
 _LOAD = ("load", "video")
 
 
@@ -34,28 +36,33 @@ def memory(exporter: Exporter) -> str:
 
 
 def cards_sampled(exporter: Exporter) -> str:
-    return f"count({_load(exporter, _identity(exporter))})"
+    """By cluster."""
+    return f"count by ({_listed(CLUSTER_LABELS)}) ({_load(exporter, [*_identity(exporter), *CLUSTER_LABELS])})"
 
 
-def busy_cards(exporter: Exporter) -> str:
-    """All cards times their load, whether or not a series names a holder."""
-    return f"sum({_load(exporter, _identity(exporter))}) / 100"
+def nodes_sampled(exporter: Exporter) -> str:
+    return _load(exporter, [*CLUSTER_LABELS, *NODE_LABELS, "pod"])
 
 
-def held_cards(exporter: Exporter, weight: str) -> str:
+def busy_cards(exporter: Exporter, apart: Sequence[str]) -> str:
+    """All cards times their load, whether or not a series names a holder. The labels `apart` are kept."""
+    return f"sum by ({_listed(apart)}) ({_load(exporter, [*_identity(exporter), *apart])}) / 100"
+
+
+def held_cards(exporter: Exporter, weight: str, apart: Sequence[str]) -> str:
     """The cards that each namespace holds, each times `weight`, in which %s is its load.
 
     The holders of a shared card get equal parts of it.
     """
     namespace, pod = exporter.holder_labels
-    labels = [*_identity(exporter), *describing(exporter), *_holding(exporter)]
+    labels = [*_identity(exporter), *apart, *describing(exporter), *_holding(exporter)]
     # On a free card, `pod` is the label that Prometheus gave the exporter's own pod. `up` has only such labels.
     renamed = f'%s{{exported_{pod}!=""}}'
     kept = f'%s{{exported_{pod}="",{pod}!="",{pod}!~".*{exporter.image}.*"}}'
     held = _load(exporter, labels, f"({renamed} or ({kept} unless on (job, instance, {namespace}, {pod}) up))")
-    card = _listed(_identity(exporter))
+    card = _listed([*_identity(exporter), *apart])
     shares = f"({weight.replace('%s', held)}) / on ({card}) group_left () count by ({card}) ({held})"
-    return f"sum by ({_listed([namespace, f'exported_{namespace}', *describing(exporter)])}) ({shares})"
+    return f"sum by ({_listed([namespace, f'exported_{namespace}', *apart, *describing(exporter)])}) ({shares})"
 
 
 def describing(exporter: Exporter) -> list[str]:

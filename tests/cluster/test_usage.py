@@ -321,3 +321,26 @@ def test_a_url_gets_its_own_login_alone_and_its_faults_cost_only_the_history(clu
     assert {fault for fault, _ in seen} == answers.keys(), "no redirect is followed"
     assert {headers["Authorization"] for _, headers in seen} == {f"Basic {login}"}
     assert cluster.sandbox.control_plane.token not in str(seen)
+
+
+def test_only_this_cluster_counts_in_a_prometheus_that_several_share(cluster):
+    cluster.add_gpu_nodes("a")
+    now = int(time.time())
+
+    def series(owner, node, until=0):
+        labels = {"cluster": owner, "Hostname": node, "gpu": "0", "exported_namespace": "ml", "exported_pod": "train"}
+        return labels | {"__name__": "DCGM_FI_DEV_GPU_UTIL"}, [(at, 50) for at in range(now - HOUR, now - until, 30)]
+
+    def usage(url):
+        result = cluster.run("usage", "--since", "1h", "--prometheus", url, "-o", "json")
+        report = json.loads(result.stdout)
+        (row,) = report["usage"]
+        return report["clusters"], row["gpuHours"], result.stderr
+
+    with real_prometheus() as prometheus:
+        prometheus.backfill([series("here", "a"), series("here", "left", until=HOUR // 2), series("there", "b")])
+        counted, hours, said = usage(prometheus.url)
+        assert (counted, hours) == (["here"], pytest.approx(1.55, abs=0.1)) and "this Prometheus: there" in said
+        cluster.user("nobody")
+        counted, hours, said = usage(prometheus.url)
+        assert (counted, hours) == (["here", "there"], pytest.approx(2.55, abs=0.1)) and "sums of 2 clusters" in said
