@@ -41,6 +41,8 @@ def fit(
     for name in filter(None, (namespace, *(template.namespace for template in templates))):
         check_namespace(name)
     with common.session() as session:
+        if count and namespace and session.objects.lacks_namespace(namespace):
+            raise GputuiError(f"There is no namespace {namespace}.", "`kubectl get namespaces` lists them.")
         own = namespace or (templates and templates[0].namespace) or _context_namespace(session)
         rooms = visible_rooms(session, own)
         if count:

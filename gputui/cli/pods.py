@@ -39,9 +39,12 @@ def pods(
             holders = survey.watch(holders, window_given)
         quotas = _quotas(session, namespace)
         now = session.pods.now()
+        is_misnamed = namespace and not holders and session.objects.lacks_namespace(namespace)
     unread = present.unread_claims(fleet.snapshot, namespace)
     shown = [holder for holder in holders if holder.idle or not only_idle]
     warnings = [*_warnings(holders, survey.problem), *unread]
+    if is_misnamed:
+        warnings.append(Line(f"There is no namespace {namespace}.", "warn"))
     if only_idle and (undecided := sum(map(_is_undecided, holders))):
         text = f"Left out: {plural(undecided, 'pod')} without load, watched for less than {span(survey.idle_after)}."
         warnings.append(Line(text, "warn"))

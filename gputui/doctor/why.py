@@ -1,6 +1,7 @@
 """`why` for a pod or a workload: finds its pods, and explains the one that is worst off, or their absence."""
 
 from dataclasses import replace
+from functools import partial
 
 from gputui.cluster.api import ApiError
 from gputui.cluster.session import Session
@@ -19,6 +20,7 @@ from gputui.text import did_you_mean, plural
 
 _MOST_EXAMINED = 8  # pods of one workload, each of which costs a request for its log
 _REFUSALS = "why its controller cannot create pods"
+_USUAL_KINDS = ("Job", "Deployment", "StatefulSet", "CronJob", "Pod")
 _FINISHED = ("Succeeded", "Failed")
 
 
@@ -31,17 +33,25 @@ def why(session: Session, subject: Subject, rooms: Rooms) -> Answer:
             raise
         return _by_pods_alone(session, subject, rooms)
     if not manifest:
-        raise _not_found(reader, subject)
+        raise _not_found(session, reader, subject)
     return why_pod(session, manifest, rooms) if subject.kind == "Pod" else _why_workload(session, manifest, rooms)
 
 
-def _not_found(reader: Workloads, subject: Subject) -> GputuiError:
+def _not_found(session: Session, reader: Workloads, subject: Subject) -> GputuiError:
+    if session.objects.lacks_namespace(subject.namespace):
+        fix = "Name it first, as in NAMESPACE/POD or NAMESPACE/KIND/NAME. `kubectl get namespaces` lists them."
+        return GputuiError(f"There is no namespace {subject.namespace}.", fix)
+    message = f"There is no {subject.kind} {subject.name} in the namespace {subject.namespace}."
+    for kind in _USUAL_KINDS:
+        namesake = if_allowed(partial(reader.find, kind, subject.name))
+        if namesake:
+            return GputuiError(message, f"A {kind} has that name: run `gputui why {subject._replace(kind=kind)}`.")
     names = [found["metadata"]["name"] for found in if_allowed(lambda: reader.listed(subject.kind)) or ()]
     listing = f"kubectl -n {subject.namespace} get {subject.kind.lower()}s"
     fix = f"{did_you_mean(subject.name, names)}`{listing}` lists them."
     if subject.kind == "Pod":
         fix += " For a pod that was never created, name its workload: NAMESPACE/KIND/NAME."
-    return GputuiError(f"There is no {subject.kind} {subject.name} in the namespace {subject.namespace}.", fix)
+    return GputuiError(message, fix)
 
 
 def _why_workload(session: Session, workload: Json, rooms: Rooms) -> Answer:

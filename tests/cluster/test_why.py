@@ -157,6 +157,9 @@ def test_workloads_whose_pods_were_never_created(cluster):
     why_once(cluster, "default/sts/shards", "never-fits", "of-workload")
     assert "absent" in why_once(cluster, "default/sts/nameless", "other", "pods-refused")["findings"][0]["evidence"]
     assert "Did you mean train?" in cluster.run("why", "ml/job/trian", code=2).stderr
+    assert "run `gputui why ml/job/train`" in cluster.run("why", "ml/train", code=2).stderr
+    for code, *arguments in ((2, "why", "lm/train"), (2, "fit", 1, "-n", "lm"), (0, "pods", "-n", "lm")):
+        assert "no namespace lm" in cluster.run(*arguments, code=code).output
 
     cluster.api.send("DELETE", "/apis/batch/v1/namespaces/default/cronjobs")
     cluster.api.send("DELETE", "/api/v1/namespaces/ml/resourcequotas")
