@@ -130,6 +130,9 @@ def _no_plugin(nearest: Trial, trials: Trials, rooms: Rooms) -> Answer:
     message = f"The GPUs of {nodes_text(names)} are not advertised as {resource}: no plugin serves them."
     fix = f"`gputui doctor {nearest.room.name}` says why."
     finding = Finding("error", "no-plugin", message, fix=fix, where="cluster")
+    if "resourceslices" in rooms.fleet.snapshot.forbidden:
+        doubt = "ResourceSlices cannot be listed. If DRA serves those GPUs, a pod asks with a ResourceClaim."
+        finding = replace(finding, evidence=doubt, confidence="possible")
     return Answer.of("no-plugin", "no plugin serves the GPUs", finding)
 
 

@@ -158,7 +158,10 @@ def _no_such_model(model: str, rooms: Rooms) -> Finding:
     models = sorted({room.model for room in rooms.all if room.model})
     meant = spelling.closest(model, models, 0.6, by_parts=True)
     message = f"No GPU's model has {model} in its name." + (f" Did you mean {meant}?" if meant else "")
-    return Finding("error", "selector-mismatch", message, evidence=f"The models are {some(models, 10) or 'unknown'}.")
+    evidence = f"The models are {some(models, 10) or 'unknown'}."
+    resources = sorted(name for name in rooms.offered if model.lower() in name.lower())
+    fix = f"A resource has: use --resource {resources[0]}." if resources else ""
+    return Finding("error", "selector-mismatch", message, evidence=evidence, fix=fix)
 
 
 def _places(subject: str, ask: Ask, answer: Answer, rooms: Rooms, sure: bool) -> list[Place]:

@@ -33,7 +33,7 @@ def closest(word: str, choices: Iterable[str], cutoff: float, by_parts: bool = F
 def unknown_resource(name: str, count: int, rooms: Rooms) -> Answer:
     """For a name that no node offers, though a plugin is not what is missing."""
     evidence = f"The nodes offer {some(sorted(rooms.offered), 8)}." if rooms.offered else ""
-    message, fix = f"No node offers {name}.", "Ask for a resource that a node offers, or add such a node."
+    message, fix = f"No {rooms.noun} offers {name}.", "Ask for a resource that a node offers, or add such a node."
     meant, selector = meant_resource(name, rooms)
     if meant:
         message += f" Did you mean {meant}?"
@@ -96,6 +96,8 @@ def selector_miss(nearest: Trial, trials: Sequence[Trial], rooms: Rooms) -> Answ
 
 def _offers(selected: list[Room]) -> str:
     names = sorted({name for room in selected for name in room.view.node.advertised})
+    if any(room.view.slices for room in selected):
+        names.append("DRA devices, which take a ResourceClaim")
     return f"{nodes_text([room.name for room in selected])} with {some(names) or 'no GPU resource'}"
 
 

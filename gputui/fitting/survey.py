@@ -67,6 +67,7 @@ class Rooms:
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
         self.sees_all_pods = fleet.snapshot.knows("pods")
+        self.noun = "node"  # for one of `all`, in a sentence
         self._barriers: dict[bytes, list[tuple[Obstacle, ...]]] = {}
 
     @cached_property
@@ -93,6 +94,7 @@ class Rooms:
     def only(self, chosen: list[Room]) -> "Rooms":
         fewer = Rooms(self.fleet)
         fewer.all = chosen
+        fewer.noun = self.noun if len(chosen) == len(self.all) else "such node"
         return fewer
 
     def survey(self, ask: Ask) -> list[Trial]:

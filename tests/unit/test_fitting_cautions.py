@@ -189,3 +189,18 @@ def test_a_manifest_with_a_claim_is_not_placed():
     claiming = Ask({}, {"resourceClaims": [{"name": "gpu"}]})
     fitted = fit_pod("Pod train", claiming, pending.spec(0), 1, rooms_of(gpu_node("a")), Rules())
     assert not fitted.places and found(fitted.findings, "error") == {"not-modelled"}
+
+
+def test_a_miss_says_what_was_probably_meant():
+    scene = Scene(gpu_node("a"), gpu_node("mig", 1, "A100", has={"nvidia.com/mig-1g.10gb": 7}), gpu_node("dra", has={}))
+    assert "--resource nvidia.com/mig-1g.10gb" in fit(scene, 1, "1g.10gb").findings[0].fix
+    rooms = Rooms(Fleet(scene.with_dra(dra.resource_slice("dra", [dra.gpu(0)])).snapshot))
+    assert fit_count(1, "A100", GPU, rooms, Rules()).findings[0].message.startswith(f"No such node offers {GPU}.")
+    scene.change("dra", {"tier": "new"})
+    selecting = Ask({GPU: 1}, {"nodeSelector": {"tier": "new"}})
+    assert "dra with DRA devices" in explain_waiting(selecting, "", Rooms(Fleet(scene.snapshot))).explanation
+
+
+def test_hidden_slices_may_serve_a_node_without_a_plugin():
+    missed = explain_waiting(Ask({GPU: 1}), "", rooms_of(gpu_node("a", has={}), forbidden=["resourceslices"]))
+    assert missed.findings[0].confidence == "possible" and "DRA" in missed.findings[0].evidence
