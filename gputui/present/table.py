@@ -62,11 +62,11 @@ class Row(NamedTuple):
 
     @property
     def driver_version(self) -> str:
-        return self.gpus.driver_version or "-" if self._opens_vendor and self.gpus else ""
+        return self.gpus.driver_version if self._opens_vendor and self.gpus else ""
 
     @property
     def plugin_version(self) -> str:
-        return self.gpus.plugin_version or "-" if self._opens_vendor and self.gpus else ""
+        return self.gpus.plugin_version if self._opens_vendor and self.gpus else ""
 
     def number(self, name: str) -> str:
         """allocatable, used, free or unhealthy. Forbidden is unknown, not zero."""

@@ -74,7 +74,7 @@ async def test_pods_and_cards(cluster, fleet, monkeypatch):
             await user.sees("HELD BY", "ml/notebook ! idle", "Log of")
             matches_snapshot(steady(user), "cards")
             await user.press("escape", "1")
-            await user.sees("[1 Nodes]", "40%", "90%")
+            await user.sees("[1 Nodes]", "◆ 40%", "90%", "◆ has an idle card", absent="DRIVER")
             matches_snapshot(steady(user), "load")
             await user.press("8", "j", then="4 busy  2 idle  2 free")
             matches_snapshot(steady(user), "map")

@@ -20,6 +20,7 @@ from gputui.usage.cards import Card, mean_loads
 
 _URGENCY = {"bad": 0, "warn": 1}
 _HISTORY = 8
+_IDLE = "◆"  # as on the map
 
 
 def _sum(name: str, view: NodeView) -> int:
@@ -65,8 +66,8 @@ _SUPPLY: list[Column[Row]] = [
     Column("IN USE", lambda row: gauge(row.usage, 6) if row.usage else "", expendable=7, tone=lambda row: "accent"),
 ]
 _STACK: list[Column[Row]] = [
-    Column("DRIVER", lambda row: row.driver_version, least=10, expendable=8, tone=lambda row: "dim"),
-    Column("PLUGIN", lambda row: row.plugin_version, least=9, expendable=9, tone=lambda row: "dim"),
+    Column("DRIVER", lambda row: row.driver_version, least=10, optional=True, expendable=8, tone=lambda row: "dim"),
+    Column("PLUGIN", lambda row: row.plugin_version, least=9, optional=True, expendable=9, tone=lambda row: "dim"),
     Column("OWNER", lambda row: row.short_owner, least=12, expendable=4),
     Column("STATE", lambda row: row.state, least=13, tone=lambda row: row.view.tone),
 ]
@@ -133,6 +134,8 @@ class Nodes(NodeList[Row], View):
         assert self.fleet
         fleet = self.fleet
         notes = [Line(f"by {self.table.sorted_by[0].lower()}", "dim")]
+        if any(card.idle for row in self.table.visible_rows for card in self._cards(row)):
+            notes.append(Line(f"{_IDLE} has an idle card", "dim"))
         if fleet.hidden_kinds:
             notes.append(Line(f"cannot list {', '.join(fleet.hidden_kinds)}", "warn"))
         if waiting := len(fleet.unserved) if fleet.snapshot.knows("daemonsets") else 0:
@@ -164,8 +167,10 @@ class Nodes(NodeList[Row], View):
         return [card for card in own if card.profile == row.usage.profile] if len(row.gpus.usage) > 1 else own
 
     def _load(self, row: Row) -> str:
-        loads = [card.load for card in self._cards(row) if card.load is not None]
-        return percent(sum(loads) / len(loads)) if loads else ""
+        cards = self._cards(row)
+        loads = [card.load for card in cards if card.load is not None]
+        mark = f"{_IDLE} " if any(card.idle for card in cards) else ""
+        return f"{mark}{percent(sum(loads) / len(loads)).strip()}" if loads else ""
 
     def _load_tone(self, row: Row) -> Tone:
         return "warn" if any(card.idle for card in self._cards(row)) else ""
