@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gputui.fitting.answer import Answer
-from gputui.fitting.places import Fit
+from gputui.fitting.places import Fit, Place
 from gputui.model.findings import Finding
 from gputui.present.findings import finding_lines
 from gputui.text import BLANK, Line, columns, nodes_text, plural
@@ -67,7 +67,7 @@ def fit_lines(fit: Fit) -> Iterator[Line]:
         yield Line(f"{fit.subject}: may fit on {plural(len(nodes), 'node')}", "warn")
     if places:
         rows = [
-            (place.node, place.model, place.resource, f"{_known(place.free)} {place.unit}", _known(place.pods))
+            (place.node, place.model, place.resource, _free(place), _known(place.pods))
             for place in places[:_MOST_PLACES]
         ]
         header, *body = columns([("NODE", "MODEL", "RESOURCE", "FREE", "SUCH PODS"), *rows])
@@ -76,6 +76,10 @@ def fit_lines(fit: Fit) -> Iterator[Line]:
         yield Line(f"{len(places) - _MOST_PLACES:,} more: -o json has them all.", "dim")
     if fit.findings:
         yield from (BLANK, *_findings_lines(fit.findings))
+
+
+def _free(place: Place) -> str:
+    return f"{_known(place.free)} {place.unit.removesuffix('s') if place.free == 1 else place.unit}"
 
 
 def _known(count: int | None) -> str:

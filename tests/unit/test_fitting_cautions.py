@@ -204,3 +204,7 @@ def test_a_miss_says_what_was_probably_meant():
 def test_hidden_slices_may_serve_a_node_without_a_plugin():
     missed = explain_waiting(Ask({GPU: 1}), "", rooms_of(gpu_node("a", has={}), forbidden=["resourceslices"]))
     assert missed.findings[0].confidence == "possible" and "DRA" in missed.findings[0].evidence
+
+
+def test_one_free_card_is_not_a_plural():
+    assert "1 card " in list(fit_lines(fit(Scene(gpu_node("a", 1)), 1)))[3].text
