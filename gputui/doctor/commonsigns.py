@@ -2,8 +2,37 @@
 
 from gputui.vendors.base import Sign
 
+CORRUPT_CHECKPOINT = Sign(
+    "bad-checkpoint",
+    r"checkpoint is corrupted|checkpoint failed checksum"
+    r"|checkpoint.*(unexpected end of JSON|invalid character|cannot unmarshal)",
+    "The driver cannot read its checkpoint file: it is damaged, or another version wrote it.",
+    "Drain the node of pods with claims. Then delete checkpoint.json in the driver's folder under "
+    "/var/lib/kubelet/plugins, and restart its pod.",
+    links=("DRA driver",),
+)
+
 # These go before a vendor's signs: "failed to create FS watcher: too many open files" is no fault of the socket.
 SIGNS = (
+    CORRUPT_CHECKPOINT,
+    Sign(
+        "plugin-socket",
+        "failed to dial device plugin",
+        "The kubelet answers, and cannot call the plugin back on the plugin's own socket.",
+        "Use a newer plugin: an old one may register before it serves, which newer kubelets refuse. Otherwise check "
+        "that it makes its socket in the folder that the kubelet uses, and that no second plugin removes it.",
+        "gputui",
+        "likely",
+        field="image",
+    ),
+    Sign(
+        "plugin-socket",
+        r"requested API version .* is not supported by kubelet|unknown service \w+\.Registration",
+        "The kubelet answers, and does not speak this plugin's version of the API.",
+        "Use a version of the plugin for this Kubernetes.",
+        "gputui",
+        field="image",
+    ),
     Sign(
         "inotify-limit",
         "(?i)too many open files|inotify.*no space left",

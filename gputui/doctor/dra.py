@@ -18,6 +18,8 @@ def nothing_published(node: Node, stack: Stack, reader: Reader) -> Finding:
         return stack.examine(pod)
     if pod and patience.within(patience.A_MOMENT, reader.age(pod), node, reader):
         return Finding("info", "starting", "The DRA driver has just started.", link="DRA driver")
+    if pod and (known := stack.logged(pod)):
+        return known
     return Finding(
         "error",
         "dra-empty",

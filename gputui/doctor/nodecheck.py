@@ -162,7 +162,9 @@ class NodeCheck:
 
     def _running(self, pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
         spec = plugin.daemon_set.pod_spec if plugin else None
-        case = Case(self._vendor, self._node, pod, self._reader, spec, self._runs_plugin)
+        chosen = self._node.labels.get(self._vendor.config_label, "")
+        options = plugin.adoption.by_config.get(chosen, plugin.adoption).options if plugin else {}
+        case = Case(self._vendor, self._node, pod, self._reader, spec, self._runs_plugin, options)
         mislabelled = idle.config_label(self._view, plugin) if plugin and self._is_nvidia else None
         if mislabelled:
             yield mislabelled

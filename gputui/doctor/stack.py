@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
-from gputui.doctor import patience
+from gputui.doctor import patience, policy
 from gputui.doctor.missingpod import missing_pod
 from gputui.doctor.reader import Reader
 from gputui.doctor.symptoms import Case
-from gputui.doctor.telling import most_telling
+from gputui.doctor.telling import is_remark, most_telling
 from gputui.fleet import faults
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
@@ -35,6 +36,10 @@ class Stack:
         anyones = ("", vendor.name) if vendor.name == next(iter(view.gpus), vendor.name) else (vendor.name,)
         own = (pod for pod in view.pods if (pod.plugin_vendor or pod.exporter_vendor or pod.stack_vendor) in anyones)
         self._pods = [pod for pod in own if faults.link_of(pod) and not pod.terminating]
+
+    @cached_property
+    def _settings(self) -> dict[str, str]:
+        return policy.settings(self._fleet, self._vendor.name, self._reader) if self.operated else {}
 
     def pods(self, link: str) -> list[Pod]:
         return [pod for pod in self._pods if faults.link_of(pod) == link]
@@ -75,13 +80,22 @@ class Stack:
 
     def not_ready(self, case: Case) -> Finding:
         """A pod waits through the driver's whole build, so its own time starts when the links before it are Ready."""
-        finding = case.not_ready()
+        finding = replace(case, settings=self._settings if faults.fails(case.pod) else {}).not_ready()
         earlier = [pod for link in ("driver", "toolkit") for pod in self.pods(link) if pod.ready]
         cleared = min((self._reader.since(pod.ready_changed) for pod in earlier), default=math.inf)
         is_early = patience.within(_OF_WAITING.get(finding.code, 0), cleared, self._node, self._reader)
         if finding.code in _OF_WAITING and is_early and not any(map(faults.fails, (case.pod, *earlier))):
             return Finding("info", "starting", "The pod has waited for the driver or the toolkit, and starts now.")
         return self.with_toolkit_in_mind(finding)
+
+    def logged(self, pod: Pod) -> Finding | None:
+        """A known failure in the log of a pod that is Ready all the same."""
+        case = Case(self._vendor, self._node, pod, self._reader, operated=self.operated)
+        known = case.known([line for line in self._reader.log(pod) if not is_remark(line)])
+        if not known:
+            return None
+        where = "cluster" if known.where == "gputui" else known.where
+        return replace(known, evidence=f"{pod.key}\n{known.evidence}", where=where, remedy=None, link=case.link)
 
     def strangers(self) -> list[Pod]:
         """Device plugins that gputui does not know, and whose name or image tells of these GPUs."""
@@ -93,6 +107,10 @@ class Stack:
         if finding.code not in _NO_RUNTIME_IN_EFFECT or not (self.operated and self._vendor.runtime_class):
             return finding
         toolkit = next(iter(self.pods("toolkit")), None)
+        if not toolkit and self._settings.get("toolkit.enabled") == "true":
+            label = f"{operator.TOOLKIT_LABEL}={self._node.labels.get(operator.TOOLKIT_LABEL, '(unset)')}"
+            fix = f"The toolkit is enabled, and has no pod here. Check its DaemonSet, and the node's label {label}."
+            return replace(finding, fix=fix, confidence="likely", where="cluster", remedy=None, link="toolkit")
         if not toolkit:
             also = (
                 "No toolkit pod runs here: set toolkit.enabled to true in the ClusterPolicy, or see to it on the host."
@@ -103,7 +121,7 @@ class Stack:
         message = finding.message
         if finding.code != "containerd-paths":
             message = "The toolkit's pod runs, and containerd has not taken up the NVIDIA runtime that it set up."
-        fix = f"{operator.containerd_fix(self._node)} Settings are in the ClusterPolicy."
+        fix = f"{operator.containerd_fix(self._node, self._settings)} Settings are in the ClusterPolicy."
         return replace(
             finding, message=message, fix=fix, confidence="likely", where="cluster", remedy=None, link="toolkit"
         )
@@ -131,13 +149,18 @@ class Stack:
         ):
             return replace(vague, link="driver")
         label = f"{operator.DRIVER_LABEL}={self._node.labels.get(operator.DRIVER_LABEL, '(unset)')}"
+        by_operator = (
+            "Or let the Operator install one: driver.enabled in the ClusterPolicy, or an NVIDIADriver for this node."
+        )
+        if self._settings.get("driver.enabled") == "true":
+            by_operator = "The Operator's driver is enabled: see which label, taint or selector keeps it off this node."
         return Finding(
             "error",
             "driver-absent",
             "No driver pod runs here, and the validation finds no working driver on the host.",
             evidence=f"{waiting.key} waits in driver-validation; {label}\n{most_telling(log)}".strip(),
             fix="Make `nvidia-smi` work on the node; if the driver is not under /, set hostPaths.driverInstallDir. "
-            "Or let the Operator install one: driver.enabled in the ClusterPolicy, or an NVIDIADriver for this node.",
+            + by_operator,
             confidence="likely",
             where="host",
             link="driver",

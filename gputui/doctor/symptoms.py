@@ -1,11 +1,12 @@
 """Reading the status, events and log of a pod of the GPU stack for the cause of its trouble."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
-from gputui.doctor import commonsigns, patience
+from gputui.doctor import commonsigns, patience, usualcauses
 from gputui.doctor.podreader import PodReader, telling_container
-from gputui.doctor.telling import matching, most_telling
+from gputui.doctor.telling import is_remark, last_error, matching, most_telling
 from gputui.fleet import faults
 from gputui.model.findings import Finding, Remedy
 from gputui.model.objects import Event, Json, Node, Pod
@@ -28,6 +29,8 @@ class Case:
     reader: PodReader
     spec: Json | None = None
     operated: bool = False  # the vendor's operator runs the pod
+    options: Json = field(default_factory=dict)  # the plugin's
+    settings: Mapping[str, str] = field(default_factory=dict)  # the operator's, by their dotted paths
 
     @property
     def link(self) -> str:
@@ -36,6 +39,11 @@ class Case:
     @property
     def _title(self) -> str:
         return "The plugin's pod" if self.link == "plugin" else "The pod"
+
+    @property
+    def _usual(self) -> str:
+        causes = usualcauses.of(self.link, self.vendor.name)
+        return f"If it names nothing, the usual causes are {causes}. " if causes else ""
 
     def not_ready(self) -> Finding:
         """In the order in which a pod starts."""
@@ -49,10 +57,18 @@ class Case:
         if not (faults.fails(self.pod) or warnings or self._has_lasted(log)):
             return self._starting(log, events)
         known = self.known([*told, *statuses, *log])
+        if known and faults.fails(self.pod) and known.evidence == matching(re.escape(known.evidence), log):
+            known = _with_last_words(known, log)
         return known or self._is_killed(events) or self._ends(log) or self._waits(warnings, log, events)
 
     def known(self, lines: list[str]) -> Finding | None:
-        for sign in filter(self._applies, (*commonsigns.SIGNS, *self.vendor.signs, *commonsigns.FALLBACKS)):
+        # Programs warn of many a file or an address that they then do without.
+        grave = [line for line in lines if not is_remark(line)]
+        specific = self.first_of((*commonsigns.SIGNS, *self.vendor.signs), lines)
+        return specific or self.first_of(commonsigns.FALLBACKS, grave)
+
+    def first_of(self, signs: Iterable[Sign], lines: list[str]) -> Finding | None:
+        for sign in filter(self._applies, signs):
             if line := matching(sign.pattern, lines):
                 by_operator = self.operated and sign.setting
                 return Finding(
@@ -60,12 +76,18 @@ class Case:
                     sign.code,
                     sign.cause,
                     evidence=line,
-                    fix=f"{sign.setting} Settings are in the {self.vendor.operator_kind}." if by_operator else sign.fix,
+                    fix=self._fix(sign),
                     confidence=sign.confidence,
                     where="cluster" if by_operator else sign.where,
                     remedy=None if by_operator and not sign.cordons else self._remedy(sign),
                 )
         return None
+
+    def _fix(self, sign: Sign) -> str:
+        kind, tried = self.vendor.operator_kind, sign.tried
+        if tried and self.settings.get(tried.path) == tried.value:
+            return f"The {kind} already has {tried.path}={tried.value}. {tried.then}"
+        return f"{sign.setting} Settings are in the {kind}." if self.operated and sign.setting else sign.fix
 
     def _is_passing(self, event: Event) -> bool:
         if event.reason == "Unhealthy":  # the driver's probe fails for as long as it builds
@@ -141,7 +163,7 @@ class Case:
         message = f"The {kind} {container.name} exits with {container.exit_code}, for a reason unknown to gputui."
         evidence = said if said and container.ending == "Error" else f"{container.ending}\n{said}".strip()
         logs = f"kubectl -n {self.pod.namespace} logs {self.pod.name} -c {container.name} --previous"
-        fix = f"Mend what the evidence names. `{logs}` has the rest."
+        fix = f"Mend what the evidence names. {self._usual}`{logs}` has the rest."
         return Finding("error", "crash", message, evidence=evidence, fix=fix, confidence="possible")
 
     def _waits(self, warnings: list[Event], log: list[str], events: list[Event]) -> Finding:
@@ -161,7 +183,9 @@ class Case:
         stated = next((one.message for one in self.pod.containers if one.message), self.pod.reason)
         lines = [str(current[-1]) if current else stated or _last(events), most_telling(log)]
         message, evidence = f"{self._title} stays {self.pod.status}, and is not Ready.", "\n".join(filter(None, lines))
-        fix = f"Mend what the evidence names. `kubectl -n {self.pod.namespace} describe pod {self.pod.name}` has more."
+        describe = f"kubectl -n {self.pod.namespace} describe pod {self.pod.name}"
+        has_run = any(one.state == "running" for one in self.pod.containers)
+        fix = f"Mend what the evidence names. {self._usual if has_run else ''}`{describe}` has more."
         return Finding("error", "not-starting", message, evidence=evidence, fix=fix, confidence="possible")
 
     def _starting(self, log: list[str], events: list[Event]) -> Finding:
@@ -181,9 +205,11 @@ class Case:
         granted = privileges(self.spec) if self.spec else set()
         if sign.despite and sign.despite not in granted:
             return False
+        if sign.option and sign.option[1] not in str(self.options.get(sign.option[0])):
+            return False
         if sign.without == "runtime class":
             return not self.pod.runtime_class
-        return sign.without != "privileged" or "privileged" not in granted
+        return not sign.without or granted.isdisjoint((sign.without, "privileged"))
 
     def _remedy(self, sign: Sign) -> Remedy | None:
         if sign.cordons:
@@ -193,6 +219,14 @@ class Case:
         if sign.where == "gputui":  # no one value is the fix, so the operator gets the pool's form
             return Remedy("edit", self.vendor.name, field=sign.field)
         return None
+
+
+def _with_last_words(known: Finding, log: list[str]) -> Finding:
+    """The pod went on after the line that is known, so it may have died of something else."""
+    last = last_error(log)
+    if not last or last == known.evidence or known.evidence in last:
+        return known
+    return replace(known, evidence=f"{known.evidence}\n{last}")
 
 
 def _last(events: list[Event]) -> str:

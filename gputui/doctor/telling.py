@@ -14,6 +14,19 @@ _NOISE = re.compile(
     r"|(?i:exit (status|code) \d+\W*$|fail.?on.?init.?error)"
     r"|^W\d{4} |level=warn|^(Stopping|Unloading|Unmounting) "
 )
+_REMARK = re.compile(r"^[IW]\d{4} |level\W{1,3}(debug|info|warn)|^\W*(WARN(ING)?|Warning|INFO)\b")
+
+
+def is_remark(line: str) -> bool:
+    """The program itself has logged it as less than an error."""
+    return bool(_REMARK.search(line))
+
+
+def last_error(log: list[str]) -> str:
+    for line in reversed(log):
+        if (found := _ERROR.search(line)) and not (_NOISE.search(line) or is_remark(line)):
+            return _around(line, found.start())
+    return ""
 
 
 def matching(pattern: str, lines: list[str]) -> str:

@@ -85,7 +85,7 @@ class Unserved:
             return self._stack.examine(pod)
         if patience.within(patience.A_MOMENT, self._reader.age(pod), self._node, self._reader):
             return Finding("info", "starting", f"The plugin {pod.daemon_set} has just started.")
-        return Finding(
+        return self._stack.logged(pod) or Finding(
             "error",
             "never-registered",
             f"{pod.daemon_set} seems to be the node's plugin, and the node advertises no GPU.",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.doctor import patience
+from gputui.doctor import commonsigns, patience
 from gputui.doctor.reader import Reader
 from gputui.doctor.symptoms import NO_RUNTIME, Case
 from gputui.doctor.telling import ending_of, matching
@@ -19,7 +19,7 @@ from gputui.vendors.base import Vendor
 _LOGS_READ = 3  # of one node's workloads
 _STILL_REJECTING = 5  # pods in the last minutes
 _OF_THE_NODE = ("gpu-lost", "card-fault", "fabric-manager", "driver-mismatch", "runtime-hook", "cdi-missing")
-_OF_THE_POD = ("cuda-too-new", "device-rules")
+_OF_THE_POD = ("cuda-too-new", "device-rules", "device-denied")
 
 
 def rejected(view: NodeView, failed: list[Pod], reader: Reader) -> Iterator[Finding]:
@@ -93,6 +93,8 @@ def _not_prepared(case: Case) -> Finding | None:
         fix = "Set that runtime up on the node, or leave runtimeClassName out where it is the default."
         return Finding("error", "runtime-missing", message, evidence=evidence, fix=fix, where="host")
     if refused := [event for event in events if event.startswith("FailedPrepareDynamicResources")]:
+        if damaged := case.first_of([commonsigns.CORRUPT_CHECKPOINT._replace(links=())], refused):
+            return damaged
         message = "The DRA driver cannot prepare the devices of a pod's claim."
         fix = "The evidence ends with its reason. Check the claim's config against the card, and the driver's log."
         return Finding("error", "dra-prepare", message, evidence=ending_of(refused[-1]), fix=fix, where="cluster")

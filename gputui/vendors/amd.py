@@ -21,6 +21,7 @@ from gputui.vendors.base import (
     Hardware,
     Metric,
     Sign,
+    Tried,
     Vendor,
     Workloads,
     adopt_flags,
@@ -106,7 +107,8 @@ class Amd(Vendor):
             "The amdgpu kernel driver is not loaded.",
             "Install the amdgpu driver on the node and load it.",
             links=(),
-            setting="Set driver.enable to true, or load amdgpu on the node. If it is true, read the KMM pods' logs.",
+            setting="Set driver.enable to true, or load amdgpu on the node.",
+            tried=Tried("driver.enable", "Read the logs of KMM's build and worker pods, which install the driver."),
         ),
         Sign(
             "driver-busy",
@@ -115,6 +117,7 @@ class Amd(Vendor):
             "Blacklist the distribution's amdgpu module, and reboot the node.",
             links=("driver",),
             setting="Set driver.blacklist to true, and reboot the node.",
+            tried=Tried("driver.blacklist", "Rebuild the node's initramfs, and reboot it."),
         ),
         Sign(
             "mixed-partitions",

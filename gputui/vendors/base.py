@@ -76,6 +76,14 @@ class Adoption:
     complete: bool = True  # False when its config could not be read, so its sharing is unknown
 
 
+class Tried(NamedTuple):
+    """A fix that an operator's resource may have already, and what is left to do then."""
+
+    path: str  # such as validator.driver.env.NAME
+    then: str
+    value: str = "true"
+
+
 class Sign(NamedTuple):
     """A known failure, recognised by a fragment of a log, an event or a status message."""
 
@@ -88,12 +96,14 @@ class Sign(NamedTuple):
     changes: tuple[tuple[str, object], ...] = ()  # the pool's fields that cure it
     field: str = ""  # or the one at which its form opens
     platforms: tuple[str, ...] = ()  # only on these; list such a sign before its general twin
-    without: Literal["", "runtime class", "privileged"] = ""  # only while the pod lacks this
+    without: Literal["", "runtime class", "privileged", "SYS_ADMIN"] = ""  # only while the pod lacks this
+    option: tuple[str, str] | None = None  # only where this option of the plugin's has this value
     despite: str = ""  # only if the pod has this capability
     links: tuple[str, ...] = ("plugin",)  # only in the pods of these links; empty for any
     older_than: tuple[int, ...] = ()  # only before this version of the pod's image
     kernel: str = ""  # only where the kernel's version has this text
     setting: str = ""  # the fix where the vendor's operator runs the pod
+    tried: Tried | None = None
     cordons: bool = False  # the card is at fault, so the node should take no new pods
 
 

@@ -10,7 +10,21 @@ from gputui.present.diagnosis import all_clear
 from gputui.sandbox import dra, manifests
 from tests.support.cluster import GPU
 from tests.support.scene import Scene, node, workload
-from tests.support.site import DEPLOY, DISCOVERED, PLUGIN, TOOLKIT, VALIDATOR, Site, ago, operand, operated, plain
+from tests.support.site import (
+    DEPLOY,
+    DISCOVERED,
+    DRIVER,
+    PLUGIN,
+    TOOLKIT,
+    VALIDATOR,
+    Site,
+    ago,
+    operand,
+    operated,
+    plain,
+    waiting_for_the_driver,
+    waiting_for_the_toolkit,
+)
 from tests.unit.test_dra import allocated
 from tests.unit.test_fitting import ask, gpu_node, rooms_of
 from tests.unit.test_stack_chain import only
@@ -128,3 +142,111 @@ def test_an_update_that_waits_for_its_own_old_pod():
     assert code(old, new) == "rollout-stuck"
     assert code(replace(old, terminating=True), new) == code(replace(old, owner_name="llm-2"), new) == "gpus-held"
     assert code(old, replace(new, created=ago(5))) == "gpus-held"
+
+
+@pytest.mark.parametrize(
+    ("strategy", "context", "lacks_it"),
+    [
+        ("volume-mounts", {}, True),
+        ("volume-mounts", {"capabilities": {"add": ["SYS_ADMIN"]}}, False),
+        ("volume-mounts", {"privileged": True}, False),
+        ("envvar", {}, False),
+    ],
+)
+def test_a_plugin_that_lists_devices_as_mounts_needs_sys_admin(strategy, context, lacks_it):
+    plugin = manifests.nvidia_plugin(env={"DEVICE_LIST_STRATEGY": strategy}, runtimeClassName="nvidia")
+    plugin["spec"]["template"]["spec"]["containers"][0]["securityContext"] = context
+    finding = only(Site(node("a")).run(plugin, "crashing", log=["E0101 Incompatible strategy detected auto"]))
+    assert finding.code == "driver-library" and ("SYS_ADMIN" in finding.fix) == lacks_it
+
+
+@pytest.mark.parametrize(
+    ("answer", "code"),
+    [
+        ("rpc error: code = Unknown desc = failed to dial device plugin: context deadline exceeded", "plugin-socket"),
+        ('requested API version "v1alpha" is not supported by kubelet', "plugin-socket"),
+        ("context deadline exceeded", "kubelet-socket"),
+    ],
+)
+@pytest.mark.parametrize("state", ["ready", "crashing"])
+def test_a_kubelet_that_answers_is_not_blamed(answer, code, state):
+    log = [f"Could not register device plugin: {answer}"]
+    assert only(plain().run(manifests.nvidia_plugin(), state, log=log)).code == code
+
+
+def test_an_operand_whose_image_is_too_new_for_the_driver():
+    ending = {
+        "exitCode": 128,
+        "reason": "StartError",
+        "message": HOOK + "requirement error: unsatisfied condition: cuda>=12.6",
+    }
+    finding = only(operated().run(VALIDATOR, "crashing", at="toolkit-validation", ending=ending))
+    assert finding.code == "cuda-too-new" and "too old" in finding.message and "NVIDIA_DISABLE_REQUIRE" in finding.fix
+
+
+@pytest.mark.parametrize("cause", ["checkpoint is corrupted", "unexpected end of JSON input"])
+def test_a_damaged_checkpoint_wherever_it_shows(cause):
+    line, driver = f"Error: unable to get checkpoint: {cause}", operand("nvidia-dra-driver-gpu-kubelet-plugin")
+    for state in ("crashing", "ready"):
+        assert only(Site(node("a")).run(driver, state, log=[line])).code == "bad-checkpoint"
+    claim = allocated("c", "gpu-0")
+    claim["status"]["reservedFor"] = [{"uid": "the-pod"}]
+    pod = dra.pod("train", claim)
+    pod["metadata"]["uid"] = "the-pod"
+    site = by_dra(dra.resource_slice("a", [dra.gpu(0)]), claim)
+    finding = only(site.run(pod, "ContainerCreating", warnings=[f"FailedPrepareDynamicResources: {line}"]))
+    assert finding.code == "bad-checkpoint" and "checkpoint.json" in finding.fix
+
+
+def env(**variables):
+    return {"env": [{"name": name, "value": value} for name, value in variables.items()]}
+
+
+@pytest.mark.parametrize(
+    ("kubelet", "config", "words"),
+    [
+        ("v1.34.3+k3s1", "/var/lib/rancher/k3s/agent/etc/containerd/config.toml", "toolkit.version (v1.2)"),
+        ("v1.34.3+k3s1", "/var/lib/rancher/k3s/agent/etc/containerd/config.toml.tmpl", "toolkit.version (v1.2)"),
+        ("v1.34.3", "/etc/containerd/config.toml", "toolkit.version (v1.2)"),
+        ("v1.34.3+k3s1", "/etc/containerd/config.toml", "set CONTAINERD_CONFIG to /var/lib/rancher/k3s"),
+    ],
+)
+def test_containerds_paths_are_not_asked_for_twice(kubelet, config, words):
+    toolkit = env(CONTAINERD_CONFIG=config, CONTAINERD_SOCKET="/run/k3s/containerd/containerd.sock")
+    site = operated(spec={"toolkit": toolkit | {"version": "v1.2"}}, kubelet_version=kubelet)
+    fix = only(waiting_for_the_toolkit(site)).fix
+    assert words in fix and ("set CONTAINERD" in fix) != ("already" in fix)
+
+
+def test_no_other_fix_that_is_in_place_is_repeated():
+    site = operated(spec={"validator": {"driver": env(DISABLE_DEV_CHAR_SYMLINK_CREATION="true")}})
+    site.run(VALIDATOR, "crashing", at="driver-validation", log=["Failed to create symlinks under /dev/char"])
+    assert only(site).fix.startswith("The ClusterPolicy already has validator.driver.env.DISABLE_DEV")
+    enabled = {"toolkit": {"enabled": True}, "driver": {"enabled": True}}
+    assert "toolkit is enabled" in only(waiting_for_the_toolkit(operated(spec=enabled)).uninstall(TOOLKIT)).fix
+    assert "driver is enabled" in only(waiting_for_the_driver(operated(spec=enabled)).uninstall(DRIVER)).fix
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "code"),
+    [
+        (TOOLKIT, "unable to load containerd config: unsupported config version: 3", "toolkit-too-old"),
+        (PLUGIN, "Failed to initialize NVML: Insufficient Permissions", "device-denied"),
+        ("gpu-feature-discovery", "failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND", "driver-library"),
+    ],
+)
+def test_a_line_that_resembles_another_cause(name, line, code):
+    site = operated({GPU: 2})
+    assert only(site.run(name if name == PLUGIN else operand(name), "crashing", log=[line])).code == code
+
+
+def test_an_unknown_failure_gets_its_links_usual_causes_and_no_cause_from_a_warning():
+    log = ['level=warning msg="open /etc/x: permission denied"', 'level=error msg="something new"']
+    finding = only(waiting_for_the_toolkit(operated()).run(TOOLKIT, "crashing", log=log))
+    assert (finding.code, finding.link, finding.confidence) == ("crash", "toolkit", "possible")
+    assert finding.evidence.endswith(log[1]) and "config and socket" in finding.fix
+
+
+def test_a_known_line_does_not_hide_what_the_pod_died_of():
+    log = ["W: Failed to fetch http://archive.example/extra", "fatal: something new"]
+    assert only(waiting_for_the_driver(operated()).run(DRIVER, "crashing", log=log)).evidence.endswith("\n".join(log))

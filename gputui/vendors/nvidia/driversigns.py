@@ -1,6 +1,6 @@
 """How the driver fails to install. The first sign that matches counts."""
 
-from gputui.vendors.base import Sign
+from gputui.vendors.base import Sign, Tried
 
 _DRIVER = ("driver",)
 
@@ -22,6 +22,7 @@ SIGNS = (
         "Drain the node and stop whatever else has the cards open, or reboot it.",
         links=_DRIVER,
         setting="Drain the node, or reboot it. To let the Operator drain, set driver.upgradePolicy.drain.enable.",
+        tried=Tried("driver.upgradePolicy.drain.enable", "Stop what has the cards open on the host, or reboot."),
     ),
     Sign(
         "driver-headers",

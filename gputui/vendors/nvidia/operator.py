@@ -1,5 +1,7 @@
 """The GPU Operator's labels on a node, and where its settings are."""
 
+from collections.abc import Mapping
+
 from gputui.model.objects import Node, Pod
 from gputui.model.platforms import platform_of
 from gputui.vendors.nvidia.migmanager import PLUGIN_LABEL
@@ -7,6 +9,7 @@ from gputui.vendors.nvidia.migmanager import PLUGIN_LABEL
 PRESENT_LABEL = "nvidia.com/gpu.present"
 UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 DRIVER_LABEL = "nvidia.com/gpu.deploy.driver"
+TOOLKIT_LABEL = "nvidia.com/gpu.deploy.container-toolkit"
 PCI_LABELS = tuple(f"feature.node.kubernetes.io/pci-{card}.present" for card in ("10de", "0300_10de", "0302_10de"))
 SETTINGS = {
     "discovery": "the chart's node-feature-discovery.worker",
@@ -21,7 +24,7 @@ SETTINGS = {
     "operator": "the chart's operator",
     "tolerations": "daemonsets.tolerations",
 }
-_DEPLOY_LABELS = ("nvidia.com/gpu.deploy.container-toolkit", "nvidia.com/gpu.deploy.operator-validator", PLUGIN_LABEL)
+_DEPLOY_LABELS = (TOOLKIT_LABEL, "nvidia.com/gpu.deploy.operator-validator", PLUGIN_LABEL)
 _OPT_OUTS = {
     PLUGIN_LABEL: ("false",),
     "nvidia.com/gpu.deploy.operands": ("false",),
@@ -82,10 +85,28 @@ def stage_of(pod: Pod) -> str:
     )
 
 
-def containerd_fix(node: Node) -> str:
+def containerd_fix(node: Node, settings: Mapping[str, str]) -> str:
+    """`settings` are the ClusterPolicy's, by their dotted paths."""
     platform = platform_of(node)
-    if platform and platform.name in _CONTAINERD:
-        config, socket = _CONTAINERD[platform.name]
+    paths = _CONTAINERD.get(platform.name) if platform else None
+    has_config, has_socket = (
+        settings.get(f"toolkit.env.CONTAINERD_{part}") or settings.get(f"toolkit.env.RUNTIME_{part}", "")
+        for part in ("CONFIG", "SOCKET")
+    )
+    if (
+        has_config
+        and has_socket
+        and paths
+        in (None, (has_config.removesuffix(".tmpl"), has_socket.removeprefix("/var")), (has_config, has_socket))
+    ):
+        version = f" ({settings['toolkit.version']})" if "toolkit.version" in settings else ""
+        return (
+            f"toolkit.env already names {has_config} and {has_socket}. If those are right, suspect toolkit.version"
+            f"{version}: it may not suit this node's containerd. Try the newest, or the last that worked, and check "
+            "that `containerd config dump` on the node has the runtime nvidia."
+        )
+    if paths:
+        config, socket = paths
         return f"In toolkit.env, set CONTAINERD_CONFIG to {config} and CONTAINERD_SOCKET to {socket}."
     return (
         "In toolkit.env, set CONTAINERD_CONFIG and CONTAINERD_SOCKET to what this node's containerd uses. "

@@ -7,10 +7,11 @@ _NO_LIBRARY = (
     "Incompatible (platform|strategy) detected|ERROR_LIBRARY_NOT_FOUND|could not load NVML library"
     "|only supported on NVML-based"
 )
-_INVISIBLE = "The driver library is invisible to the plugin. Likely causes, in order: "
+_INVISIBLE = "The driver library is invisible to the pod. Likely causes, in order: "
 _NOT_DEFAULT = "the NVIDIA runtime is not the node's default and the pod names no runtime class"
 _NO_TOOLKIT = "the NVIDIA Container Toolkit is missing or not wired into the container runtime"
 _NO_DRIVER = "the driver is not installed"
+_WITH_NVML = ("plugin", "labeller", "metrics", "MIG manager")
 _CHECK_HOST = "On the node, check that `nvidia-smi` works and run `nvidia-ctk runtime configure`."
 
 SIGNS = (
@@ -27,6 +28,17 @@ SIGNS = (
     ),
     Sign(
         "driver-library",
+        f"{_NO_LIBRARY}|No devices found",
+        "The plugin is given no cards. A runtime that is set up for deviceListStrategy volume-mounts heeds "
+        "NVIDIA_VISIBLE_DEVICES only in a pod with SYS_ADMIN, and the plugin lacks that.",
+        "Add the capability SYS_ADMIN to the plugin's securityContext, or run it privileged.",
+        "cluster",
+        "likely",
+        without="SYS_ADMIN",
+        option=("deviceListStrategy", "volume-mounts"),
+    ),
+    Sign(
+        "driver-library",
         _NO_LIBRARY,
         f"{_INVISIBLE}the node's image has no driver; {_NO_TOOLKIT}.",
         "Use the provider's GPU node image, or turn on its driver installation for this node pool.",
@@ -40,6 +52,7 @@ SIGNS = (
         f"{_CHECK_HOST} Then make that runtime the default, or set runtimeClassName.",
         confidence="likely",
         without="runtime class",
+        links=_WITH_NVML,
     ),
     Sign(
         "driver-library",
@@ -47,6 +60,7 @@ SIGNS = (
         f"{_INVISIBLE}{_NO_DRIVER}; {_NO_TOOLKIT}.",
         _CHECK_HOST,
         confidence="likely",
+        links=_WITH_NVML,
     ),
     Sign(
         "mig-privileges",
@@ -69,7 +83,7 @@ SIGNS = (
     ),
     Sign(
         "driver-mismatch",
-        "(?i)failed to initialize NVML",
+        "(?i)failed to initialize NVML(?!.*(not.found|could not load))",
         "The driver is installed but does not work: it is not loaded, or its version differs from its library's.",
         "Run `nvidia-smi` on the node. After a driver update, reboot.",
         confidence="likely",

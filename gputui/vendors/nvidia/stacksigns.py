@@ -1,9 +1,10 @@
 """How the driver, the toolkit, the validator and the cards fail. The first sign that matches counts."""
 
-from gputui.vendors.base import Sign
+from gputui.vendors.base import Sign, Tried
 from gputui.vendors.nvidia import driversigns, hooksigns
 
 _ANY = ()
+_OF_THE_STACK = ("toolkit", "validator", "plugin", "MIG manager", "DRA driver", "labeller", "metrics", "other")
 
 _CARDS = (
     Sign(
@@ -55,6 +56,32 @@ _CARDS = (
 
 _RUNNING = (
     Sign(
+        "cuda-too-new",
+        r"unsatisfied condition: cuda",
+        "The node's driver is too old for the CUDA that this pod's image asks for.",
+        "Upgrade the driver, or use an older image. Until then, NVIDIA_DISABLE_REQUIRE=true in the container's "
+        "environment skips that check.",
+        links=_OF_THE_STACK,
+        setting="Upgrade the driver (driver.version, or on the host), or use an older Operator. Until then, "
+        "NVIDIA_DISABLE_REQUIRE=true in the env of that operand, such as validator.env, skips that check.",
+    ),
+    Sign(
+        "toolkit-too-old",
+        r"unsupported config version",
+        "This version of the toolkit cannot read the config of the node's containerd.",
+        "Use a newer container toolkit: toolkit.version in the ClusterPolicy, or a newer Operator.",
+        where="cluster",
+        links=("toolkit",),
+    ),
+    Sign(
+        "device-denied",
+        r"(?i)(initialize NVML|nvml error|nvml init failed)\W+(insufficient permissions|ERROR_NO_PERMISSION)",
+        "The container has the driver, and may not open the cards' device files.",
+        "Look for SELinux denials in the node's audit log, and check the mode of /dev/nvidia* against the pod's user.",
+        confidence="likely",
+        links=_ANY,
+    ),
+    Sign(
         "containerd-paths",
         r"unable to dial|unable to load containerd config|unable to (restart|signal) containerd",
         "The toolkit does not find containerd's socket or config on this node.",
@@ -78,6 +105,10 @@ _RUNNING = (
         "DISABLE_DEV_CHAR_SYMLINK_CREATION=true in validator.driver.env.",
         where="cluster",
         links=("validator", "toolkit"),
+        tried=Tried(
+            "validator.driver.env.DISABLE_DEV_CHAR_SYMLINK_CREATION",
+            "Make sure that the driver is loaded, and that the Operator is not older than it.",
+        ),
     ),
     Sign(
         "cdi-missing",
@@ -116,6 +147,7 @@ _RUNNING = (
         links=_ANY,
         setting="Restart the toolkit's and the plugin's pods, which write the specs. If containerd has no CDI, set "
         "cdi.enabled to false.",
+        tried=Tried("cdi.enabled", "Check the runtime's mode in the toolkit's config.toml on the node.", "false"),
     ),
     Sign(
         "cuda-too-new",
@@ -218,6 +250,7 @@ _RUNNING = (
         where="cluster",
         links=("metrics",),
         setting="Let it reach the DCGM pod on port 5555, or set dcgm.enabled to false.",
+        tried=Tried("dcgm.enabled", "Take DCGM_REMOTE_HOSTENGINE_INFO out of dcgmExporter.env.", "false"),
     ),
 )
 
