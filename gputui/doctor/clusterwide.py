@@ -5,21 +5,50 @@ from dataclasses import replace
 
 from gputui.doctor.waiting import never_running
 from gputui.errors import GputuiError
+from gputui.fleet import faults
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding
-from gputui.text import nodes_text, plural
+from gputui.text import nodes_text, plural, some
+from gputui.vendors.nvidia.schedulers import HAMI_RESOURCES
+
+_DEFAULT = "default-scheduler"
 
 
 def cluster_wide(fleet: Fleet, changing: Container[str], booting: list[str]) -> Iterator[Finding]:
     """`booting` are new GPU nodes, whose labels and resources are not all there yet."""
     yield from _records(fleet, changing)
-    for finding in never_running(fleet):
+    for finding in (*filter(_is_not_hamis, never_running(fleet)), *_past_hami(fleet)):
         if booting and finding.code != "rollout-stuck":
             fix = f"Check again once {nodes_text(booting)} has started, which may be what it waits for."
             yield replace(finding, severity="info", fix=fix, confidence="possible", where=None)
         else:
             yield finding
+
+
+def _is_not_hamis(finding: Finding) -> bool:
+    """No node ever lists HAMi's resources, however many of them a pod asks for."""
+    return finding.code != "unoffered-resource" or not any(name in finding.message for name in HAMI_RESOURCES)
+
+
+def _past_hami(fleet: Fleet) -> Iterator[Finding]:
+    """The webhook that sends pods to HAMi's scheduler runs in that scheduler's pod, whose failure is told."""
+    snapshot = fleet.snapshot
+    by_default = (pod for pod in snapshot.pending if pod.scheduling.get("schedulerName", _DEFAULT) == _DEFAULT)
+    asked = {pod.key: own for pod in by_default if (own := pod.needs.keys() & HAMI_RESOURCES)}
+    if not asked or any(pod.link == "scheduler" and faults.fails(pod) for pod in snapshot.pods.values()):
+        return
+    offered = {name for view in fleet.views.values() for name in view.node.offers}
+    if names := sorted({name for each in asked.values() for name in each} - offered):
+        yield Finding(
+            "warning",
+            "unoffered-resource",
+            f"Pods wait for {some(names)}, which no node offers.",
+            evidence=some(asked),
+            fix="Only HAMi's scheduler knows that, and these pods have not been sent to it. Check HAMi's webhook.",
+            confidence="likely",
+            where="cluster",
+        )
 
 
 def no_gpu_nodes(fleet: Fleet) -> Finding:

@@ -18,7 +18,7 @@ from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.fleet.ownerkinds import OPERATOR
 from gputui.fleet.plugins import Owner
-from gputui.model.findings import Finding, Remedy, ranked
+from gputui.model.findings import Finding, Remedy, ranked, reaches
 from gputui.model.objects import Pod
 from gputui.model.pool import named_in
 from gputui.text import did_you_mean
@@ -127,6 +127,8 @@ def _of_node(
     if view.node.ready:
         told = [*shared, *(finding for found in chains.values() for finding in found)]
         shared += [*cards.exported(view, reader, told), *unlike_peers(view, fleet, reader)]
+        if view.node.advertised and not reaches(told, "warning"):
+            shared += workloads.ended(view, failed, reader)
     shared += unlabelled(view, fleet) if view.gpus else ()
     shared = [finding.on(view.name) for finding in shared]
     if _is_being_changed(view, fleet, changing):

@@ -127,7 +127,7 @@ class NodeCheck:
         if owner.kind.runs_as == "dra driver":
             yield self._dra(owner)
             yield from dra.faults_of(self._view)
-            yield from workloads.not_starting(self._view, self._vendor, self._reader, False, self._in_depth)
+            yield from self._failing_pods()
         elif pod := snapshot.plugin_pod(self._node.name, owner.vendor):
             yield from self._running(pod, plugin)
         elif owner.kind.runs_as == "host process":
@@ -149,6 +149,7 @@ class NodeCheck:
             )
         if self._advertised:
             yield from self._checks.health(None)
+            yield from self._failing_pods()
         elif not others:
             message = f"{owner.name} runs its own plugin, which advertises nothing."
             if patience.is_booting(self._node, self._reader):
@@ -185,12 +186,17 @@ class NodeCheck:
         else:
             yield self.stack.with_toolkit_in_mind(unregistered(case))
 
+    def _failing_pods(self) -> Iterator[Finding]:
+        return workloads.not_starting(self._view, self._vendor, self._reader, self._runs_plugin, self._in_depth)
+
     def _has_marked(self, pod: Pod) -> bool:
         return bool(matching(self._vendor.unhealthy_pattern, self._reader.log(pod)))
 
     def _in_use(self, pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
         yield from self._checks.shared_cards()
-        yield from self._checks.workloads(pod, plugin)
-        yield from workloads.not_starting(self._view, self._vendor, self._reader, self._runs_plugin, self._in_depth)
+        classless = list(self._checks.workloads(pod, plugin))
+        yield from classless
+        quoted = "\n".join(finding.evidence for finding in classless)
+        yield from (finding for finding in self._failing_pods() if finding.evidence not in quoted)
         if self._is_nvidia and not (plugin and plugin.owner.kind.is_pool):
             yield from idle.of_node(self._view, plugin)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from gputui import vendors
 from gputui.doctor import cards, patience
+from gputui.doctor.perfleet import once_per_fleet
 from gputui.doctor.reader import Reader
+from gputui.doctor.telling import matching
 from gputui.fleet import faults, sharing
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
@@ -17,6 +19,7 @@ from gputui.model.objects import Counts, Pod
 from gputui.model.platforms import platform_of
 from gputui.model.setting import Expected, Setting, describe
 from gputui.text import some
+from gputui.vendors import blindness
 from gputui.vendors.base import Vendor
 from gputui.vendors.nvidia.schedulers import VOLCANO_MEMORY
 
@@ -30,9 +33,7 @@ class Registered:
     def counts(self, pod: Pod, plugin: Plugin | None) -> Iterator[Finding]:
         capacity = self._served(pod)
         if leftovers := sorted(vendors.only(self._vendor.name, self._node.capacity).keys() - capacity.keys()):
-            message = f"{some(leftovers)} at 0 is left over from an earlier setting, and harmless."
-            lingering = any(self._node.capacity[name] for name in leftovers)
-            yield Finding("info", "leftover-name", message, confidence="likely" if lingering else "certain")
+            yield self._left_over(leftovers, capacity)
         expectation, marked = self._fleet.expectation(self._view, self._vendor.name), Setting.decode(pod.annotations)
         if expectation.awaits_turn(pod):
             message = f"The plugin still runs an earlier revision of its pool: {marked}."
@@ -50,6 +51,23 @@ class Registered:
             message = f"{VOLCANO_MEMORY} is 0, so no pod that asks for GPU memory is scheduled."
             fix = "Each MiB is a device, and the kubelet refuses so long a list. Raise the plugin's gpuMemoryFactor."
             yield Finding("error", "vgpu-memory", message, fix=fix, confidence="likely", where="cluster", link="count")
+
+    def _left_over(self, names: list[str], served: Counts) -> Finding:
+        confidence: Confidence = "likely" if any(self._node.capacity[name] for name in names) else "certain"
+        askers = _pending_by_resource(self._fleet)
+        if not (wanted := [name for name in names if name in askers]):
+            message = f"{some(names)} at 0 is left over from an earlier setting, and harmless."
+            return Finding("info", "leftover-name", message, confidence=confidence)
+        return Finding(
+            "info" if _offered(self._fleet).issuperset(wanted) else "warning",
+            "leftover-name",
+            f"Pending pods ask for {some(wanted)}, which is at 0 here: it is left over from an earlier setting.",
+            evidence=some(key for name in wanted for key in askers[name]),
+            fix=f"Let them ask for {some(sorted(served))}, or bring the earlier setting back.",
+            confidence=confidence,
+            where="workload",
+            link="workloads",
+        )
 
     def _is_settling(self, pod: Pod) -> bool:
         """The old count stands for a moment after a restart, or after a label has picked another config."""
@@ -115,11 +133,13 @@ class Registered:
         needed = (platform and platform.needs_runtime_class) or not named_anyway
         for pod in filter(accounting.holds_devices, self._view.pods):
             if vendors.only(self._vendor.name, pod.requests) and not pod.runtime_class:
+                blind = matching(blindness.MAY_LACK_DRIVER, self._reader.log(pod)) if faults.fails(pod) else ""
+                evidence = f"{plugin_pod.key} has runtimeClassName: {plugin_pod.runtime_class}"
                 yield Finding(
-                    "warning" if needed else "info",
+                    "warning" if needed or blind else "info",
                     "pod-runtime-class",
                     f"{pod.key} holds a GPU but lacks the runtime class that the plugin needed, so it may not see it.",
-                    evidence=f"{plugin_pod.key} has runtimeClassName: {plugin_pod.runtime_class}",
+                    evidence=f"{evidence}\n{pod.key}: {blind}" if blind else evidence,
                     fix=f"Add `runtimeClassName: {plugin_pod.runtime_class}` to the pod's spec.",
                     confidence="likely",
                     where="workload",
@@ -148,3 +168,17 @@ class Registered:
             remedy=self._restart,
             link="count",
         )
+
+
+@once_per_fleet
+def _pending_by_resource(fleet: Fleet) -> dict[str, list[str]]:
+    askers: dict[str, list[str]] = {}
+    for pod in fleet.snapshot.pending:
+        for name in pod.requests:
+            askers.setdefault(name, []).append(pod.key)
+    return askers
+
+
+@once_per_fleet
+def _offered(fleet: Fleet) -> set[str]:
+    return {name for view in fleet.gpu_nodes for name in view.node.advertised}

@@ -14,9 +14,13 @@ from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding, Remedy
 from gputui.model.objects import Pod
 from gputui.text import some
+from gputui.vendors import blindness
 from gputui.vendors.base import Vendor
+from gputui.vendors.nvidia import operator
 
 _LOGS_READ = 3  # of one node's workloads
+_LATELY = 3600  # seconds for which a Failed pod's log is news
+_LAST_LINES = 40  # of a log, where a program says what it dies of
 _STILL_REJECTING = 5  # pods in the last minutes
 _OF_THE_NODE = ("gpu-lost", "card-fault", "fabric-manager", "driver-mismatch", "runtime-hook", "cdi-missing")
 _OF_THE_POD = ("cuda-too-new", "device-rules", "device-denied")
@@ -50,17 +54,53 @@ def is_rejected(pod: Pod) -> bool:
 
 
 def not_starting(view: NodeView, vendor: Vendor, reader: Reader, operated: bool, every_log: bool) -> Iterator[Finding]:
-    """Only for faults of the stack: an application's own crash is none of the doctor's business."""
+    """Only where the GPU is the trouble: an application's own crash is none of the doctor's business."""
     holders = [held.pod for held in view.holdings if held.claimed or vendors.only(vendor.name, held.resources)]
     suspects = [pod for pod in holders if not faults.link_of(pod) and (every_log or _is_in_trouble(pod, view, reader))]
     suspects.sort(key=lambda pod: (not faults.start_error(pod), pod.ready))
     found: dict[str, Finding] = {}
     for pod in suspects[: None if every_log else _LOGS_READ]:
-        if finding := fault_of(Case(vendor, view.node, pod, reader, operated=operated)):
-            found.setdefault(
-                finding.code, replace(finding, evidence=f"{pod.key}: {finding.evidence}", link="workloads")
-            )
+        if finding := _trouble_of(Case(vendor, view.node, pod, reader, operated=operated)):
+            found.setdefault(finding.code, finding)
     yield from found.values()
+
+
+def ended(view: NodeView, failed: list[Pod], reader: Reader) -> Iterator[Finding]:
+    """The last GPU pod that has failed for good, as a Job's or a first test does, unless one has started well since."""
+    lately = [pod for pod in failed if pod.requests and not pod.failure and not faults.link_of(pod)]
+    pod = max(lately, key=lambda pod: pod.ready_changed or pod.created, default=None)
+    if not pod or reader.since(at := pod.ready_changed or pod.created) > _LATELY:
+        return
+    if any(held.pod.ready and held.pod.ready_changed > at for held in view.holdings):
+        return
+    vendor = vendors.ALL[vendors.vendor_of(next(iter(pod.requests)))]
+    if finding := _trouble_of(Case(vendor, view.node, pod, reader, operated=operator.is_managed(view.node))):
+        yield replace(finding, severity="warning")
+
+
+def _trouble_of(case: Case) -> Finding | None:
+    finding = fault_of(case) or _blind(case)
+    return finding and replace(finding, evidence=f"{case.pod.key}: {finding.evidence}", link="workloads")
+
+
+def _blind(case: Case) -> Finding | None:
+    """A program that runs on may only have looked for a GPU in a way that it does not need."""
+    has_failed = faults.fails(case.pod)
+    said = _said(case)
+    signs = (sign._replace(pattern=f"(?i){sign.pattern}", links=()) for sign in blindness.SIGNS)
+    if known := case.first_of((sign for sign in signs if has_failed or sign.confidence != "possible"), said):
+        return replace(known, severity="warning", message=f"A GPU pod cannot use its GPU. {known.message}")
+    if has_failed and (line := matching(blindness.ANY_ERROR, said[-_LAST_LINES:])):
+        message = "A GPU pod fails with an error of the GPU's libraries, which gputui does not know."
+        fix = "Run `gputui test` on the node: if that passes, suspect the image, and otherwise the driver."
+        return Finding("warning", "gpu-unusable", message, evidence=line, fix=fix, confidence="possible")
+    return None
+
+
+def _said(case: Case) -> list[str]:
+    """A program that is not on the PATH leaves no log, only a status."""
+    ended = (one for one in case.pod.containers if one.state != "running")
+    return [*case.reader.log(case.pod), *(text for one in ended for text in (one.message, one.ending))]
 
 
 def _is_in_trouble(pod: Pod, view: NodeView, reader: Reader) -> bool:
@@ -81,8 +121,11 @@ def fault_of(case: Case) -> Finding | None:
         return _graded(case.known([refused]) or unknown)
     if pod.status in ("ContainerCreating", "PodInitializing") and (unprepared := _not_prepared(case)):
         return unprepared
-    known = case.known(reader.log(pod))
-    return _graded(known) if known and known.code in _OF_THE_NODE + _OF_THE_POD else None
+    if not case.operated and (off_the_path := case.first_of([blindness.OFF_THE_PATH], _said(case))):
+        return replace(off_the_path, severity="warning")
+    signs = (sign for sign in case.vendor.signs if sign.code in _OF_THE_NODE + _OF_THE_POD)
+    known = case.first_of(signs, reader.log(pod))
+    return known and _graded(known)
 
 
 def _not_prepared(case: Case) -> Finding | None:

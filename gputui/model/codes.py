@@ -213,7 +213,7 @@ CODES: dict[str, dict[str, str]] = {
         "unhealthy": "The plugin has marked devices unhealthy",
         "vgpu-memory": "Volcano's plugin offers slots, and no GPU memory",
         "rejected-pods": "The kubelet rejected GPU pods",
-        "leftover-name": "A resource name at 0 is left from an earlier setting; harmless",
+        "leftover-name": "A resource name at 0 is left from an earlier setting; harmless unless pods ask for it",
         "pod-runtime-class": "A pod holds a GPU, and lacks the runtime class that the plugin needed",
         "unoffered-resource": "Pods wait for a resource that no node offers",
         "unverified-change": "A pool's last change is not verified",
@@ -252,7 +252,7 @@ CODES: dict[str, dict[str, str]] = {
         "pod-not-running": "The pod has its node, and does not start, crashes or was ended",
         "gpu-access-lost": "The pod's log says that it has lost access to its GPU",
         "gpu-invisible": "The pod's log says that it finds no GPU or no driver",
-        "gpu-unusable": "The pod's log tells of a failed card, or of versions that do not match",
+        "gpu-unusable": "The pod's log tells of a failed card, of versions that do not match, or of another GPU error",
         "has-gpu": "The pod runs with its GPUs, or has finished; not a fault",
     },
     RETIRED: {

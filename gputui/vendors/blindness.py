@@ -2,6 +2,31 @@
 
 from gputui.vendors.base import Sign
 
+_NO_DRIVER = (
+    r"Found no NVIDIA driver|NVIDIA Driver was not detected|nvidia-smi\W.*not found|NVML Shared Library Not Found"
+    r"|lib(cuda|nvidia-ml)\.so[.\d]*: cannot open shared object|could not load NVML library"
+)
+# CUDA's runtime says of a driver that it does not find that it is too old.
+MAY_LACK_DRIVER = rf"(?i){_NO_DRIVER}|CUDA driver version is insufficient|couldn't find libnvidia-ml"
+# Any other error of a GPU's library. The program's own mistakes are left out.
+ANY_ERROR = (
+    r"(?i)^(?!.*(out.?of.?memory|device-side assert|illegal (memory|address)|alloc|no module named))"
+    r".*\b((cuda|nvml|hip|hsa|rocm|cudnn|cublas)\w*\W{0,3}(status_)?(error|fail)|cuInit\W.*(error|fail)"
+    r"|(fail\w*|unable) to (call |initiali[sz]e |init )(cuda|cuInit|nvml|hip|rocm))"
+)
+
+# GKE's own plugin mounts the driver, and no runtime tells the container of it.
+OFF_THE_PATH = Sign(
+    "gpu-invisible",
+    MAY_LACK_DRIVER,
+    "The program does not find NVIDIA's driver, which GKE mounts at /usr/local/nvidia.",
+    "In the container, put /usr/local/nvidia/lib64 on LD_LIBRARY_PATH and /usr/local/nvidia/bin on PATH.",
+    where="workload",
+    confidence="likely",
+    platforms=("GKE",),
+    links=(),
+)
+
 # The first that matches counts, so a cause stands before its symptoms.
 SIGNS = (
     Sign(
@@ -35,8 +60,7 @@ SIGNS = (
     ),
     Sign(
         "gpu-invisible",
-        r"Found no NVIDIA driver|NVIDIA Driver was not detected|nvidia-smi\W.*not found|NVML Shared Library Not Found"
-        r"|lib(cuda|nvidia-ml)\.so[.\d]*: cannot open shared object",
+        _NO_DRIVER,
         "NVIDIA's driver is not in the container.",
         "Where NVIDIA's runtime is not the default, add `runtimeClassName: nvidia`. On GKE, put /usr/local/nvidia/bin"
         " on PATH and /usr/local/nvidia/lib64 on LD_LIBRARY_PATH.",
