@@ -3,6 +3,8 @@
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
+from gputui.doctor.missingpod import last_refusal, refusal
+from gputui.doctor.reader import Reader
 from gputui.doctor.waiting import never_running
 from gputui.errors import GputuiError
 from gputui.fleet import faults
@@ -49,6 +51,20 @@ def _past_hami(fleet: Fleet) -> Iterator[Finding]:
             confidence="likely",
             where="cluster",
         )
+
+
+def refused_daemon_sets(fleet: Fleet, reader: Reader, told: list[Finding]) -> Iterator[Finding]:
+    """Those of the GPU stack that have no pod anywhere. No label may tell of the nodes that they are meant for."""
+    quoted = "\n".join(finding.message for finding in told)
+    for one in reader.daemon_sets():
+        if one.link == "discovery" or one.key in fleet.snapshot.daemon_sets_with_pods or one.key in quoted:
+            continue
+        if (event := last_refusal(reader.events(*one.key.split("/")))) and not one.is_complete:
+            # One quota or policy refuses a whole chart's DaemonSets.
+            finding = refusal(one.key, event)
+            if not any(other.code == finding.code and other.fix == finding.fix for other in told):
+                told = [*told, finding]
+                yield replace(finding, severity="warning")
 
 
 def no_gpu_nodes(fleet: Fleet) -> Finding:

@@ -84,6 +84,7 @@ def diagnose_fleet(
         findings += clusterwide.cluster_wide(fleet, changing, booting)
         if fleet.snapshot.knows("pods") and fleet.snapshot.knows("daemonsets"):
             findings += operators.cluster_wide(fleet, reader, list(findings))
+            findings += clusterwide.refused_daemon_sets(fleet, reader, list(findings))
             findings += idle.of_plugins(fleet, reader, list(findings))
         if not (fleet.gpu_nodes or findings):
             findings.append(clusterwide.no_gpu_nodes(fleet))

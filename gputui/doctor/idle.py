@@ -62,7 +62,7 @@ def of_plugins(fleet: Fleet, reader: Reader, told: list[Finding]) -> Iterator[Fi
 
 def _is_told(told: list[Finding]) -> bool:
     """An operator's plugin that lands nowhere is a symptom of nearly every other finding."""
-    return any(finding.node or finding.code == "operator-state" for finding in told)
+    return any(finding.node or finding.link == "discovery" for finding in told)
 
 
 def of_node(view: NodeView, plugin: Plugin | None) -> Iterator[Finding]:

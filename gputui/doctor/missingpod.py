@@ -11,14 +11,21 @@ _CURES = {
     "quota to match these scopes": "Give its namespace a ResourceQuota for its priority class, or use kube-system.",
     "security context constraint": "Grant its service account the privileged SCC.",
     "RuntimeClass": "Create that RuntimeClass, or name one that exists.",
+    "no PriorityClass": "Create that PriorityClass, or name one that exists.",
+    "error looking up service account": "Create that service account in its namespace, or install its chart again.",
+    "failed calling webhook": "Bring that webhook's service back, or let the webhook skip this namespace.",
+    "admission webhook": "Exempt its namespace from that webhook's policy.",
+    "ValidatingAdmissionPolicy": "Exempt its namespace from that policy.",
+    "exceeded quota": "Raise that ResourceQuota.",
+    "failed quota": "Give its containers the requests and limits that the ResourceQuota demands.",
 }
 
 
 def missing_pod(daemon_set: str, node: Node, snapshot: Snapshot, reader: PodReader) -> Finding:
     """`daemon_set` is its namespace/name."""
     events = reader.events(*daemon_set.split("/"))
-    if refused := [event for event in events if event.reason == "FailedCreate"]:
-        return refusal(daemon_set, refused[-1])
+    if refused := last_refusal(events):
+        return refusal(daemon_set, refused)
     if failed := reader.last_failed(daemon_set, node):
         message = f"The kubelet evicted or refused the pod of {daemon_set}, which waits before it tries again."
         fix = "Relieve the pressure that the evidence names, and give the pod the priority system-node-critical."
@@ -40,6 +47,12 @@ def missing_pod(daemon_set: str, node: Node, snapshot: Snapshot, reader: PodRead
         confidence="possible",
         where="cluster",
     )
+
+
+def last_refusal(events: list[Event]) -> Event | None:
+    """A chart's DaemonSet often comes a moment before its service account. A pod that was made since ends that."""
+    made = max((event.at for event in events if event.reason == "SuccessfulCreate"), default="")
+    return next((event for event in reversed(events) if event.reason == "FailedCreate" and event.at >= made), None)
 
 
 def refusal(daemon_set: str, event: Event) -> Finding:

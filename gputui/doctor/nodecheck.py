@@ -13,6 +13,7 @@ from gputui.doctor.symptoms import Case
 from gputui.doctor.telling import matching
 from gputui.doctor.unregistered import registers_again, unregistered
 from gputui.doctor.unserved import Unserved, placement
+from gputui.fleet import faults
 from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.fleet.ownerkinds import OPERATOR, STRANGER
@@ -35,7 +36,9 @@ class NodeCheck:
         self._runs_plugin = any(owner.kind is OPERATOR for owner in self._owners)
         # The Operator may run the driver and the toolkit under someone else's plugin.
         is_labelled = self._is_nvidia and operator.is_managed(view.node)
-        operated = self._runs_plugin or is_labelled or (not self._owners and operators.is_installed(fleet, vendor))
+        operated = (
+            self._runs_plugin or is_labelled or (not self._owners and operators.is_installed(fleet, vendor, reader))
+        )
         self.stack = Stack(fleet, view, self._vendor, reader, operated)
 
     def follow(self) -> Iterator[Finding]:
@@ -72,12 +75,15 @@ class NodeCheck:
         broken = self.stack.before_plugin()
         if not self._is_nvidia:
             return broken
+        blank = operatorstate.blank_labels(self._node, self._reader)
+        if blank and blank.severity == "error" and not any(map(faults.fails, self.stack.pods("driver"))):
+            return blank
         if broken and operator.upgrade_failed(self._node) and broken.severity == "error":
             return replace(broken, fix=f"{broken.fix} {operatorstate.RETRY_UPGRADE}")
         if broken and broken.link == "driver" and not operator.upgrade_failed(self._node):
             return broken
         # A change of the layout restarts the validator, which then waits.
-        return operatorstate.halted(self._view, self._reader) or broken
+        return operatorstate.halted(self._view, self._reader) or broken or blank
 
     def _not_ready(self) -> Finding:
         node, reader = self._node, self._reader

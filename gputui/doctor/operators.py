@@ -4,32 +4,37 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.doctor import patience
+from gputui.doctor import discovery, patience, policy
 from gputui.doctor.perfleet import once_per_fleet
 from gputui.doctor.reader import Reader
 from gputui.doctor.stack import Stack
 from gputui.doctor.symptoms import Case
+from gputui.doctor.telling import last_error
 from gputui.fleet import faults
 from gputui.fleet.fleet import Fleet
-from gputui.fleet.ownerkinds import OPERATOR
 from gputui.model.findings import Finding, Severity
 from gputui.model.objects import Json, Node, Pod, dig
-from gputui.model.podspec import pod_spec
-from gputui.vendors import stack
 from gputui.vendors.base import Vendor
 from gputui.vendors.nvidia import operator
 from gputui.vendors.nvidia.migmanager import PLUGIN_LABEL
 
 _CONTROLLERS = ("operator", "discovery master", "scheduler")
-_TAKES_TIME = ("OperandNotReady", "DriverNotReady")
+_TAKES_TIME = ("OperandNotReady", "DriverNotReady", "notReady")
+_STATES = {"notReady": "its state gives no reason", "ignored": "another one is in charge"}
 _NO_NODES = ("NoGPUNodes", "NFDLabelsMissing")
 _A_ROLLOUT = 1300.0  # seconds: a driver's build
 
 
-def is_installed(fleet: Fleet, vendor: str) -> bool:
-    return bool(_resource_name(fleet, vendor)) or any(
-        pod.stack_vendor == vendor for pod in _controllers(fleet, "operator")
-    )
+def is_installed(fleet: Fleet, vendor: str, reader: Reader) -> bool:
+    if policy.name_of(fleet, vendor) or any(pod.stack_vendor == vendor for pod in _controllers(fleet, "operator")):
+        return True
+    return vendor not in _vendors_served(fleet) and reader.has_operator_resource(vendor)
+
+
+@once_per_fleet
+def _vendors_served(fleet: Fleet) -> set[str]:
+    of_nodes = {owner.vendor for view in fleet.gpu_nodes for owner in view.owners}
+    return of_nodes | {plugin.owner.vendor for plugin in fleet.ownership.plugins.values()}
 
 
 def failing_controller(fleet: Fleet, vendor: str) -> Pod | None:
@@ -38,34 +43,27 @@ def failing_controller(fleet: Fleet, vendor: str) -> Pod | None:
     )
 
 
-def discovery_workers(reader: Reader) -> dict[str, Json]:
-    """Node Feature Discovery's DaemonSets, with their pods' specs."""
-    return {
-        "{namespace}/{name}".format(**found["metadata"]): pod_spec(found)
-        for found in reader.daemon_sets()
-        if stack.part_of("DaemonSet", found["metadata"]["name"], "", (), ()) == ("discovery", "")
-    }
-
-
 def left_out(fleet: Fleet, node: Node, vendor: Vendor, pods: Stack, reader: Reader) -> Finding | None:
     """Why the operator runs no plugin on a node that has its vendor's GPUs."""
     if worker := next(iter(pods.pods("discovery")), None):  # it is kept only while it is not Ready
         return pods.examine(worker)
     if vendor.name == "nvidia" and not operator.is_discovered(node):
-        return _undiscovered(node, reader)
+        return discovery.of_node(node, reader)
     if pod := failing_controller(fleet, vendor.name):
         return _of_controller(fleet, pod, "error", reader)
     if vendor.name == "nvidia" and PLUGIN_LABEL in (missing := operator.missing_deploy_labels(node)):
         return _unlabelled(node, missing)
-    resources = reader.operator_resources(vendor.name, _resource_name(fleet, vendor.name))
+    resources = policy.resources(fleet, vendor.name, reader)
     for resource in resources:
-        if (condition := _complaint(resource)) and condition.get("reason") not in _TAKES_TIME + _NO_NODES:
+        if (condition := _complaint(resource)) and condition.get("reason") not in (*_TAKES_TIME, *_NO_NODES, "ignored"):
             return _of_resource(resource, condition, "error")
+        if _is_unheeded(fleet, vendor.name, resource, reader):
+            return _unheeded(fleet, vendor.name, resource, reader)
     if resources and dig(resources[0], "spec", "devicePlugin", "enabled") is False:
         message = "The operator's plugin is turned off, and no other runs on the node."
         fix = f"Set devicePlugin.enabled to true in the {vendor.operator_kind}, or run `gputui setup`."
         return Finding("error", "no-plugin", message, fix=fix, where="cluster")
-    if not resources and not _resource_name(fleet, vendor.name) and not reader.unread():
+    if not resources and not policy.name_of(fleet, vendor.name) and not reader.unread():
         message = f"The operator runs, and has no {vendor.operator_kind} that tells it what to install."
         return Finding("error", "operator-state", message, fix="Create one.", confidence="likely", where="cluster")
     return None
@@ -78,11 +76,61 @@ def cluster_wide(fleet: Fleet, reader: Reader, told: list[Finding]) -> Iterator[
         if faults.fails(pod) and pod.key not in quoted:
             yield _of_controller(fleet, pod, "error" if pod.link == "scheduler" else "warning", reader)
     has_errors = any(finding.severity == "error" for finding in told)
-    for vendor in (name for name in vendors.ALL if is_installed(fleet, name)):
-        for resource in reader.operator_resources(vendor, _resource_name(fleet, vendor)):
+    for vendor in (name for name in vendors.ALL if is_installed(fleet, name, reader)):
+        resources = policy.resources(fleet, vendor, reader)
+        # It says NoGPUNodes only where it has found the discovery's labels.
+        may_lack_labels = vendor == "nvidia" and resources and dig(_complaint(resources[0]), "reason") != "NoGPUNodes"
+        undiscovered = discovery.of_cluster(fleet, resources[0], reader) if may_lack_labels else None
+        if undiscovered and not any(finding.link == "discovery" for finding in told):
+            yield undiscovered
+        for resource in resources:
             condition = _complaint(resource)
             if condition and _words(condition) not in quoted:
-                yield _of_resource(resource, condition, _severity(fleet, condition, has_errors, told, reader))
+                if not (undiscovered and condition.get("reason") in _NO_NODES):
+                    severity = _severity(fleet, condition, has_errors, told, reader)
+                    yield _with_log(fleet, vendor, _of_resource(resource, condition, severity), reader)
+            elif _is_unheeded(fleet, vendor, resource, reader) and not any(
+                one.code == "operator-state" for one in told
+            ):
+                yield _unheeded(fleet, vendor, resource, reader)
+
+
+def _is_unheeded(fleet: Fleet, vendor: str, resource: Json, reader: Reader) -> bool:
+    """It has no status and no plugin, and no failing pod of the operator's explains that."""
+    is_old = reader.since(resource["metadata"].get("creationTimestamp", "")) > discovery.AN_INSTALL
+    has_effect = (
+        resource.get("status") or vendor in _vendors_served(fleet) or (vendor == "nvidia" and _has_labelled(fleet))
+    )
+    return is_old and not (has_effect or failing_controller(fleet, vendor))
+
+
+@once_per_fleet
+def _has_labelled(fleet: Fleet) -> bool:
+    return any(operator.is_managed(view.node) for view in fleet.gpu_nodes)
+
+
+def _unheeded(fleet: Fleet, vendor: str, resource: Json, reader: Reader) -> Finding:
+    finding = Finding(
+        "error",
+        "operator-state",
+        f"No operator has acted on the {_title(resource)}.",
+        evidence="it has no status",
+        fix="Check the operator's pod and its log. If it has no pod, `kubectl get events -A --field-selector "
+        "reason=FailedCreate` says why; on GKE, its namespace needs a ResourceQuota for its priority class.",
+        confidence="likely",
+        where="cluster",
+        link="discovery",
+    )
+    return _with_log(fleet, vendor, finding, reader)
+
+
+def _with_log(fleet: Fleet, vendor: str, finding: Finding, reader: Reader) -> Finding:
+    """An operator that runs says in its log what it cannot do."""
+    running = (pod for pod in _controllers(fleet, "operator") if pod.stack_vendor == vendor and pod.ready)
+    said = (
+        "" if finding.severity == "info" else next(filter(None, (last_error(reader.log(pod)) for pod in running)), "")
+    )
+    return replace(finding, evidence=f"{finding.evidence}\n{said}".strip())
 
 
 def _controllers(fleet: Fleet, *links: str) -> list[Pod]:
@@ -94,13 +142,6 @@ def _all_controllers(fleet: Fleet) -> list[Pod]:
     return [pod for pod in fleet.snapshot.pods.values() if pod.link in _CONTROLLERS]
 
 
-def _resource_name(fleet: Fleet, vendor: str) -> str:
-    owners = (plugin.owner for plugin in fleet.ownership.plugins.values())
-    return next(
-        (owner.name.partition("/")[2] for owner in owners if (owner.kind, owner.vendor) == (OPERATOR, vendor)), ""
-    )
-
-
 def _complaint(resource: Json) -> Json | None:
     """`ready` proves little: it also comes with the reason that there is no GPU node."""
     conditions: list[Json] = dig(resource, "status", "conditions") or []
@@ -108,7 +149,18 @@ def _complaint(resource: Json) -> Json | None:
         state = condition.get("type"), condition.get("status")
         if state == ("Error", "True") or (state == ("Ready", "True") and condition.get("reason") in _NO_NODES):
             return condition
-    return next((one for one in conditions if (one.get("type"), one.get("status")) == ("Ready", "False")), None)
+    unready = (one for one in conditions if (one.get("type"), one.get("status")) == ("Ready", "False"))
+    return next(unready, None) or _from_state(resource)
+
+
+def _from_state(resource: Json) -> Json | None:
+    """Older operators write no conditions, and so no time but that of their last write."""
+    state, metadata = dig(resource, "status", "state"), resource["metadata"]
+    writes = (
+        one.get("time", "") for one in metadata.get("managedFields") or () if "f:status" in one.get("fieldsV1", ())
+    )
+    since = max(writes, default=metadata.get("creationTimestamp", ""))
+    return {"reason": state, "message": _STATES[state], "lastTransitionTime": since} if state in _STATES else None
 
 
 def _severity(fleet: Fleet, condition: Json, has_errors: bool, told: list[Finding], reader: Reader) -> Severity:
@@ -121,7 +173,7 @@ def _severity(fleet: Fleet, condition: Json, has_errors: bool, told: list[Findin
         has_errors or all(patience.is_in_a_cloud(view.node) for view in fleet.views.values())
     ):
         return "info"  # an autoscaler may have none just now
-    return "warning" if reason in _NO_NODES else "error"
+    return "warning" if reason in (*_NO_NODES, "ignored") else "error"
 
 
 def _is_upgrading(fleet: Fleet) -> bool:
@@ -132,11 +184,22 @@ def _words(condition: Json) -> str:
     return f"{condition.get('reason', '')}: {condition.get('message', '')}"
 
 
+def _title(resource: Json) -> str:
+    return f"{resource.get('kind', 'resource')} {resource['metadata']['name']}"
+
+
 def _of_resource(resource: Json, condition: Json, severity: Severity) -> Finding:
-    name = f"{resource.get('kind', 'resource')} {resource['metadata']['name']}"
+    name = _title(resource)
     if condition.get("reason") in _NO_NODES:
         message = f"The {name} finds no GPU node."
         fix = "If a node has a card, check that Node Feature Discovery runs there, and that `lspci` shows the card."
+    elif condition.get("reason") == "ignored":
+        message, fix = f"The {name} has no effect.", "Delete it, and make its settings in the one that counts."
+    elif condition.get("reason") == "notReady":
+        message, fix = (
+            f"The {name} is not ready.",
+            "Read the operator's log, and see which of its DaemonSets lack pods.",
+        )
     else:
         message, fix = f"The {name} is not ready.", "Mend what its condition names."
     return Finding(
@@ -154,34 +217,6 @@ def _of_controller(fleet: Fleet, pod: Pod, severity: Severity, reader: Reader) -
         evidence=f"{pod.key} is {pod.status}\n{finding.evidence}".strip(),
         where="cluster",
         remedy=None,
-        link="discovery",
-    )
-
-
-def _undiscovered(node: Node, reader: Reader) -> Finding:
-    workers = discovery_workers(reader)
-    refusals = {key: vendors.refusal(spec, node) for key, spec in workers.items()}
-    evidence = [f"{key} puts no pod here: {refused.reason}" for key, refused in refusals.items() if refused]
-    if workers and len(evidence) == len(workers):
-        fix = (
-            "Let Node Feature Discovery's worker onto the node: node-feature-discovery.worker.tolerations in the chart."
-        )
-    elif any(key.startswith("feature.node.kubernetes.io/") for key in node.labels):
-        fix = (
-            "Check that `lspci -d 10de:` shows the card, and that Node Feature Discovery labels PCI devices by vendor."
-        )
-    elif workers:
-        fix = "Read the logs of Node Feature Discovery's worker on this node, and of its master."
-    else:
-        fix = "Install Node Feature Discovery: nfd.enabled in the Operator's chart."
-    return Finding(
-        "error",
-        "not-discovered",
-        "The GPU Operator does not know of the node's GPUs: Node Feature Discovery has not labelled them.",
-        evidence="\n".join([f"no label {operator.PCI_LABELS[0]}", *evidence]),
-        fix=fix,
-        confidence="likely",
-        where="cluster",
         link="discovery",
     )
 

@@ -7,6 +7,7 @@ from gputui.fleet import faults
 from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding
 from gputui.model.objects import Node, Pod
+from gputui.text import some
 from gputui.vendors.nvidia import migmanager, operator
 
 RETRY_UPGRADE = f"Then label the node {operator.UPGRADE_LABEL}=upgrade-required, or it is never tried again."
@@ -30,6 +31,24 @@ def halted(view: NodeView, reader: Reader) -> Finding | None:
     if migmanager.is_at_work(node) or migmanager.has_paused_plugin(node):
         return _partitioning(view, reader)
     return _upgrading(view, reader) if operator.pause(node) else None
+
+
+def blank_labels(node: Node, reader: Reader) -> Finding | None:
+    """The driver's manager leaves them so when it is cut off. The Operator refills only labels that are missing."""
+    blank = operator.blank_deploy_labels(node)
+    kept_away = [one for one in reader.daemon_sets() if (one.spec.get("nodeSelector") or {}).keys() & blank]
+    if not kept_away:
+        return None
+    is_vital = any(one.link in ("driver", "toolkit", "validator", "plugin") for one in kept_away)
+    return Finding(
+        "error" if is_vital and not node.advertised else "warning",
+        "deploy-labels",
+        "Some of the GPU Operator's labels are empty, which keeps its pods off the node.",
+        evidence=f"{', '.join(f'{key}=' for key in blank)}\nno pod of {some(one.key for one in kept_away)}",
+        fix=f"Run `kubectl label --overwrite node {node.name} {' '.join(f'{key}=true' for key in blank)}`.",
+        where="cluster",
+        link="discovery",
+    )
 
 
 def slow_upgrade(node: Node, reader: Reader) -> Finding | None:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gputui import vendors
 from gputui.cluster.lookups import Lookups
@@ -11,10 +11,22 @@ from gputui.cluster.pods import Pods
 from gputui.doctor.podreader import PodReader
 from gputui.errors import GputuiError
 from gputui.model.findings import Finding
-from gputui.model.objects import Json, Node, Pod
+from gputui.model.objects import Json, Node, Pod, dig
+from gputui.model.podspec import host_paths, pod_spec
+from gputui.vendors.stack import part_of
 
 T = TypeVar("T")
 _EXPORTER_FAILURES = 8  # in a row. Each may take a timeout, so the rest are then left alone
+
+
+class Installed(NamedTuple):
+    """A DaemonSet of the GPU stack."""
+
+    key: str
+    link: str
+    vendor: str
+    spec: Json
+    is_complete: bool  # by its own status, it has every pod that it should
 
 
 class Reader(PodReader):
@@ -29,8 +41,11 @@ class Reader(PodReader):
     def failed_pods(self, node: str | None) -> list[Pod]:
         return self._once("pods that the kubelet rejected", lambda: self._lookups.failed_pods(node))
 
-    def daemon_sets(self) -> list[Json]:
-        return self._once("the GPU stack's DaemonSets", self._lookups.daemon_sets)
+    def daemon_sets(self) -> list[Installed]:
+        def read() -> list[Installed]:
+            return list(filter(None, map(_installed, self._lookups.daemon_sets())))
+
+        return self._once("the GPU stack's DaemonSets", read)
 
     def config_maps(self, namespace: str) -> list[Json]:
         return self._once(f"the ConfigMaps in {namespace}", lambda: self._lookups.config_maps(namespace))
@@ -48,6 +63,16 @@ class Reader(PodReader):
             return found
 
         return self._once(f"the {maker.operator_kind}", read)
+
+    def has_operator_resource(self, vendor: str) -> bool:
+        """For a cluster that shows no other trace of the operator. Not to be let in is then no gap."""
+
+        def read() -> list[Json]:
+            with suppress(GputuiError):
+                return self._lookups.custom_resources(vendors.ALL[vendor].operator_resources[0])
+            return []
+
+        return bool(self._once(f"any resource of {vendor}", read))
 
     def since_written(self, node: Node, field: str) -> float:
         """How long a label or a taint has stood at least. Unknown counts as long."""
@@ -81,3 +106,12 @@ class Reader(PodReader):
                 except GputuiError as error:
                     self._read_once[what], self._unread[what] = [], error.message
             return self._read_once[what]
+
+
+def _installed(manifest: Json) -> Installed | None:
+    metadata, spec = manifest["metadata"], pod_spec(manifest)
+    images = tuple(container.get("image", "") for container in spec["containers"])
+    part = part_of("DaemonSet", metadata["name"], "", images, tuple(host_paths(spec)))
+    wanted, made = (dig(manifest, "status", f"{kind}NumberScheduled") or 0 for kind in ("desired", "current"))
+    key = f"{metadata['namespace']}/{metadata['name']}"
+    return part and Installed(key, part.link, part.vendor, spec, 0 < wanted <= made)

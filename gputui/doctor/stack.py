@@ -7,7 +7,7 @@ from functools import cached_property
 
 from gputui.doctor import patience, policy
 from gputui.doctor.missingpod import missing_pod
-from gputui.doctor.reader import Reader
+from gputui.doctor.reader import Installed, Reader
 from gputui.doctor.symptoms import Case
 from gputui.doctor.telling import is_remark, most_telling
 from gputui.fleet import faults
@@ -16,8 +16,6 @@ from gputui.fleet.nodeview import NodeView
 from gputui.model.findings import Finding
 from gputui.model.objects import Pod
 from gputui.model.placement import controller_refusal
-from gputui.model.podspec import pod_spec
-from gputui.vendors import stack
 from gputui.vendors.base import Vendor
 from gputui.vendors.nvidia import operator
 
@@ -34,6 +32,7 @@ class Stack:
         self.operated = operated
         # A pod of no known vendor is looked at once, with the node's first.
         anyones = ("", vendor.name) if vendor.name == next(iter(view.gpus), vendor.name) else (vendor.name,)
+        self._makers = anyones
         own = (pod for pod in view.pods if (pod.plugin_vendor or pod.exporter_vendor or pod.stack_vendor) in anyones)
         self._pods = [pod for pod in own if faults.link_of(pod) and not pod.terminating]
 
@@ -49,7 +48,38 @@ class Stack:
         for link in BEFORE_PLUGIN:
             if unwell := [pod for pod in self.pods(link) if not (pod.ready or _needs_the_plugin(pod))]:
                 return self._clearest(unwell)
+            if kept_out := self._kept_out(link):
+                return kept_out
         return None
+
+    def expected(self, link: str) -> list[Finding]:
+        """For each DaemonSet of a link that should have a pod here and has none, why."""
+        return [self._missing(daemon_set) for daemon_set in self._without_a_pod if daemon_set.link == link]
+
+    @cached_property
+    def _without_a_pod(self) -> list[Installed]:
+        """The vendors' plugins have their own check, and a healthy pod of the discovery is not kept."""
+        snapshot, node = self._fleet.snapshot, self._node
+        present = {pod.daemon_set for pod in snapshot.pods_on(node.name)} | self._fleet.ownership.plugins.keys()
+        absent = (one for one in self._reader.daemon_sets() if one.key not in present and one.link != "discovery")
+        return [one for one in absent if one.vendor in self._makers and not controller_refusal(one.spec, node)]
+
+    def _missing(self, daemon_set: Installed) -> Finding:
+        return replace(
+            missing_pod(daemon_set.key, self._node, self._fleet.snapshot, self._reader), link=daemon_set.link
+        )
+
+    def _kept_out(self, link: str) -> Finding | None:
+        """Only with a cause: a pod that is merely not there yet is told by those that wait for it."""
+        finding = next(
+            (one for one in self.expected(link) if one.code in ("admission", "evicted", "unscheduled")), None
+        )
+        if not finding or (finding.code != "admission" and patience.is_booting(self._node, self._reader)):
+            return None
+        serves = self._node.advertised or self._fleet.snapshot.slices_by_node.get(self._node.name)
+        costs_gpus = link in (*BEFORE_PLUGIN, *faults.VITAL_LINKS) and not serves
+        is_dra_gone = link == "DRA driver" and finding.code != "unscheduled"  # its slices outlive it
+        return finding if costs_gpus or is_dra_gone else replace(finding, severity="warning")
 
     def after_plugin(self, plugin_works: bool) -> Iterator[Finding]:
         """While the plugin does not work, only a pod that fails by itself is news."""
@@ -62,6 +92,8 @@ class Stack:
                 finding = self._clearest(unwell)
                 is_vital = link in faults.VITAL_LINKS or finding.remedy is not None
                 yield replace(finding, severity="warning") if finding.severity == "error" and not is_vital else finding
+            elif link not in BEFORE_PLUGIN and (kept_out := self._kept_out(link)):
+                yield kept_out
 
     def examine(self, pod: Pod) -> Finding:
         """What is wrong with a pod other than the plugin's, and which pod that is."""
@@ -134,11 +166,9 @@ class Stack:
     def _driver_absent(self, waiting: Pod, vague: Finding) -> Finding:
         """The validation waits for a driver, and no driver pod is here to bring one."""
         for daemon_set in self._reader.daemon_sets():
-            metadata = daemon_set["metadata"]
-            part = stack.part_of("DaemonSet", metadata["name"], "", (), ())
-            if part == ("driver", self._vendor.name) and not controller_refusal(pod_spec(daemon_set), self._node):
-                key = f"{metadata['namespace']}/{metadata['name']}"
-                return replace(missing_pod(key, self._node, self._fleet.snapshot, self._reader), link="driver")
+            is_driver = (daemon_set.link, daemon_set.vendor) == ("driver", self._vendor.name)
+            if is_driver and not controller_refusal(daemon_set.spec, self._node):
+                return self._missing(daemon_set)
         waited = patience.waited(waiting, self._reader)
         log = self._reader.log(waiting)
         retries = sum("failed to validate" in line or "not ready" in line for line in log)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gputui import vendors
-from gputui.doctor import dra, operators, patience
+from gputui.doctor import discovery, dra, operators, patience
 from gputui.doctor.idle import labelling_fix, wanted_labels
 from gputui.doctor.reader import Reader
 from gputui.doctor.stack import Stack
@@ -17,9 +17,7 @@ from gputui.fleet.plugins import Plugin
 from gputui.model.findings import Finding, Remedy, Severity
 from gputui.model.objects import Node
 from gputui.model.placement import Refusal
-from gputui.model.podspec import pod_spec
 from gputui.vendors.nvidia import operator
-from gputui.vendors.stack import part_of
 
 _NFD = "feature.node.kubernetes.io/"
 
@@ -63,16 +61,17 @@ class Unserved:
     def _dra(self) -> Finding | None:
         if self._stack.pods("DRA driver") and self._fleet.snapshot.knows("resourceslices"):
             return dra.nothing_published(self._node, self._stack, self._reader)
+        if refused := next((one for one in self._stack.expected("DRA driver") if one.code == "admission"), None):
+            return refused
         if patience.is_booting(self._node, self._reader) and self._dra_driver_would_come():
             return Finding("info", "starting", "The node is new, and has yet to get the DRA driver.", link="DRA driver")
-        return None
+        return next(iter(self._stack.expected("DRA driver")), None)
 
     def _dra_driver_would_come(self) -> bool:
         """Where DRA alone serves GPUs, a label that it selects most likely comes a little later. A taint stays."""
         for daemon_set in self._reader.daemon_sets():
-            part = part_of("DaemonSet", daemon_set["metadata"]["name"], "", (), ())
-            if part and part.link == "DRA driver" and part.vendor in ("", self._vendor.name):
-                refused = vendors.refusal(pod_spec(daemon_set), self._node)
+            if daemon_set.link == "DRA driver" and daemon_set.vendor in ("", self._vendor.name):
+                refused = vendors.refusal(daemon_set.spec, self._node)
                 if not refused or refused.passing or not (refused.by_taint or self._refusals):
                     return True
         return False
@@ -80,7 +79,7 @@ class Unserved:
     def _stranger(self) -> Finding | None:
         pod = next(iter(self._stack.strangers()), None)
         if not pod:
-            return None
+            return next((one for one in self._stack.expected("plugin") if one.code == "admission"), None)
         if not pod.ready:
             return self._stack.examine(pod)
         if patience.within(patience.A_MOMENT, self._reader.age(pod), self._node, self._reader):
@@ -104,15 +103,15 @@ class Unserved:
             refused.by_taint for _, refused in self._refusals
         ):
             return None
-        undiscovered = not any(key.startswith(_NFD) for key in node.labels) and self._discovery_would_come()
+        undiscovered = not discovery.has_run_on(node) and self._discovery_would_come()
         unlabelled = self._stack.operated and operator.is_discovered(node) and not operator.is_managed(node)
         if undiscovered or (unlabelled and not operators.failing_controller(self._fleet, self._vendor.name)):
             return Finding("info", "starting", "The node is new, and has yet to get its labels.", link="discovery")
         return None
 
     def _discovery_would_come(self) -> bool:
-        refusals = (vendors.refusal(spec, self._node) for spec in operators.discovery_workers(self._reader).values())
-        return any(not refused or refused.passing for refused in refusals)
+        refusals = (vendors.refusal(worker.spec, self._node) for worker in discovery.workers(self._reader))
+        return not discovery.refused(self._reader) and any(not refused or refused.passing for refused in refusals)
 
     def _left_out(self) -> Finding | None:
         if self._stack.operated and (

@@ -97,7 +97,7 @@ CODES: dict[str, dict[str, str]] = {
     },
     "A plan or the doctor": {
         "no-placement": "The DaemonSet puts no pod on the node: a label or a taint is in the way",
-        "admission": "The API server refuses the plugin's pods",
+        "admission": "The API server refuses the pods of the plugin, or of another DaemonSet of the GPU stack",
         "mig-not-uniform": "The MIG strategy `single` needs one profile on every card",
         "no-mig-manager": "No mig-manager runs on the node",
         "mig-ignored": "MIG is on, and the strategy `none` hands out cards that pods cannot use",
@@ -129,8 +129,8 @@ CODES: dict[str, dict[str, str]] = {
     },
     "The doctor: operators": {
         "not-discovered": "Node Feature Discovery has not labelled the cards, so the GPU Operator leaves the node out",
-        "deploy-labels": "The node lacks some of the GPU Operator's `gpu.deploy` labels",
-        "operator-state": "The ClusterPolicy or its like is missing, is not ready, or finds no GPU node",
+        "deploy-labels": "The node lacks some of the GPU Operator's `gpu.deploy` labels, or has them empty",
+        "operator-state": "The ClusterPolicy or its like is missing, has no effect, is not ready, or finds no GPU node",
         "upgrade-failed": "The GPU Operator gave up a driver upgrade on the node",
         "stuck-paused": "A driver upgrade or a change of the MIG layout does not end",
     },

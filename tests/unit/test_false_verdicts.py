@@ -44,7 +44,7 @@ def test_a_pods_time_starts_when_the_links_before_it_are_ready():
 def test_a_new_node_has_time_to_get_its_dra_driver():
     driver = operand("nvidia-dra-driver-gpu-kubelet-plugin")
     assert Site(node("a", **NEW)).keep(driver).alarms() == []
-    assert only(Site(node("a")).keep(driver)).code == "no-plugin"
+    assert only(Site(node("a")).keep(driver)).code == "no-pod"
     assert only(Site(node("a", **NEW))).code == "no-plugin"
     choosy = operand("nvidia-dra-driver-gpu-kubelet-plugin", nodeSelector={"dra": "true"})
     assert Site(node("a", **NEW)).keep(choosy).alarms() == []

@@ -25,6 +25,12 @@ SETTINGS = {
     "tolerations": "daemonsets.tolerations",
 }
 _DEPLOY_LABELS = (TOOLKIT_LABEL, "nvidia.com/gpu.deploy.operator-validator", PLUGIN_LABEL)
+_ON_EVERY_NODE = (
+    DRIVER_LABEL,
+    *_DEPLOY_LABELS,
+    "nvidia.com/gpu.deploy.gpu-feature-discovery",
+    "nvidia.com/gpu.deploy.dcgm-exporter",
+)
 _OPT_OUTS = {
     PLUGIN_LABEL: ("false",),
     "nvidia.com/gpu.deploy.operands": ("false",),
@@ -61,6 +67,11 @@ def is_managed(node: Node) -> bool:
 def missing_deploy_labels(node: Node) -> list[str]:
     """The Operator sets them all at once, and puts one back only at its next pass, as when a node joins."""
     return [key for key in _DEPLOY_LABELS if key not in node.labels] if is_managed(node) else []
+
+
+def blank_deploy_labels(node: Node) -> list[str]:
+    """Healthy nodes have empty ones too, for parts that they never had. So only those that every node gets count."""
+    return [] if opt_out(node) else [key for key in _ON_EVERY_NODE if node.labels.get(key) == ""]
 
 
 def pause(node: Node) -> str:
