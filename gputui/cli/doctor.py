@@ -14,4 +14,6 @@ def doctor(common: Common, node: str | None, fail_on: Severity, as_json: bool) -
         say_json({"context": session.target.context, **diagnosis_json(diagnosis)})
     else:
         say(diagnosis_lines(diagnosis, of_one_node=bool(node)))
-    return int(reaches(diagnosis.findings, fail_on))
+    # A gate that could not look has not passed.
+    is_blind = fail_on == "warning" and any(finding.code == "not-checked" for finding in diagnosis.findings)
+    return int(is_blind or reaches(diagnosis.findings, fail_on))

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from gputui.cluster.api import ApiError
 from gputui.cluster.pods import Pods
 from gputui.errors import GputuiError
 from gputui.model.objects import ContainerState, Event, Node, Pod, seconds_since
@@ -18,12 +19,14 @@ class PodReader:
         self.patient = patient  # False once a rollout has done the waiting
         self._events: dict[tuple[str, str], list[Event]] = {}
         self._logs: dict[str, list[str]] = {}
+        self._unread: dict[str, str] = {}  # what, and why
 
     def events(self, namespace: str, name: str) -> list[Event]:
         if (namespace, name) not in self._events:
             try:
                 self._events[namespace, name] = self._pods.events(namespace, name)
             except GputuiError as error:
+                self._note_if_forbidden("events", error)
                 self._events[namespace, name] = [Event(False, "Events unreadable", error.message, "")]
         return self._events[namespace, name]
 
@@ -43,8 +46,13 @@ class PodReader:
         try:
             latest = self._pods.log(pod, container.name)
         except GputuiError as error:
+            self._note_if_forbidden("pods' logs", error)
             return earlier or [f"(log unreadable: {error.message})"]
         return latest if latest == earlier else earlier + latest
+
+    def _note_if_forbidden(self, what: str, error: GputuiError) -> None:
+        if isinstance(error, ApiError) and error.status == 403:
+            self._unread.setdefault(what, error.message)
 
     def last_failed(self, daemon_set: str, node: Node) -> Pod | None:
         """The watches leave finished pods out, and an evicted one is finished."""

@@ -35,7 +35,6 @@ class Reader(PodReader):
         self._lookups = lookups
         self._lock = threading.Lock()
         self._read_once: dict[str, list[Any]] = {}
-        self._unread: dict[str, str] = {}
         self._exporter_failures = 0
 
     def failed_pods(self, node: str | None) -> list[Pod]:
