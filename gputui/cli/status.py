@@ -39,7 +39,7 @@ def status(common: Common, everything: bool, as_json: bool) -> None:
 
 
 def _status_lines(fleet: Fleet, everything: bool) -> Iterator[Line]:
-    views = sorted(fleet.views.values() if everything else fleet.gpu_nodes, key=lambda view: view.name)
+    views = sorted(fleet.views.values() if everything else fleet.listed, key=lambda view: view.name)
     rows = [row for view in views for row in rows_of(view)]
     cells = [(r.name, r.model, r.cards, r.sharing, r.resource, *map(r.number, _COUNTS), r.owner, r.state) for r in rows]
     header, *body = columns([_HEADER, *cells])

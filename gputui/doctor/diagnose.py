@@ -60,13 +60,10 @@ def diagnose_fleet(
 ) -> Diagnosis:
     """`changing` are the pools that someone is changing right now."""
     views = [view_of(fleet, node)] if node else sorted(fleet.views.values(), key=lambda view: view.name)
-    serving = {owner.daemon_set for view in fleet.gpu_nodes if view.node.advertised for owner in view.owners}
-    # Its GPU nodes are known and have a cause of their own, so its other pods are most likely on CPU nodes.
-    serving |= {key for key, plugin in fleet.ownership.plugins.items() if plugin.owner.vendor in fleet.vendors_unserved}
     failed: dict[str, list[Pod]] = {}
     for pod in reader.failed_pods(node) if fleet.snapshot.knows("pods") else ():
         failed.setdefault(pod.node, []).append(pod)
-    suspects = {view.name: _vendors_to_check(view, serving, asked=bool(node)) for view in views}
+    suspects = {view.name: _vendors_to_check(fleet, view, asked=bool(node)) for view in views}
 
     def look_at(view: NodeView) -> tuple[list[Finding], list[Checklist]]:
         return _of_node(fleet, view, suspects[view.name], failed.get(view.name, []), reader, bool(node), changing)
@@ -142,14 +139,15 @@ def _of_node(
     return [*(finding for found in chains.values() for finding in found), *shared], lists
 
 
-def _vendors_to_check(view: NodeView, serving: set[str], asked: bool) -> list[str]:
-    """A plugin idles on nodes without a GPU. That is news only if it works nowhere, or if one asks."""
-    if not (view.gpus or view.owners or view.pods):
-        return []
-    may_hide_gpus = not patience.is_in_a_cloud(view.node)
-    idling = {owner.vendor for owner in view.owners if asked or (may_hide_gpus and owner.daemon_set not in serving)}
+def _vendors_to_check(fleet: Fleet, view: NodeView, asked: bool) -> list[str]:
+    """A plugin idles on nodes without its vendor's GPUs. That is news only on a suspect, or if one asks."""
+    idling = {owner.vendor for owner in view.owners if asked}
     installing = {pod.stack_vendor for pod in view.pods if pod.link == "driver" and faults.fails(pod)}
-    return [vendor for vendor in vendors.ALL if vendor in {*view.gpus, *idling, *installing}]
+    return [
+        vendor
+        for vendor in vendors.ALL
+        if vendor in {*view.gpus, *idling, *installing, *fleet.suspects.get(view.name, ())}
+    ]
 
 
 def _changing_pools(session: Session, fleet: Fleet) -> set[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from gputui import vendors
-from gputui.fleet import capacity, holding, peers
+from gputui.fleet import capacity, holding, peers, suspects
 from gputui.fleet.expectation import Expectation
 from gputui.fleet.holding import Holding as Holding
 from gputui.fleet.nodeview import NodeView
@@ -33,6 +33,7 @@ class Fleet:
             snapshot.stored,
             snapshot.knows("pods"),
             snapshot.knows("daemonsets"),
+            snapshot.forbidden,
         )
         reusable = previous if previous and previous._basis == self._basis else None
         self.ownership: Ownership = reusable.ownership if reusable else Ownership(snapshot)
@@ -48,6 +49,10 @@ class Fleet:
             self._on_their_own[name] = view
         self.oddities = peers.oddities(self._on_their_own.values())
         odd = {name: peers.flagged(self._on_their_own[name], found) for name, found in self.oddities.items()}
+        plugins = {key: plugin.owner.vendor for key, plugin in self.ownership.plugins.items()}
+        self.suspects = suspects.suspects(self._on_their_own.values(), plugins)
+        for name in self.suspects:
+            odd[name] = suspects.flagged(odd.get(name) or self._on_their_own[name])
         self.views = self._on_their_own | odd if odd else self._on_their_own
 
     @cached_property
@@ -55,12 +60,13 @@ class Fleet:
         return [view for view in self.views.values() if view.is_gpu_node]
 
     @cached_property
-    def unserved(self) -> list[NodeView]:
-        return [view for view in self.gpu_nodes if view.unserved]
+    def listed(self) -> list[NodeView]:
+        """What a table shows unless it is asked for all: every node that the doctor looks at."""
+        return [view for name, view in self.views.items() if view.is_gpu_node or name in self.suspects]
 
     @cached_property
-    def vendors_unserved(self) -> set[str]:
-        return {vendor for view in self.unserved for vendor in view.unserved}
+    def unserved(self) -> list[NodeView]:
+        return [view for view in self.gpu_nodes if view.unserved]
 
     @cached_property
     def has_exporters(self) -> bool:

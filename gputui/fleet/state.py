@@ -1,6 +1,7 @@
 """A node's STATE in the table. It is never ok where the doctor finds an error in the snapshot alone."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from gputui import vendors
 from gputui.fleet import faults
@@ -27,6 +28,9 @@ def state_of(node: Node, gpus: dict[str, Gpus], owners: list[Owner], snapshot: S
         remarks += _of_node(node)
         if node.ready:
             remarks += _of_pods(pods, already_bad=any(remark.tone == "bad" for remark in remarks), has_gpus=bool(gpus))
+    if gpus and all(remark.tone == "good" for remark in remarks):
+        unseen = (kind for kind in ("pods", "daemonsets") if kind in snapshot.forbidden)
+        remarks += [Line(f"{kind} not checked", "warn") for kind in islice(unseen, 1)]
     if node.cordoned:
         remarks.append(Line("cordoned", "warn"))
     if any(not taint.key.startswith("node.kubernetes.io/") for taint in node.taints):

@@ -8,8 +8,11 @@ import pytest
 from gputui.sandbox import manifests, podstatus, scenarios
 from gputui.sandbox.installs import operator_node, operator_objects
 from gputui.sandbox.machine import taint
+from gputui.sandbox.operands import NAMESPACE
 from tests.support.cluster import GPU, codes, eventually, finding, pool
 from tests.support.site import DRIVER, operand
+
+_WATCHED = ["nodes", "pods", "configmaps", "daemonsets", "resourceslices", "resourceclaims", "deviceclasses"]
 
 
 def alarms(cluster):
@@ -54,6 +57,24 @@ def test_a_reboot_rejects_a_pod_and_a_viewer_of_nodes_gets_no_tick(cluster):
     cluster.user("narrow", ["only-nodes"])
     output = eventually(lambda: (result := cluster.run("doctor", code=None)).exit_code == 0 and result.output)
     assert "Cannot list pods" in output and "✓" not in output
+    assert codes(cluster.doctor("--fail-on", "warning", code=1)) == {"not-checked"}
+    table = cluster.run("status").output
+    assert "! pods not checked" in table and "Cannot list pods" in table and "✓" not in table
+
+
+def test_an_exporter_that_the_api_server_refuses_and_a_viewer_without_events(cluster):
+    cluster.add(scenarios.nvidia("a"), objects=[manifests.nvidia_plugin(), manifests.namespace(NAMESPACE)])
+    cluster.sandbox.save(operand("dcgm-exporter", runtimeClassName="absent"))
+    report = eventually(lambda: codes(now := cluster.doctor()) == {"admission"} and now)
+    assert "Create that RuntimeClass" in finding(report, "admission")["fix"]
+
+    rules = [{"apiGroups": ["*"], "resources": _WATCHED, "verbs": ["get", "list", "watch"]}]
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "no-events"}}
+    cluster.sandbox.save(role | {"rules": rules})
+    cluster.user("eventless", ["no-events"])
+    eventually(lambda: cluster.run("doctor", code=None).exit_code == 0)
+    report = cluster.doctor("--fail-on", "warning", code=1)
+    assert [each["message"] for each in report["findings"]] == ["Could not read events."]
 
 
 @pytest.mark.parametrize("scenario", ["operator-mig", "helm-chart"])

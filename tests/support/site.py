@@ -124,12 +124,12 @@ class Site(Scene):
         return [finding for finding in self.diagnosis(name, **how).findings if finding.severity != "info"]
 
     def _check_the_table(self, fleet):
-        """In every case: an error that the snapshot alone shows is never an ok in the table."""
+        """In every case: an error that the snapshot alone shows is in the table, and never as an ok."""
         mute = Said(self)
         for finding in diagnose_fleet(fleet, Reader(mute, mute)).findings:
             view = fleet.views.get(finding.node)
-            if finding.severity == "error" and view and view.is_gpu_node:
-                assert view.tone != "good", (view.state, finding)
+            if finding.severity == "error" and view:
+                assert view.tone != "good" and view in fleet.listed, (view.state, finding)
 
 
 def operated(has=None, labels=None, spec=None, names="a", **fields):

@@ -1,5 +1,7 @@
 """Where an alarm and an all-clear lie close together: nodes that boot, plugins out of sight, and look-alike faults."""
 
+from dataclasses import replace
+
 import pytest
 
 from gputui.fleet.fleet import Fleet
@@ -78,7 +80,7 @@ def test_a_plugin_that_registers_again_has_no_unhealthy_cards():
 def test_a_plugin_that_is_out_of_sight_is_held_to_the_label(forbidden):
     site = Site(node("a", 8, has={GPU: 7}))
     site.forbidden = frozenset(forbidden)
-    assert (only(site).severity, only(site).code, state(site)) == ("error", "missing-cards", "7 of 8 cards")
+    assert (only(site).severity, only(site).code) == ("error", "missing-cards") and state(site).startswith("7 of 8")
     assert site.change("a", has={GPU: 8}).alarms() == site.change("a", has={GPU: 32}).alarms() == []
 
 
@@ -126,3 +128,36 @@ def test_a_condition_may_be_good_news(kind, is_fault):
 def test_an_applications_last_words_are_not_the_runtimes(reason, message, alarms):
     ending = {"exitCode": 1, "reason": reason, "message": message}
     assert found(plain(TWO).run(manifests.gpu_pod("ml/train", GPU), "crashing", ending=ending).alarms()) == alarms
+
+
+@pytest.mark.parametrize(
+    ("manifest", "how", "remark"),
+    [
+        (manifests.nvidia_plugin(), "crashing", "plugin fails"),
+        (manifests.nvidia_plugin(), "ready", "no GPUs"),
+        (operand(DRIVER), "crashing", "driver fails"),
+        (operand("nvidia-dra-driver-gpu-kubelet-plugin"), "crashing", "DRA driver fails"),
+    ],
+)
+def test_the_table_lists_a_node_without_labels_on_which_the_doctor_has_an_error(manifest, how, remark):
+    site = Site(node("a", None), node("cpu", None, taints=["other=true:NoSchedule"]))
+    manifest["spec"]["template"]["spec"]["tolerations"] = []
+    site.run(manifest, how)
+    assert (only(site).severity, only(site).node, state(site)) == ("error", "a", remark)
+    assert [view.name for view in Fleet(site.snapshot).listed] == ["a"]
+
+
+def test_the_table_leaves_out_cpu_nodes_beside_a_plugin_that_works():
+    site = plain(TWO)
+    site.nodes["cpu"] = node("cpu", None)
+    site.run(manifests.nvidia_plugin(), "crashing", on="cpu")
+    assert site.alarms() == [] and [view.name for view in Fleet(site.snapshot).listed] == ["a"]
+
+
+@pytest.mark.parametrize("kind", ["pods", "daemonsets"])
+def test_the_table_gives_no_tick_for_what_it_could_not_see(kind):
+    site = Site(node("a", has=TWO))
+    before = Fleet(replace(site.snapshot, loading=frozenset({kind})))
+    site.forbidden = frozenset({kind})
+    (view,) = Fleet(site.snapshot, before).listed
+    assert (view.state, view.tone) == (f"{kind} not checked", "warn")
