@@ -3,7 +3,7 @@
 from gputui.doctor import patience
 from gputui.doctor.podreader import PodReader
 from gputui.model.findings import Finding
-from gputui.model.objects import Event, Node
+from gputui.model.objects import Event, Node, Pod
 from gputui.model.snapshot import Snapshot
 
 _CURES = {
@@ -36,6 +36,8 @@ def missing_pod(daemon_set: str, node: Node, snapshot: Snapshot, reader: PodRead
             return Finding(
                 "error", "unscheduled", message, evidence=pod.reason, fix=fix, confidence="likely", where="cluster"
             )
+    if (old := snapshot.pod_of(daemon_set, node.name)) and (stuck := _does_not_end(old, reader)):
+        return stuck
     if _is_on_its_way(daemon_set, node, snapshot, events, reader):
         return Finding("info", "starting", f"The pod of {daemon_set} is on its way.", confidence="likely")
     return Finding(
@@ -60,6 +62,22 @@ def refusal(daemon_set: str, event: Event) -> Finding:
     fix = next((cure for sign, cure in _CURES.items() if sign in event.message), other)
     message = f"The API server refuses the pods of {daemon_set}."
     return Finding("error", "admission", message, evidence=str(event), fix=fix, where="cluster")
+
+
+def _does_not_end(old: Pod, reader: PodReader) -> Finding | None:
+    events = reader.events(old.namespace, old.name) if old.terminating else []
+    failures = [event for event in events if event.reason == "FailedKillPod" and event.count > 2]
+    if not failures:
+        return None
+    return Finding(
+        "error",
+        "not-ending",
+        f"The old pod of {old.daemon_set} does not end, so no new one comes.",
+        evidence=f"{old.key} is Terminating\n{failures[-1]}",
+        fix="Stop what has the cards or the driver's files open on the node, or reboot it.",
+        confidence="likely",
+        where="host",
+    )
 
 
 def _is_on_its_way(daemon_set: str, node: Node, snapshot: Snapshot, events: list[Event], reader: PodReader) -> bool:

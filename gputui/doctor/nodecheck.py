@@ -1,5 +1,6 @@
 """Why a node has no GPUs: the chain from the node to its cards, followed to its first broken link."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -90,13 +91,19 @@ class NodeCheck:
         if patience.is_booting(node, reader):
             return Finding("info", "starting", "The node is new, and not Ready yet.", link="node")
         is_recent = patience.within(patience.A_MOMENT, reader.since(node.ready_changed), node, reader)
+        evidence = "\n".join(str(trouble) for trouble in node.troubles if trouble.type == "Ready")
+        fix = "Check its kubelet and its container runtime."
+        if self.stack.pods("toolkit") and re.search("(?i)runtime|cni", evidence):
+            fix += (
+                " The toolkit's pod rewrites that runtime's config and restarts it: see whether it dropped a setting."
+            )
         severity: Severity = "warning" if node.cordoned or is_recent else "error"
         return Finding(
             "info" if patience.is_leaving(node) else severity,
             "node-not-ready",
             "The node is not Ready, so no pod can have its GPUs, and its counts are old.",
-            evidence="\n".join(str(trouble) for trouble in node.troubles if trouble.type == "Ready"),
-            fix="Check its kubelet and its container runtime.",
+            evidence=evidence,
+            fix=fix,
             where="host",
             link="node",
         )

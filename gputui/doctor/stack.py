@@ -23,6 +23,7 @@ BEFORE_PLUGIN = ("driver", "toolkit", "validator")
 _AFTER_PLUGIN = ("validator", "MPS daemon", "MIG manager", "DRA driver", "labeller", "metrics", "other", "discovery")
 _VAGUE = ("crash", "init-stuck", "not-starting", "starting")
 _NO_RUNTIME_IN_EFFECT = ("runtime-missing", "driver-library", "containerd-paths")
+_KEPT_OUT = ("admission", "evicted", "unscheduled", "not-ending")
 _OF_WAITING = {"init-stuck": patience.A_START, "runtime-missing": patience.A_MOMENT}
 
 
@@ -60,7 +61,8 @@ class Stack:
     def _without_a_pod(self) -> list[Installed]:
         """The vendors' plugins have their own check, and a healthy pod of the discovery is not kept."""
         snapshot, node = self._fleet.snapshot, self._node
-        present = {pod.daemon_set for pod in snapshot.pods_on(node.name)} | self._fleet.ownership.plugins.keys()
+        present = {pod.daemon_set for pod in snapshot.pods_on(node.name) if not pod.terminating}
+        present |= self._fleet.ownership.plugins.keys()
         absent = (one for one in self._reader.daemon_sets() if one.key not in present and one.link != "discovery")
         return [one for one in absent if one.vendor in self._makers and not controller_refusal(one.spec, node)]
 
@@ -71,9 +73,7 @@ class Stack:
 
     def _kept_out(self, link: str) -> Finding | None:
         """Only with a cause: a pod that is merely not there yet is told by those that wait for it."""
-        finding = next(
-            (one for one in self.expected(link) if one.code in ("admission", "evicted", "unscheduled")), None
-        )
+        finding = next((one for one in self.expected(link) if one.code in _KEPT_OUT), None)
         if not finding or (finding.code != "admission" and patience.is_booting(self._node, self._reader)):
             return None
         serves = self._node.advertised or self._fleet.snapshot.slices_by_node.get(self._node.name)
@@ -118,7 +118,22 @@ class Stack:
         is_early = patience.within(_OF_WAITING.get(finding.code, 0), cleared, self._node, self._reader)
         if finding.code in _OF_WAITING and is_early and not any(map(faults.fails, (case.pod, *earlier))):
             return Finding("info", "starting", "The pod has waited for the driver or the toolkit, and starts now.")
+        if finding.code == "init-stuck" and self.operated:
+            return self._with_what_it_awaits(finding, operator.stage_of(case.pod), case.link)
         return self.with_toolkit_in_mind(finding)
+
+    def _with_what_it_awaits(self, finding: Finding, stage: str, link: str) -> Finding:
+        """An operand learns from a file that the link before it works. To check that link again would not help."""
+        awaited = {"driver-validation": "driver", "toolkit-validation": "validator"}.get(stage, link)
+        pods = self.pods(awaited)
+        if awaited == link or not all(pod.ready for pod in pods) or (awaited == "driver" and not pods):
+            return finding
+        if pods:
+            fix = f"It waits for the {awaited}, whose pod is Ready. Delete that pod, which then writes its files "
+            fix += "under /run/nvidia anew."
+        else:
+            fix = "It waits for the validator, which has no pod here. Check that DaemonSet, and the node's labels."
+        return replace(finding, fix=fix, where="cluster")
 
     def logged(self, pod: Pod) -> Finding | None:
         """A known failure in the log of a pod that is Ready all the same."""

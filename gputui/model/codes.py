@@ -119,6 +119,7 @@ CODES: dict[str, dict[str, str]] = {
         "two-plugins": "Several plugins serve the same GPUs",
         "no-daemonset": "The pool's DaemonSet is missing",
         "no-pod": "The DaemonSet should have a pod on the node, and has none",
+        "not-ending": "A DaemonSet's old pod cannot be stopped, so no new one comes",
         "unscheduled": "The plugin's pod is not scheduled",
         "evicted": "The kubelet evicted or refused the plugin's pod",
         "other-stack": "A plugin that gputui does not know serves the GPUs, and is not checked",

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gputui.fitting.waiting import explain_waiting, waiting_pods
 from gputui.fleet.fleet import Fleet
-from gputui.model.objects import Event
+from gputui.model.objects import Condition, Event
 from gputui.present.diagnosis import all_clear
 from gputui.sandbox import dra, manifests
 from tests.support.cluster import GPU
@@ -231,6 +231,14 @@ def test_no_other_fix_that_is_in_place_is_repeated():
     ("name", "line", "code"),
     [
         (TOOLKIT, "unable to load containerd config: unsupported config version: 3", "toolkit-too-old"),
+        (PLUGIN, "unable to create cdi spec file: failed to get CDI spec: libcuda.so.550 not found", "driver-library"),
+        (PLUGIN, "unable to validate flags: invalid --device-id-strategy option: x", "bad-config"),
+        (PLUGIN, "symbol lookup error: undefined symbol: nvmlDeviceGetGpuFabricInfo", "cuda-too-new"),
+        (
+            "nvidia-dra-driver-gpu-kubelet-plugin",
+            "failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND",
+            "driver-library",
+        ),
         (PLUGIN, "Failed to initialize NVML: Insufficient Permissions", "device-denied"),
         ("gpu-feature-discovery", "failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND", "driver-library"),
     ],
@@ -250,3 +258,28 @@ def test_an_unknown_failure_gets_its_links_usual_causes_and_no_cause_from_a_warn
 def test_a_known_line_does_not_hide_what_the_pod_died_of():
     log = ["W: Failed to fetch http://archive.example/extra", "fatal: something new"]
     assert only(waiting_for_the_driver(operated()).run(DRIVER, "crashing", log=log)).evidence.endswith("\n".join(log))
+
+
+def test_no_devices_under_the_mixed_strategy_may_be_a_card_without_instances():
+    for strategy in ("mixed", "none"):
+        site = plain().run(manifests.nvidia_plugin(env={"MIG_STRATEGY": strategy}), log=["No devices found."])
+        assert only(site).code == "no-devices" and ("MIG on" in only(site).message) == (strategy == "mixed")
+
+
+def test_an_operand_that_waits_is_not_sent_to_a_link_that_works():
+    site = operated().run(PLUGIN, "running", at="toolkit-validation")
+    assert "the validator, whose pod is Ready" in only(site).fix
+    assert "has no pod here" in only(site.without(VALIDATOR)).fix
+    assert "the driver, whose pod is Ready" in only(waiting_for_the_driver(operated())).fix
+
+
+def test_a_driver_pod_that_cannot_be_stopped():
+    site = operated().without(TOOLKIT, VALIDATOR, PLUGIN).run(DRIVER, warnings=["FailedKillPod: deadline exceeded"])
+    (driver,) = site.pods.values()
+    finding = only(site.add(replace(driver, terminating=True)))
+    assert (finding.code, finding.link) == ("not-ending", "driver") and "deadline exceeded" in finding.evidence
+
+
+def test_a_runtime_that_is_down_under_the_toolkits_pod():
+    down = {"ready": False, "troubles": (Condition("Ready", "KubeletNotReady", "cni plugin not initialized"),)}
+    assert "toolkit" in only(operated(**down)).fix and "toolkit" not in only(plain(**down)).fix

@@ -124,7 +124,8 @@ SIGNS = (
     Sign(
         "bad-config",
         "no resources specified|replicas must be >= 2|unknown version|requires --mps-root|specified config"
-        "|unable to (load|parse|finalize) config|error parsing config|no configuration files|all fallbacks failed",
+        "|unable to (load|parse|finalize) config|error parsing config|no configuration files|all fallbacks failed"
+        "|invalid --[a-z-]+ option|unknown MIG strategy",
         "The plugin rejects its configuration.",
         "Correct what the log names. Applying a pool writes a valid configuration.",
         "gputui",
@@ -147,6 +148,15 @@ SIGNS = (
         changes=(("privileged", True),),
         platforms=("AKS",),
         without="privileged",
+    ),
+    Sign(
+        "no-devices",
+        "No devices found",
+        "The plugin sees no GPU: a card has MIG on and no instances, or the driver or the runtime hides the cards.",
+        "Run `nvidia-smi -L` on the node. Partition a card that has MIG on, or turn that off. If it lists devices, "
+        "try privileged: true.",
+        confidence="likely",
+        option=("migStrategy", "mixed"),
     ),
     Sign(
         "no-devices",

@@ -66,6 +66,25 @@ _RUNNING = (
         "NVIDIA_DISABLE_REQUIRE=true in the env of that operand, such as validator.env, skips that check.",
     ),
     Sign(
+        "cuda-too-new",
+        r"undefined symbol: nvml|ERROR_FUNCTION_NOT_FOUND",
+        "The program calls a function that the driver's library lacks: the driver is too old for it, or the pod "
+        "has not been given that library.",
+        "Upgrade the driver, or use an older image. Check that the pod gets the NVIDIA runtime.",
+        confidence="likely",
+        links=_OF_THE_STACK,
+    ),
+    Sign(
+        "driver-library",
+        r"(failed to get CDI spec|unable to create cdi spec).*(lib(cuda|nvidia)|not found|failed to locate)",
+        "The plugin cannot write its CDI spec, since it does not find the driver's files under its driver root.",
+        "Set the driver root: / for a driver on the host, /run/nvidia/driver for the Operator's, and "
+        "/home/kubernetes/bin/nvidia on GKE. Or use deviceListStrategy envvar.",
+        "gputui",
+        "likely",
+        setting="Set hostPaths.driverInstallDir to where the driver is, or cdi.enabled to false.",
+    ),
+    Sign(
         "toolkit-too-old",
         r"unsupported config version",
         "This version of the toolkit cannot read the config of the node's containerd.",
@@ -130,7 +149,7 @@ _RUNNING = (
     ),
     Sign(
         "driver-library",
-        r"libnvidia-ml\.so\S*: not found|NVIDIA_DRIVER_ROOT",
+        r"libnvidia-ml\.so\S*: not found|NVIDIA_DRIVER_ROOT|ERROR_LIBRARY_NOT_FOUND|error locating .libnvidia-ml",
         "The DRA driver does not find nvidia-smi or the driver's library under its driver root.",
         "Set nvidiaDriverRoot in its chart: / for a driver on the host, /run/nvidia/driver for the Operator's. Check "
         "that the library is in a usual folder there.",
@@ -171,7 +190,8 @@ _RUNNING = (
         r"Failed to initialize NVML: Unknown Error",
         "The container has lost access to its cards, as happens when systemd reloads and drops its device rules.",
         "Restart the pod. To prevent it, use CDI or PASS_DEVICE_SPECS=true, and `nvidia-ctk system "
-        "create-dev-char-symlinks --create-all`.",
+        "create-dev-char-symlinks --create-all`. If a new container fails too, check that no-cgroups is false in the "
+        "runtime's config.toml.",
         confidence="likely",
         links=_ANY,
     ),
