@@ -229,4 +229,4 @@ async def test_the_detail_has_todays_config_and_calls_no_free_card_held(cluster)
         user.app.session.store._configs_due = False  # as on a cluster that has been quiet
         cluster.sandbox.save(manifests.nvidia_config("slicing", 4))
         await user.press("enter")
-        await user.sees("replicas: 4", "LOAD", " free", absent="a pod")
+        await user.sees("replicas: 4", "LOAD", " nobody", absent="a pod")

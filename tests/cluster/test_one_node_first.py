@@ -45,7 +45,7 @@ def test_a_plugin_that_restarts_after_a_halt_reads_its_own_revisions_config(clus
         return any(state["restartCount"] and state["ready"] for state in pod["status"]["containerStatuses"])
 
     eventually(has_restarted)
-    assert eventually(lambda: all(counts(cluster)[1:]) and counts(cluster)) == [0, 4, 4]
+    assert eventually(lambda: all((found := counts(cluster))[1:]) and found) == [0, 4, 4]
 
 
 @pytest.mark.parametrize(("chart", "daemon"), [("bundled", "mps"), ("official", "mps-control-daemon")])
