@@ -143,7 +143,7 @@ def usage(common: Common, since: int, prometheus: str | None, output: str) -> No
     type=click.Choice(["error", "warning", "info"]),
     default="error",
     show_default=True,
-    help="Exit 1 on a finding of this severity or a higher one.",
+    help="Exit 1 on a finding of this severity or a higher one. A check that could not be made fails `warning`.",
 )
 @options.output
 @options.common

@@ -113,7 +113,7 @@ CODES: dict[str, dict[str, str]] = {
         "node-not-ready": "The node is not Ready, so its counts are old",
         "unknown-hardware": "No label tells of a GPU, and no plugin runs",
         "not-linux": "The node has GPUs, but plugins need Linux",
-        "dra": "DRA serves the GPUs, so none is allocatable; not a fault",
+        "dra": "DRA serves the GPUs, so none is allocatable. In `fit`: whether enough of its devices are free",
         "no-plugin": "The node has GPUs, and no plugin runs there",
         "no-gpus": "The node advertises nothing, and you may not see why",
         "two-plugins": "Several plugins serve the same GPUs",

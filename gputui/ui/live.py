@@ -40,7 +40,12 @@ class LiveFleet:
             try:
                 first = not (fleet and fleet.views)
                 fleet = Fleet(store.snapshot(), fleet) if first else Fleet(store.snapshot(), fleet, store.pace.give_way)
-                _ = fleet.totals, fleet.unserved, fleet.has_exporters  # worked out here, not on the UI's thread
+                _ = (
+                    fleet.totals,
+                    fleet.listed,
+                    fleet.unserved,
+                    fleet.has_exporters,
+                )  # worked out here, not on the UI's thread
                 if first and fleet.views:
                     store.pace.pause(_FOR_FIRST_ROWS)
                 elif not first:

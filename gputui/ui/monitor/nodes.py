@@ -107,7 +107,7 @@ class Nodes(NodeList[Row], View):
         return [row.view.name for row in self.table.visible_rows]
 
     def candidates(self, fleet: Fleet) -> Iterable[NodeView]:
-        return fleet.views.values() if self._everything else fleet.gpu_nodes
+        return fleet.views.values() if self._everything else fleet.listed
 
     def rows(self, views: list[NodeView]) -> Sequence[Row]:
         title, descending = self.table.sorted_by
@@ -142,7 +142,7 @@ class Nodes(NodeList[Row], View):
             notes.append(Line(f"{plural(waiting, 'GPU node')} without a plugin: press a", "warn"))
         if fleet.gpu_nodes and not (fleet.snapshot.loading or fleet.has_exporters or self.page.gputui.meter.prometheus):
             notes.append(Line("no load: run an exporter, or use --prometheus", "dim"))
-        if not self._everything and (hidden := len(fleet.views) - len(fleet.gpu_nodes)):
+        if not self._everything and (hidden := len(fleet.views) - len(fleet.listed)):
             notes.append(Line(f"{hidden:,} others hidden", "dim"))
         return notes
 
