@@ -1,6 +1,7 @@
 """How any vendor's pods fail."""
 
 from gputui.vendors.base import Sign
+from gputui.vendors.nvidia.hooksigns import ANY_HOOK
 
 CORRUPT_CHECKPOINT = Sign(
     "bad-checkpoint",
@@ -43,7 +44,7 @@ SIGNS = (
     ),
     Sign(
         "unknown-flag",
-        "flag provided but not defined",
+        r"^(?!.*\bhook\b).*flag provided but not defined",  # a hook is the node's program, and not the image's
         "This version of the program does not know one of its flags.",
         "Use a newer image, or drop the option. An image given by digest alone is taken for the default version.",
         "gputui",
@@ -113,6 +114,14 @@ FALLBACKS = (
         r" .*/.*: (permission denied|operation not permitted)",
         "The node denies the pod a file or a socket, as SELinux, AppArmor or a missing privilege would.",
         "Look for denials in the node's audit log. Run the pod privileged, or let the policy allow that path.",
+        confidence="likely",
+        links=(),
+    ),
+    Sign(
+        "runtime-hook",
+        ANY_HOOK,
+        "A hook of the node's container runtime fails, most likely the one that gives containers their GPUs.",
+        "Mend what the evidence names, in the node's container toolkit or driver.",
         confidence="likely",
         links=(),
     ),

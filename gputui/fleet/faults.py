@@ -5,12 +5,14 @@ import re
 from gputui.fleet.plugins import Plugin
 from gputui.model.objects import Condition, Node, Pod
 from gputui.model.poolpods import is_helper
-from gputui.vendors.nvidia import configmanager, hardware, schedulers, xids
+from gputui.vendors.nvidia import configmanager, hardware, hooksigns, schedulers, xids
 
 # Without these no pod can use a GPU, whatever the node advertises.
 VITAL_LINKS = ("driver", "validator", "plugin", "MPS daemon", "DRA driver")
 _ABOUT_GPUS = re.compile(r"(?i:gpu|xid|nvidia|accelerat|nvlink|nvswitch|dcgm)|ECC")
-_OF_THE_GPU_RUNTIME = re.compile(r"(?i)nvidia-(container|ctk|cdi)|\bcdi\b|nvml|/dev/(nvidia|kfd|dri)|libnvidia|libcuda")
+_OF_THE_GPU_RUNTIME = re.compile(
+    rf"(?i)nvidia-(container|ctk|cdi)|\bcdi\b|nvml|/dev/(nvidia|kfd|dri)|libnvidia|libcuda|{hooksigns.ANY_HOOK}"
+)
 _NOT_RUN = re.compile("Error|ContainerCannotRun")
 # A trouble is a condition that is true, or a false one that ends in Ready or Healthy. These then mean that all is well.
 _GOOD_NEWS = re.compile(r"(?<!Not)(Available|Installed|Loaded|Operational|Passed|OK|Ok)$|(Not|Un)(Ready|Healthy)$")

@@ -4,8 +4,20 @@ from gputui.vendors.base import Sign
 
 _ANY = ()
 _HOOK = r"nvidia-container-cli[\w.]*: "
+# runc gives only a hook's number, and so its message may name nothing of the GPUs.
+ANY_HOOK = r"[Rr]unning (\w+ )?hook #?\d|error executing hook"
 
 SIGNS = (
+    Sign(
+        "runtime-hook",
+        rf"({ANY_HOOK}).*(No help topic|flag provided but not defined|unknown (command|flag))",
+        "The node's container toolkit does not know a hook that the CDI spec calls: it is older than the plugin or "
+        "the DRA driver that wrote the spec.",
+        "Upgrade the container toolkit on the node, or use an older plugin or DRA driver.",
+        confidence="likely",
+        links=_ANY,
+        setting="Raise toolkit.version, or upgrade the toolkit on the node if the Operator does not install it.",
+    ),
     Sign(
         "runtime-hook",
         _HOOK + r"(initialization|driver) error: .*(load library failed|change root failed|no such file)",
