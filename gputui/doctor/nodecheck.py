@@ -1,11 +1,10 @@
 """Why a node has no GPUs: the chain from the node to its cards, followed to its first broken link."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.doctor import dra, idle, operators, operatorstate, patience, workloads
+from gputui.doctor import dra, idle, operators, operatorstate, patience, rewritten, workloads
 from gputui.doctor.missingpod import missing_pod
 from gputui.doctor.reader import Reader
 from gputui.doctor.registered import Registered
@@ -92,21 +91,18 @@ class NodeCheck:
             return Finding("info", "starting", "The node is new, and not Ready yet.", link="node")
         is_recent = patience.within(patience.A_MOMENT, reader.since(node.ready_changed), node, reader)
         evidence = "\n".join(str(trouble) for trouble in node.troubles if trouble.type == "Ready")
-        fix = "Check its kubelet and its container runtime."
-        if self.stack.pods("toolkit") and re.search("(?i)runtime|cni", evidence):
-            fix += (
-                " The toolkit's pod rewrites that runtime's config and restarts it: see whether it dropped a setting."
-            )
         severity: Severity = "warning" if node.cordoned or is_recent else "error"
-        return Finding(
+        finding = Finding(
             "info" if patience.is_leaving(node) else severity,
             "node-not-ready",
             "The node is not Ready, so no pod can have its GPUs, and its counts are old.",
             evidence=evidence,
-            fix=fix,
+            fix="Check its kubelet and its container runtime.",
             where="host",
             link="node",
         )
+        toolkit = next(iter(self.stack.pods("toolkit")), None)
+        return rewritten.on_a_lost_node(finding, node, toolkit, self.stack.settings) if toolkit else finding
 
     def _without_sight(self) -> Iterator[Finding]:
         if self._is_nvidia and (halted := operatorstate.halted(self._view, self._reader)):

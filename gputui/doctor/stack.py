@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from gputui.doctor import patience, policy
+from gputui.doctor import patience, policy, rewritten
 from gputui.doctor.missingpod import missing_pod
 from gputui.doctor.reader import Installed, Reader
 from gputui.doctor.symptoms import Case
@@ -38,7 +38,7 @@ class Stack:
         self._pods = [pod for pod in own if faults.link_of(pod) and not pod.terminating]
 
     @cached_property
-    def _settings(self) -> dict[str, str]:
+    def settings(self) -> dict[str, str]:
         return policy.settings(self._fleet, self._vendor.name, self._reader) if self.operated else {}
 
     def pods(self, link: str) -> list[Pod]:
@@ -112,7 +112,7 @@ class Stack:
 
     def not_ready(self, case: Case) -> Finding:
         """A pod waits through the driver's whole build, so its own time starts when the links before it are Ready."""
-        finding = replace(case, settings=self._settings if faults.fails(case.pod) else {}).not_ready()
+        finding = replace(case, settings=self.settings if faults.fails(case.pod) else {}).not_ready()
         earlier = [pod for link in ("driver", "toolkit") for pod in self.pods(link) if pod.ready]
         cleared = min((self._reader.since(pod.ready_changed) for pod in earlier), default=math.inf)
         is_early = patience.within(_OF_WAITING.get(finding.code, 0), cleared, self._node, self._reader)
@@ -120,6 +120,10 @@ class Stack:
             return Finding("info", "starting", "The pod has waited for the driver or the toolkit, and starts now.")
         if finding.code == "init-stuck" and self.operated:
             return self._with_what_it_awaits(finding, operator.stage_of(case.pod), case.link)
+        if finding.code == "pod-network" and any(pod.ready for pod in self.pods("toolkit")):
+            return rewritten.on_a_lost_network(finding, self.settings)
+        if finding.code == "crash" and case.link == "toolkit":
+            return rewritten.on_its_own_crash(finding, self._reader.log(case.pod), self.settings)
         return self.with_toolkit_in_mind(finding)
 
     def _with_what_it_awaits(self, finding: Finding, stage: str, link: str) -> Finding:
@@ -154,7 +158,7 @@ class Stack:
         if finding.code not in _NO_RUNTIME_IN_EFFECT or not (self.operated and self._vendor.runtime_class):
             return finding
         toolkit = next(iter(self.pods("toolkit")), None)
-        if not toolkit and self._settings.get("toolkit.enabled") == "true":
+        if not toolkit and self.settings.get("toolkit.enabled") == "true":
             label = f"{operator.TOOLKIT_LABEL}={self._node.labels.get(operator.TOOLKIT_LABEL, '(unset)')}"
             fix = f"The toolkit is enabled, and has no pod here. Check its DaemonSet, and the node's label {label}."
             return replace(finding, fix=fix, confidence="likely", where="cluster", remedy=None, link="toolkit")
@@ -168,7 +172,7 @@ class Stack:
         message = finding.message
         if finding.code != "containerd-paths":
             message = "The toolkit's pod runs, and containerd has not taken up the NVIDIA runtime that it set up."
-        fix = f"{operator.containerd_fix(self._node, self._settings)} Settings are in the ClusterPolicy."
+        fix = f"{operator.containerd_fix(self._node, self.settings)} Settings are in the ClusterPolicy."
         return replace(
             finding, message=message, fix=fix, confidence="likely", where="cluster", remedy=None, link="toolkit"
         )
@@ -197,7 +201,7 @@ class Stack:
         by_operator = (
             "Or let the Operator install one: driver.enabled in the ClusterPolicy, or an NVIDIADriver for this node."
         )
-        if self._settings.get("driver.enabled") == "true":
+        if self.settings.get("driver.enabled") == "true":
             by_operator = "The Operator's driver is enabled: see which label, taint or selector keeps it off this node."
         return Finding(
             "error",
