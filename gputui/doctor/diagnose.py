@@ -12,6 +12,7 @@ from gputui.doctor.members import unlabelled
 from gputui.doctor.nodecheck import NodeCheck
 from gputui.doctor.reader import Reader
 from gputui.doctor.unlike import unlike_peers
+from gputui.doctor.waiting import not_bound
 from gputui.errors import GputuiError
 from gputui.fleet import faults
 from gputui.fleet.fleet import Fleet
@@ -79,6 +80,7 @@ def diagnose_fleet(
         starting = (fleet.views[found.node].node for found in findings if found.node and found.code == "starting")
         booting = [new.name for new in starting if patience.is_booting(new, reader)]
         findings += clusterwide.cluster_wide(fleet, changing, booting)
+        findings += not_bound(fleet, reader)
         if fleet.snapshot.knows("pods") and fleet.snapshot.knows("daemonsets"):
             findings += operators.cluster_wide(fleet, reader, list(findings))
             findings += clusterwide.refused_daemon_sets(fleet, reader, list(findings))

@@ -1,22 +1,32 @@
-"""Pods that wait for what no node of this cluster can ever give them."""
+"""Pods that wait for what no node of this cluster can ever give them, or that cannot be bound to the node they got."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.fitting import spelling, vgpu
+from gputui.doctor.perfleet import once_per_fleet
+from gputui.doctor.podreader import PodReader
+from gputui.doctor.telling import ending_of
+from gputui.fitting import spelling, vgpu, voices
 from gputui.fitting.survey import Rooms
 from gputui.fitting.waiting import Waiting, waiting_pods, without_private_resources
 from gputui.fleet.fleet import Fleet
 from gputui.model.findings import Finding
 from gputui.text import some
 
+_PODS_READ = 5  # the oldest, since each costs a request
+_OVERDUE = 600  # seconds. HAMi's lock on a node refuses binds for up to five minutes
+# Not a volume's binding, which waits for storage.
+_BIND_FAILS = re.compile(r"(?i)BindingError|FailedBinding:|binding rejected|failed to bind pod|running Bind plugin")
+_waiting = once_per_fleet(waiting_pods)
+
 
 def never_running(fleet: Fleet) -> Iterator[Finding]:
     rooms = Rooms(fleet)
     unoffered: dict[str, list[str]] = {}
     hopeless: dict[str, list[Waiting]] = {}
-    for waiting in waiting_pods(fleet):
+    for waiting in _waiting(fleet):
         names = without_private_resources(waiting.ask, rooms).gpus.keys() - rooms.offered
         for name in names:
             unoffered.setdefault(name, []).append(waiting.pod.key)
@@ -36,6 +46,30 @@ def never_running(fleet: Fleet) -> Iterator[Finding]:
             fix=f"Unless an autoscaler adds such a node, change the pod. `gputui why {key}` says how.",
             confidence="likely",
             where="workload",
+        )
+
+
+def not_bound(fleet: Fleet, reader: PodReader) -> Iterator[Finding]:
+    """A pod that waits beside free GPUs may only be queued. One whose bind fails gets nowhere by waiting."""
+    with_room = (one.pod for one in _waiting(fleet) if one.answer.findings[0].code.startswith("scheduler-"))
+    overdue = sorted((pod for pod in with_room if reader.since(pod.created) > _OVERDUE), key=lambda pod: pod.created)
+    refusals: dict[str, str] = {}
+    for pod in overdue[:_PODS_READ]:
+        events = voices.since_its_creation(pod, reader.events(pod.namespace, pod.name))
+        last = next((str(event) for event in reversed(events) if event.warning), pod.reason)
+        if _BIND_FAILS.search(last):
+            refusals[pod.key] = last
+    if refusals:
+        key, refusal = next(iter(refusals.items()))
+        yield Finding(
+            "warning",
+            "bind-fails",
+            "GPU pods are given a node, and then cannot be bound to it.",
+            evidence=f"{some(refusals)}\n{ending_of(refusal)}",
+            fix=f"Mend what the evidence names, or delete the pod: it may keep others off those GPUs. "
+            f"`gputui why {key}` has more.",
+            confidence="likely",
+            where="cluster",
         )
 
 

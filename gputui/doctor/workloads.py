@@ -124,7 +124,7 @@ def fault_of(case: Case) -> Finding | None:
     if not case.operated and (off_the_path := case.first_of([blindness.OFF_THE_PATH], _said(case))):
         return replace(off_the_path, severity="warning")
     signs = (sign for sign in case.vendor.signs if sign.code in _OF_THE_NODE + _OF_THE_POD)
-    known = case.first_of(signs, reader.log(pod))
+    known = case.first_of((blindness.UNREACHABLE, *signs), reader.log(pod))
     return known and _graded(known)
 
 

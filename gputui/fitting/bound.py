@@ -75,12 +75,18 @@ def _blindness(lines: Sequence[str]) -> Finding | None:
                 "error",
                 sign.code,
                 sign.cause,
-                evidence=line.strip()[:_LONGEST_QUOTE],
+                evidence=_quoted(line.strip(), pattern),
                 fix=sign.fix,
                 confidence=sign.confidence,
                 where=sign.where,
             )
     return None
+
+
+def _quoted(line: str, telling: re.Pattern[str]) -> str:
+    """The telling words may come late in a wrapped error."""
+    found = telling.search(line)
+    return _shortened(line[: max(_LONGEST_QUOTE, found.end() if found else 0)])
 
 
 def _node_trouble(pod: Pod, ask: Ask, view: NodeView) -> Answer | None:

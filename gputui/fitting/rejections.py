@@ -39,9 +39,11 @@ _REJECTIONS = (
         "Ask for one slot, select a node with whole cards, or turn failRequestsGreaterThanOne off.",
     ),
     Rejection(
-        "no binding pod|cannot get valid pod|no pending pod|device request not found",
-        "this node's plugin serves only pods that came through its own scheduler",
-        "Leave nodeName out, and name that stack's scheduler in schedulerName.",
+        "no binding pod|cannot get valid pod|no pending pod|device request not found"
+        "|(?i:(find|get) (the )?(gpu id|candidate pod))",
+        "this node's plugin serves only pods for which its own scheduler has picked a card",
+        "Leave nodeName out, and name that stack's scheduler in schedulerName. If that is so already, turn GPU "
+        "sharing on in the scheduler's config, and check that it may annotate pods.",
     ),
     Rejection(
         "Topology",

@@ -153,6 +153,7 @@ CODES: dict[str, dict[str, str]] = {
         "fabric-manager": "Fabric Manager does not run, or does not match the driver",
         "cuda-too-new": "An image needs a newer driver",
         "device-rules": "A container has lost access to its cards",
+        "driver-unreachable": "A container has the driver's tools, and they cannot reach the driver",
         "device-denied": "A container may not open the cards' device files",
         "exporter-engine": "The exporter cannot reach DCGM's host engine",
     },
@@ -242,6 +243,7 @@ CODES: dict[str, dict[str, str]] = {
         "slots-not-cards": "The pod asks for several slots, which may be of one card, or which the plugin refuses",
         "node-faulty": "The pod's node, or one with room for it, has a fault in its STATE",
         "never-runs": "The doctor: a Pending pod can run on no node, however long it waits",
+        "bind-fails": "The doctor: a Pending pod is given a node, and cannot be bound to it",
     },
     "`why` and `fit`: workloads, and a pod on its node": {
         "quota-exceeded": "A ResourceQuota refuses the pod",

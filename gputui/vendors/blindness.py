@@ -27,6 +27,18 @@ OFF_THE_PATH = Sign(
     links=(),
 )
 
+# The pod was given a GPU, so the driver has answered the plugin. To say only that it is not loaded would mislead.
+UNREACHABLE = Sign(
+    "driver-unreachable",
+    "couldn't communicate with the NVIDIA driver",
+    "The container has the driver's tools, and they cannot reach the driver. Either it lacks /dev/nvidia*, as when "
+    "those files were made after the CDI spec, or the kernel module is no longer loaded.",
+    "Run `nvidia-smi` on the node, which also makes those files. If that works, restart the plugin or the DRA driver, "
+    "create the pod and its claim anew, and run nvidia-persistenced from boot on. If not, load or rebuild the module.",
+    confidence="likely",
+    links=("workload",),
+)
+
 # The first that matches counts, so a cause stands before its symptoms.
 SIGNS = (
     Sign(
@@ -48,7 +60,8 @@ SIGNS = (
         "gpu-unusable",
         r"Driver/library version mismatch|unsupported display driver / cuda driver combination",
         "The driver's library and the kernel's module are of different versions.",
-        "Reboot the node if its driver was upgraded. Otherwise take the driver's libraries out of the image.",
+        "Reboot the node if its driver was upgraded, or change the node's image if it is new. Otherwise take the "
+        "driver's libraries out of the container's image.",
         confidence="likely",
     ),
     Sign(
@@ -58,6 +71,7 @@ SIGNS = (
         "Start the Fabric Manager on the node, in the driver's version.",
         confidence="likely",
     ),
+    UNREACHABLE,
     Sign(
         "gpu-invisible",
         _NO_DRIVER,
@@ -96,7 +110,7 @@ SIGNS = (
     Sign(
         "gpu-invisible",
         r"no CUDA-capable device|CUDA_ERROR_NO_DEVICE|No (CUDA|HIP) GPUs are available|No devices were found"
-        r"|(Failed to|Can't) initialize NVML|couldn't communicate with the NVIDIA driver|CUDA unknown error"
+        r"|(Failed to|Can't) initialize NVML|CUDA unknown error"
         r"|hipErrorNoDevice|no ROCm-capable device|Unable to open /dev/kfd|No XPU devices are available",
         "The program finds no GPU.",
         "Check that the pod sets no *_VISIBLE_DEVICES and that its user may open the device. Then run `gputui test` on"

@@ -76,7 +76,10 @@ class Intel(Vendor):
         "time-slicing": "Pods take turns on a card. Memory is shared and not limited. Intel calls this shared-dev-num.",
     }
     limits = "gputui does not install the i915 or xe driver. Whichever is loaded names the resource."
-    silent_cause = "neither the i915 nor the xe kernel driver is loaded, or the node has no Intel GPU"
+    silent_cause = (
+        "neither the i915 nor the xe kernel driver is loaded, the kernel or its firmware is too old for the card, "
+        "or the node has no Intel GPU"
+    )
     registered_pattern = "Device plugin for .* registered"
     dra_driver = "gpu.intel.com"
     operator_kind = "GpuDevicePlugin"

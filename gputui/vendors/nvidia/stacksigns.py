@@ -181,8 +181,9 @@ _RUNNING = (
     Sign(
         "driver-mismatch",
         r"(?i)driver/library version mismatch",
-        "The driver's libraries were updated, and the old kernel module is still loaded.",
-        "Reboot the node. Hold the driver's packages, so that an unattended upgrade does not do this again.",
+        "The driver's libraries and the loaded kernel module are of different versions, most often after an update.",
+        "Reboot the node. Hold the driver's packages, so that an unattended upgrade does not do this again. If the "
+        "node is new or stays so, its image or its setup installs two versions: use another.",
         links=_ANY,
     ),
     Sign(
