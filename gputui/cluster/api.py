@@ -28,6 +28,7 @@ READ_TIMEOUT = 30.0
 PAGE_SIZE = 500
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+COMPRESSED = {"Accept-Encoding": "gzip"}  # for lists. The server leaves small ones as they are
 _HEADERS = {"User-Agent": f"gputui/{__version__}", "Content-Type": "application/json"}
 _CONNECTIONS = 20
 _LOGIN_PAUSE = 30.0

@@ -18,7 +18,6 @@ class Kind(NamedTuple):
     paths: tuple[str, ...]  # API versions to try, newest first
     decode: Callable[[msgspec.Raw], object]
     query: Query | None = None
-    large: bool = False  # decoding it gives way to keys
 
 
 def _parsed(convert: Callable[[Json], object]) -> Callable[[msgspec.Raw], object]:
@@ -32,12 +31,12 @@ def _of_dra(plural: str) -> tuple[str, ...]:
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 WATCHED = {
-    "nodes": Kind("nodes", ("/api/v1/nodes",), decode.node, large=True),
-    "pods": Kind("pods", ("/api/v1/pods",), decode.pod_or_tenant, _UNFINISHED, large=True),
+    "nodes": Kind("nodes", ("/api/v1/nodes",), decode.node),
+    "pods": Kind("pods", ("/api/v1/pods",), decode.pod_or_tenant, _UNFINISHED),
     "daemonsets": Kind("daemon_sets", ("/apis/apps/v1/daemonsets",), _parsed(decode.daemon_set)),
     "configmaps": Kind("stored", ("/api/v1/configmaps",), _parsed(decode.record), {"labelSelector": RECORD_LABEL}),
-    "resourceslices": Kind("slices", _of_dra("resourceslices"), _parsed(dra.device_slice), large=True),
-    "resourceclaims": Kind("claims", _of_dra("resourceclaims"), _parsed(dra.claim), large=True),
+    "resourceslices": Kind("slices", _of_dra("resourceslices"), _parsed(dra.device_slice)),
+    "resourceclaims": Kind("claims", _of_dra("resourceclaims"), _parsed(dra.claim)),
     "deviceclasses": Kind("device_classes", _of_dra("deviceclasses"), _parsed(dra.device_class)),
 }
 

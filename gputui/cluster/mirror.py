@@ -10,7 +10,8 @@ from typing import Generic, Literal, TypeVar
 import msgspec
 import urllib3
 
-from gputui.cluster.api import PAGE_SIZE, Api, ApiError, Query, Unreachable, in_pages
+from gputui.cluster.api import Api, ApiError, Query, Unreachable, in_pages
+from gputui.cluster.pages import LARGEST_PAGE, pages
 from gputui.errors import GputuiError
 
 T = TypeVar("T")
@@ -26,7 +27,6 @@ class _Metadata(msgspec.Struct, rename="camel", gc=False):
     name: str = ""
     namespace: str = ""
     resource_version: str = ""
-    token: str = msgspec.field(name="continue", default="")
 
     @property
     def key(self) -> str:
@@ -39,18 +39,12 @@ class _Header(msgspec.Struct, gc=False):
     message: str = ""
 
 
-class _Page(msgspec.Struct):
-    metadata: _Metadata
-    items: list[msgspec.Raw]
-
-
 class _Event(msgspec.Struct, gc=False):
     type: str
     object: msgspec.Raw
 
 
 _header = msgspec.json.Decoder(_Header).decode
-_page = msgspec.json.Decoder(_Page).decode
 _event = msgspec.json.Decoder(_Event).decode
 
 
@@ -101,7 +95,7 @@ class Mirror(Generic[T]):
 
     def read(self) -> dict[str, T]:
         """The objects as the server has them now. `items` may lag behind."""
-        return in_pages(self._read, PAGE_SIZE)
+        return in_pages(self._read, LARGEST_PAGE)
 
     def _read(self, page_size: int) -> dict[str, T]:
         return {key: value for kept, _ in self._pages(page_size) for key, value in kept.items()}
@@ -113,7 +107,7 @@ class Mirror(Generic[T]):
             began = time.monotonic()
             try:
                 if not self._resume_from:
-                    in_pages(self._list, PAGE_SIZE)
+                    in_pages(self._list, LARGEST_PAGE)
                 if not watch or not self._paths:
                     return
                 self._watch()
@@ -152,20 +146,17 @@ class Mirror(Generic[T]):
 
     def _pages(self, page_size: int) -> Iterator[tuple[dict[str, T], str]]:
         """What to keep of each page, and the list's resource version."""
-        token = ""
         while self._paths:
             try:
-                page = _page(self._api.read(self._paths[0], {**self._query, "limit": page_size, "continue": token}))
+                for page in pages(self._api, self._paths[0], self._query, page_size):
+                    decoded = ((raw, self._decode(raw)) for raw in page.items)
+                    kept = {_header(raw).metadata.key: value for raw, value in decoded if value is not None}
+                    yield kept, page.metadata.resource_version
+                return
             except ApiError as error:
                 if error.status != 404 or not self._optional:
                     raise
                 self._paths = self._paths[1:]
-                continue
-            decoded = ((raw, self._decode(raw)) for raw in page.items)
-            kept = {_header(raw).metadata.key: value for raw, value in decoded if value is not None}
-            yield kept, page.metadata.resource_version
-            if not (token := page.metadata.token):
-                return
 
     def _list(self, page_size: int) -> None:
         seen: set[str] = set()

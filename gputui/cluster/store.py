@@ -45,22 +45,19 @@ class Store:
         self._own_version = 0
         self._silent_since: float | None = None
         self._cached = (-1, Snapshot())
-        self._after_nodes: list[Mirror[Any]] = []
         hooks: dict[str, dict[str, Any]] = {
-            "nodes": {"on_change": self._node_changed, "on_listed": self._start_rest},
+            "nodes": {"on_change": self._node_changed},
             "pods": {"on_change": self._pod_changed},
             "daemonsets": {"on_change": self._daemon_set_changed, "on_listed": self.reload_configs},
             "resourceslices": {"on_change": self._slice_changed},
         }
         self._mirrors: dict[str, Mirror[Any]] = {}
         for name, kind in WATCHED.items():
-            convert = self._paced(kind.decode) if kind.large else kind.decode
+            convert = self._paced(kind.decode)
             self._mirrors[name] = Mirror(api, kind.paths, convert, changed, kind.query, **hooks.get(name, {}))
 
     def start(self, watch: bool = True) -> None:
-        # One long list at a time is gentler on the server, and on the screen. A single read wants both at once.
-        self._after_nodes = [self._mirrors["pods"]] if watch else []
-        for mirror in [mirror for mirror in self._mirrors.values() if mirror not in self._after_nodes]:
+        for mirror in self._mirrors.values():
             mirror.start(watch)
         if watch:
             threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
@@ -98,10 +95,15 @@ class Store:
             self._changed.wait_for(lambda: self.version != seen, timeout)
             return self.version
 
-    def loaded(self) -> Snapshot:
-        mirrors = self._mirrors.values()
+    def await_lists(self, kinds: Iterable[str] = WATCHED, timeout: float | None = None) -> None:
+        """Blocks until these kinds have had their first list, or cannot have it."""
+        mirrors = [self._mirrors[kind] for kind in kinds]
         with self._changed:
-            self._changed.wait_for(lambda: self.failure or all(mirror.state != "loading" for mirror in mirrors))
+            self._changed.wait_for(lambda: self.failure or all(one.state != "loading" for one in mirrors), timeout)
+
+    def loaded(self) -> Snapshot:
+        with self._changed:
+            self.await_lists()
             if failure := self.failure:
                 raise failure
             return self.snapshot()
@@ -140,10 +142,6 @@ class Store:
         """Changes to nodes' GPUs since the start, oldest first."""
         with self._changed:
             return list(islice(reversed(self._feed), last))[::-1]
-
-    def _start_rest(self) -> None:
-        while self._after_nodes:
-            self._after_nodes.pop().start()
 
     def _paced(self, convert: Callable[[msgspec.Raw], T]) -> Callable[[msgspec.Raw], T]:
         def paced(raw: msgspec.Raw) -> T:

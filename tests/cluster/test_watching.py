@@ -55,7 +55,7 @@ def test_terminating_pods_count_finished_ones_do_not_and_1k_is_a_thousand(cluste
 
 
 def test_lists_are_paged_and_only_changed_nodes_are_worked_out_again(cluster, monkeypatch):
-    monkeypatch.setattr(mirror, "PAGE_SIZE", 2)
+    monkeypatch.setattr(mirror, "LARGEST_PAGE", 2)
     cluster.add(*(Machine(f"n{index}", host_plugin={GPU: 8}) for index in range(5)))
     session = cluster.session()
     first = Fleet(session.store.loaded())
@@ -166,7 +166,7 @@ def expiring_tokens(cluster, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(api.Api, "open", send_late)
         patch.setattr(api, "PAGE_SIZE", 2)
-        patch.setattr(mirror, "PAGE_SIZE", 2)
+        patch.setattr(mirror, "LARGEST_PAGE", 2)
         yield
 
 
