@@ -10,6 +10,7 @@ from gputui import __version__
 from gputui.cli import options
 from gputui.cli.options import Common
 from gputui.cli.output import complain, say_json, silence_libraries
+from gputui.cli.quickstart import prepare_process
 from gputui.errors import AfterWriting, explained
 
 FAILED, REFUSED = 1, 2
@@ -338,4 +339,5 @@ def completion(shell: str) -> None:
 
 
 def main() -> None:
+    prepare_process()
     cli(prog_name="kubectl gputui" if sys.argv[0].endswith("kubectl-gputui") else "gputui")

@@ -7,18 +7,16 @@ from typing import Annotated, Any, Literal, Self
 from kubernetes.utils.quantity import parse_quantity
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainSerializer,
     WithJsonSchema,
     model_validator,
 )
-from pydantic.alias_generators import to_camel
 
 from gputui.model import labels
 from gputui.model.objects import Json
+from gputui.model.strict import Strict
 
 FORMAT_VERSION = 1
 MAX_REPLICAS = 1000
@@ -102,17 +100,6 @@ Through = Annotated[
 ]
 
 
-class Strict(BaseModel):
-    """camelCase keys, no unknown ones, and a field's docstring as its help."""
-
-    model_config = ConfigDict(
-        alias_generator=to_camel, extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
-    )
-
-    def to_json(self) -> Json:
-        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-
-
 class Sharing(Strict):
     mode: Annotated[Mode, AnyCase] = "none"
     """How pods share a card."""
@@ -167,7 +154,7 @@ class Pool(Strict):
     """Instead of nodes: every node with these labels, now and later."""
     through: Through | None = None
     """Who runs the plugin already: gpu-operator, or helm:NAMESPACE/RELEASE. Absent: gputui's own release."""
-    sharing: Sharing = Sharing()
+    sharing: Sharing = Sharing.model_construct()  # validating would build the validator at every start
     mig: MigLayout | None = None
     """The MIG instances on each card, by profile; none turns MIG off. Absent: left alone. Needs gpu-operator."""
     options: Json = {}

@@ -13,7 +13,8 @@ from gputui.model import yamltext
 from gputui.model.diff import to_yaml
 from gputui.model.objects import Json
 from gputui.model.plan import Intent
-from gputui.model.pool import FORMAT_VERSION, Pool, Strict
+from gputui.model.pool import FORMAT_VERSION, Pool
+from gputui.model.strict import Strict
 from gputui.vendors.validate import InvalidPool, Problem, parsed, validate
 
 MAX_POOLS = 200

@@ -61,9 +61,9 @@ class Gputui(Shell):
             self.complain(GputuiError(problem))
         self.set_interval(1, self._show_age)
         if self.session:
+            self.fleet = Fleet(self.session.store.snapshot())  # the first page, so that the first frame has rows
             self._follow(self.session)
-        connected = self.session and self.session.store.snapshot().nodes
-        first = ToMonitor() if connected and self.launch.start == "watch" else ToCluster(self.launch.start)
+        first = ToMonitor() if self.fleet.views and self.launch.start == "watch" else ToCluster(self.launch.start)
         self.push_screen(screen_for(first, self.fleet))
 
     async def on_event(self, event: events.Event) -> None:

@@ -8,6 +8,9 @@ from gputui.model import labels
 from gputui.model.objects import Json
 from gputui.model.plan import Intent
 from gputui.model.pool import Pool
+from gputui.planning import adoption, propose
+from gputui.planning.format1 import ran_of
+from gputui.planning.versions import pinned
 from gputui.vendors.validate import changed
 
 
@@ -34,8 +37,6 @@ class Draft:
     @classmethod
     def for_node(cls, view: NodeView, vendor: str, fleet: Fleet) -> "Draft":
         """To change one node's sharing: its pool, or a new pool of its own if a list can give it up."""
-        from gputui.planning import adoption, propose  # the monitor's first rows do not wait for the planner
-
         pool = fleet.pool_of(view, vendor)
         name = propose.pool_name(fleet, vendor)
         if pool and (pool.selector or len(pool.nodes) == 1):
@@ -62,9 +63,6 @@ class Draft:
 
     def intents(self, pool: Pool, fleet: Fleet) -> list[Intent]:
         """The pool with its version pinned, and each pool that gives up nodes to it."""
-        from gputui.planning.format1 import ran_of
-        from gputui.planning.versions import pinned
-
         taken = {view.name for view in self.views(fleet)}
         record = fleet.snapshot.records.get(pool.name)
         ran = ran_of(record.current) if record and record.pool.chart == pool.chart else None

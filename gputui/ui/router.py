@@ -3,7 +3,6 @@
 from gputui.fleet.fleet import Fleet
 from gputui.model.diff import to_yaml
 from gputui.ui import routes
-from gputui.ui.draft import Draft
 from gputui.ui.monitor.screen import Monitor
 from gputui.ui.page import Page
 from gputui.ui.wizard.cluster import ClusterStep
@@ -36,6 +35,7 @@ def screen_for(route: routes.Route, fleet: Fleet) -> Page:
 
 def _wizard_step(route: routes.Route, fleet: Fleet) -> Page:
     from gputui.planning import adoption
+    from gputui.ui.draft import Draft
     from gputui.ui.wizard import applying, mig, nodes, pools, preview, sharing, vendor
 
     match route:

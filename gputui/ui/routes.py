@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from gputui.model.objects import Json
-from gputui.model.plan import Intent, Plan
-from gputui.ui.draft import Draft
 from gputui.vendors.nvidia.mig import Card
+
+if TYPE_CHECKING:  # the monitor's first rows do not wait for these
+    from gputui.model.plan import Intent, Plan
+    from gputui.ui.draft import Draft
 
 Start = Literal["auto", "setup", "watch"]
 
@@ -53,17 +55,17 @@ class ToSetup(Route):
 
 @dataclass
 class ToNodesStep(Route):
-    draft: Draft
+    draft: "Draft"
 
 
 @dataclass
 class ToVendorStep(Route):
-    draft: Draft
+    draft: "Draft"
 
 
 @dataclass
 class ToSharingStep(Route):
-    draft: Draft
+    draft: "Draft"
     vendor: str
     reasons: list[str]
     start_at: str = ""  # a field
@@ -71,19 +73,19 @@ class ToSharingStep(Route):
 
 @dataclass
 class ToMigStep(Route):
-    draft: Draft
+    draft: "Draft"
     fields: Json  # the pool's others
     card: Card
 
 
 @dataclass
 class ToPreview(Route):
-    intents: Sequence[Intent]
+    intents: Sequence["Intent"]
     in_wizard: bool = False
 
 
 @dataclass
 class ToApply(Route):
-    plan: Plan
+    plan: "Plan"
     in_wizard: bool
     plan_again: Callable[[str], None]

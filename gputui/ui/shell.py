@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Thread
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from textual.app import App
 from textual.signal import Signal
 
-from gputui.changing.progress import Progress
 from gputui.cluster.kinds import NOTHING_YET
 from gputui.cluster.kubeconfig import Kubeconfig
 from gputui.cluster.session import Session
@@ -19,6 +18,9 @@ from gputui.text import clean
 from gputui.ui.background import Finished, in_background
 from gputui.ui.routes import Route, Start
 from gputui.usage.meter import Meter, Metering
+
+if TYPE_CHECKING:
+    from gputui.changing.progress import Progress
 
 T = TypeVar("T")
 
@@ -96,7 +98,7 @@ class Shell(App[None]):
 
     def write(
         self,
-        progress: Progress,
+        progress: "Progress",
         work: Callable[[], T],
         done: Callable[[T], object],
         failed: Callable[[GputuiError], object],

@@ -10,9 +10,10 @@ from gputui.model.evidence import Clue, Evidence
 from gputui.model.findings import Confidence, Finding, Place
 from gputui.model.objects import Json, Node
 from gputui.model.podspec import SOCKETS, Mount, Traits, command_line, image_version
-from gputui.model.pool import Pool, Strict
+from gputui.model.pool import Pool
 from gputui.model.release import ChartSource
 from gputui.model.setting import Devices, Expected, Setting
+from gputui.model.strict import Strict
 
 PLUGIN = "plugin"
 

@@ -11,8 +11,9 @@ from gputui.model.evidence import Clue, number
 from gputui.model.findings import Finding
 from gputui.model.objects import Json
 from gputui.model.podspec import Mount, Traits, flags, main_container, unprivileged
-from gputui.model.pool import AnyCase, Pool, Strict
+from gputui.model.pool import AnyCase, Pool
 from gputui.model.setting import Expected, Setting
+from gputui.model.strict import Strict
 from gputui.vendors.base import (
     PLUGIN,
     Adoption,

@@ -82,7 +82,6 @@ class ClusterStep(Page):
             self._open_wizard()
 
     def _open_wizard(self) -> None:
-
         if not self._confirmed:
             self.gputui.route(routes.ToCluster("setup", asking=True), start_over=True)
         elif self.gputui.launch.context_chosen:

@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from gputui.model.pool import AnyCase, OneOrMany, Pool, Strict, shaped
+from gputui.model.pool import AnyCase, OneOrMany, Pool, shaped
 from gputui.model.setting import Setting
+from gputui.model.strict import Strict
 from gputui.vendors.base import Broken
 from gputui.vendors.nvidia import mig
 
