@@ -23,7 +23,7 @@ def export(common: Common, names: Sequence[str], from_file: list[Intent] | None,
     if names and from_file:
         raise GputuiError("Give pool names or --file, not both.")
     with common.session() as session:
-        fleet = Fleet(session.store.loaded())
+        fleet = session.fleet()
         records = [] if from_file else targets.recorded(fleet.snapshot, names)
         intents = from_file or [Intent.apply(pinned(record.pool, ran_of(record.current))) for record in records]
         for record in records:

@@ -117,10 +117,10 @@ def _fleet(session: Session, namespace: str) -> Fleet:
     """For a user who may not list nodes or all pods, it is made of the pods that they may list."""
     nodes: dict[str, Node] = {}
     with ignoring(403):
-        snapshot = session.store.loaded()
-        if snapshot.knows("pods"):
-            return Fleet(snapshot)
-        nodes = dict(snapshot.nodes)
+        fleet = session.fleet()
+        if fleet.snapshot.knows("pods"):
+            return fleet
+        nodes = dict(fleet.snapshot.nodes)
     try:
         found = session.pods.unfinished(namespace)
     except ApiError as error:

@@ -11,7 +11,6 @@ from gputui.cli.options import Common
 from gputui.cli.output import report, say
 from gputui.cluster.session import Session
 from gputui.doctor.diagnose import view_of
-from gputui.fleet.fleet import Fleet
 from gputui.present.outcome import trial_lines
 from gputui.text import Line
 
@@ -20,7 +19,7 @@ def restart(common: Common, node: str, vendor: str, yes: bool, timeout: int) -> 
     if yes:
         common.require_named_cluster()
     with common.session(watch=True) as session:
-        fleet = Fleet(session.store.loaded())
+        fleet = session.fleet()
         view = view_of(fleet, node)
         pod = trials.plugin_pod(view, vendor)
         say(Line(f"! {caution}", "warn") for caution in trials.restart_cautions(fleet, view, pod))
@@ -32,7 +31,7 @@ def test(common: Common, node: str, vendor: str, namespace: str, image: str | No
     if yes:
         common.require_named_cluster()
     with common.session() as session:
-        sample = trials.sample_pod(view_of(Fleet(session.store.loaded()), node), vendor, image or trials.TEST_IMAGE)
+        sample = trials.sample_pod(view_of(session.fleet(), node), vendor, image or trials.TEST_IMAGE)
         require_confirmation(session, f"Run a test pod in {namespace} with one GPU of {node}", yes)
         return _run(session, timeout, lambda operation: trials.run_test_pod(operation, node, sample, namespace))
 

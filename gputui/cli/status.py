@@ -28,7 +28,7 @@ _COUNTS = ("allocatable", "used", "free", "unhealthy")
 
 def status(common: Common, everything: bool, as_json: bool) -> None:
     with common.session() as session:
-        fleet = Fleet(session.store.loaded())
+        fleet = session.fleet()
     if as_json:
         report = fleet.to_json()
         for entry, waiting in zip(report["pending"], waiting_pods(fleet), strict=True):

@@ -7,7 +7,6 @@ from gputui.cli.options import Common
 from gputui.cli.output import say
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError
-from gputui.fleet.fleet import Fleet
 from gputui.model.plan import Intent
 from gputui.planning import adoption, poolfile, propose
 from gputui.text import Line
@@ -15,7 +14,7 @@ from gputui.text import Line
 
 def take_over(common: Common, daemon_set: str, name: str | None, only_print: bool, manner: Manner) -> int:
     def read(session: Session) -> adoption.Adopted:
-        fleet = Fleet(session.store.loaded())
+        fleet = session.fleet()
         plugin = fleet.ownership.plugins.get(daemon_set)
         for pool in fleet.ownership.pools.values():
             if pool.take_over == daemon_set and name in (None, pool.name):  # an earlier run began this

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from gputui.cluster.api import Api
+from gputui.cluster.kinds import WATCHED
 from gputui.cluster.kubeconfig import Target
 from gputui.cluster.lease import Lease, holder
 from gputui.cluster.lookups import Lookups
@@ -17,6 +18,7 @@ from gputui.model.lease import Holder
 
 if TYPE_CHECKING:
     from gputui.cluster.helm import Helm
+    from gputui.fleet.fleet import Fleet
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -51,6 +53,14 @@ class Session:
         from gputui.cluster.helm import Helm  # pyhelm3 is slow to import, and looking does not need it
 
         return Helm(self.api, self._helm_executable)
+
+    def fleet(self) -> "Fleet":
+        """Once it has loaded. The nodes are worked out while the longest list, that of the pods, still arrives."""
+        from gputui.fleet.fleet import Fleet
+
+        self.store.await_lists(WATCHED.keys() - {"pods"})
+        so_far = Fleet(self.store.snapshot())
+        return Fleet(self.store.loaded(), so_far)
 
     def lease(self, release: str, recover: bool = False, purpose: str = "") -> Lease:
         return Lease(self.api, release, recover, purpose)

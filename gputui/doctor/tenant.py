@@ -29,18 +29,19 @@ def if_allowed(read: Callable[[], T]) -> T | None:
 def visible_rooms(session: Session, namespace: str) -> Rooms:
     """Where all pods may not be listed, those of the namespace still count."""
     try:
-        snapshot = session.store.loaded()
+        fleet = session.fleet()
     except ApiError as error:
         if error.status != 403:
             raise
         return Rooms(Fleet(Snapshot(forbidden=frozenset({"nodes", "pods"}))))
+    snapshot = fleet.snapshot
     if namespace and not snapshot.knows("pods"):
         ledger = Ledger()
         for pod in if_allowed(lambda: Workloads(session.api, namespace).listed("Pod")) or ():
             if pod["status"].get("phase") not in ("Succeeded", "Failed"):
                 ledger.note(None, decode.pod_or_tenant(msgspec.json.encode(pod)))
         snapshot = replace(snapshot, pods=ledger.pods, requested=ledger.requested)
-    return Rooms(Fleet(replace(snapshot, taken_at=session.api.now())))
+    return Rooms(Fleet(replace(snapshot, taken_at=session.api.now()), fleet))
 
 
 def rules_of(session: Session, namespace: str) -> Rules:

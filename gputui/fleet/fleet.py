@@ -1,6 +1,7 @@
 """Every node with its GPUs, their use and their owner: the numbers behind `status` and the monitor."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from gputui import vendors
@@ -31,38 +32,49 @@ class Fleet:
             snapshot.daemon_sets,
             snapshot.configs,
             snapshot.stored,
-            snapshot.knows("pods"),
             snapshot.knows("daemonsets"),
             snapshot.forbidden,
         )
         reusable = previous if previous and previous._basis == self._basis else None
         self.ownership: Ownership = reusable.ownership if reusable else Ownership(snapshot)
-        known = reusable._on_their_own if reusable else {}
-        if previous and previous.snapshot.knows_dra != snapshot.knows_dra:
-            known = {name: view for name, view in known.items() if not (view.slices or view.claims)}
+        known = reusable._still_valid_in(snapshot) if reusable else {}
+        stale = _changed_nodes(reusable.snapshot, snapshot) if reusable else set()
         self._on_their_own: dict[str, NodeView] = {}
         for name, node in snapshot.nodes.items():
             view = known.get(name)
-            if not (view and _is_current(view, node, snapshot)):
+            if view is None or name in stale:
                 give_way()
                 view = view_node(node, snapshot, self.ownership)
             self._on_their_own[name] = view
-        self.oddities = peers.oddities(self._on_their_own.values())
+        # Most nodes of a large cluster have nothing to do with GPUs, and this runs at each change.
+        involved = [view for view in self._on_their_own.values() if view.gpus or view.owners or view.pods]
+        self._involved = [view.node.name for view in involved]
+        self.oddities = peers.oddities(involved)
         odd = {name: peers.flagged(self._on_their_own[name], found) for name, found in self.oddities.items()}
         plugins = {key: plugin.owner.vendor for key, plugin in self.ownership.plugins.items()}
-        self.suspects = suspects.suspects(self._on_their_own.values(), plugins)
+        self.suspects = suspects.suspects(involved, plugins)
         for name in self.suspects:
             odd[name] = suspects.flagged(odd.get(name) or self._on_their_own[name])
         self.views = self._on_their_own | odd if odd else self._on_their_own
 
+    def _still_valid_in(self, later: Snapshot) -> dict[str, NodeView]:
+        """A list that has finished loading changes only the nodes that it can tell something about."""
+        views = self._on_their_own
+        if self.snapshot.knows_dra != later.knows_dra:
+            views = {name: view for name, view in views.items() if not (view.slices or view.claims)}
+        if self.snapshot.knows("pods") != later.knows("pods"):
+            plain = (view for view in views.values() if not (view.gpus or view.holdings))
+            views = {view.name: replace(view, used={} if later.knows("pods") else None) for view in plain}
+        return views
+
     @cached_property
     def gpu_nodes(self) -> list[NodeView]:
-        return [view for view in self.views.values() if view.is_gpu_node]
+        return [view for name in self._involved if (view := self.views[name]).is_gpu_node]
 
     @cached_property
     def listed(self) -> list[NodeView]:
         """What a table shows unless it is asked for all: every node that the doctor looks at."""
-        return [view for name, view in self.views.items() if view.is_gpu_node or name in self.suspects]
+        return [view for name in self._involved if (view := self.views[name]).is_gpu_node or name in self.suspects]
 
     @cached_property
     def unserved(self) -> list[NodeView]:
@@ -166,10 +178,13 @@ class Fleet:
         }
 
 
-def _is_current(view: NodeView, node: Node, snapshot: Snapshot) -> bool:
-    return (
-        view.node is node
-        and view.pods == snapshot.pods_on(node.name)
-        and view.slices == snapshot.slices_by_node.get(node.name, [])
-        and view.claims == snapshot.claims_by_node.get(node.name, [])
-    )
+def _changed_nodes(old: Snapshot, new: Snapshot) -> set[str]:
+    changed = {name for name, node in new.nodes.items() if old.nodes.get(name) is not node}
+    for then, now in (
+        (old.pods_by_node, new.pods_by_node),
+        (old.slices_by_node, new.slices_by_node),
+        (old.claims_by_node, new.claims_by_node),
+    ):
+        changed |= then.keys() - now.keys()
+        changed |= {name for name, found in now.items() if then.get(name) != found}
+    return changed

@@ -8,16 +8,15 @@ from collections.abc import Callable
 from gputui.cluster.session import Session
 from gputui.fleet.fleet import Fleet
 
-_PAUSE = 0.1  # batches changes, and leaves time for keys
-
-
-_PAUSE_WHILE_LOADING = 0.4
-_FOR_FIRST_ROWS = 0.15
+_PERIOD = 0.07  # batches changes
+_SHORTEST_PAUSE = 0.015  # leaves time for keys
+_PAUSE_WHILE_LOADING = 0.6
+_FOR_FIRST_ROWS = 0.1
 
 
 class LiveFleet:
     def __init__(self, session: Session, deliver: Callable[["LiveFleet", Fleet | Exception], object]) -> None:
-        self._session = session
+        self._store = session.store
         self._deliver = deliver
         self._drawn = threading.Event()
         self._stopped = False
@@ -31,27 +30,14 @@ class LiveFleet:
         self._drawn.set()
 
     def _run(self) -> None:
-        store, fleet, seen = self._session.store, None, -1
+        fleet, seen = None, -1
         while not self._stopped:
-            version = store.wait(seen, timeout=5)
+            version = self._store.wait(seen, timeout=5)
             if version == seen:
                 continue
             seen, began = version, time.monotonic()
             try:
-                first = not (fleet and fleet.views)
-                fleet = Fleet(store.snapshot(), fleet) if first else Fleet(store.snapshot(), fleet, store.pace.give_way)
-                _ = (
-                    fleet.totals,
-                    fleet.listed,
-                    fleet.unserved,
-                    fleet.has_exporters,
-                )  # worked out here, not on the UI's thread
-                if first and fleet.views:
-                    store.pace.pause(_FOR_FIRST_ROWS)
-                elif not first:
-                    store.pace.give_way()
-                    if fleet.snapshot.loading:  # the sooner this is drawn, the sooner a key behind it is
-                        store.pace.make_room()
+                fleet = self._next(fleet) if fleet and fleet.views else self._first()
             except Exception as error:
                 logging.getLogger(__name__).exception("Cannot work out the fleet")
                 self._deliver(self, error)
@@ -59,5 +45,26 @@ class LiveFleet:
             self._drawn.clear()
             self._deliver(self, fleet)
             self._drawn.wait()
-            pause = _PAUSE_WHILE_LOADING if fleet.views and fleet.snapshot.loading else _PAUSE
-            time.sleep(max(_PAUSE / 4, pause - (time.monotonic() - began)))
+            if fleet.views and fleet.snapshot.loading:
+                self._store.await_lists(timeout=_PAUSE_WHILE_LOADING)
+            time.sleep(max(_SHORTEST_PAUSE, _PERIOD - (time.monotonic() - began)))
+
+    def _first(self) -> Fleet:
+        fleet = _ready_to_draw(Fleet(self._store.snapshot()))
+        if fleet.views:
+            self._store.pace.pause(_FOR_FIRST_ROWS)
+        return fleet
+
+    def _next(self, previous: Fleet) -> Fleet:
+        pace = self._store.pace
+        fleet = _ready_to_draw(Fleet(self._store.snapshot(), previous, pace.give_way))
+        pace.give_way()
+        if fleet.snapshot.loading:  # the sooner this is drawn, the sooner a key behind it is
+            pace.make_room()
+        return fleet
+
+
+def _ready_to_draw(fleet: Fleet) -> Fleet:
+    """These are worked out at first use, which must not be on the UI's thread."""
+    _ = fleet.totals, fleet.listed, fleet.unserved, fleet.has_exporters
+    return fleet

@@ -14,6 +14,7 @@ from gputui.fleet.fleet import Fleet
 from gputui.sandbox import manifests
 from gputui.sandbox.machine import Machine
 from tests.support.cluster import GPU, codes, eventually, pool
+from tests.support.servers import relay
 from tests.support.ui import operating
 
 
@@ -64,6 +65,15 @@ def test_lists_are_paged_and_only_changed_nodes_are_worked_out_again(cluster, mo
     second = Fleet(session.store.snapshot(), first)
     assert [name for name in sorted(second.views) if second.views[name] is not first.views[name]] == ["n3"]
     assert len(second.views) == 5 and second.views["n3"].state == "1 unhealthy"
+
+
+def test_a_long_list_crosses_the_link_compressed(cluster):
+    labels = {f"example.com/feature-{number}": "true" for number in range(200)}
+    cluster.add(*(Machine(f"n{index}", labels=labels) for index in range(20)))
+    with relay(cluster.sandbox.control_plane.port) as line:
+        cluster.use_kubeconfig(server=f"https://{line.address}")
+        assert len(cluster.status()["nodes"]) == 20
+    assert 0 < line.received < len(cluster.api.read("/api/v1/nodes")) / 4
 
 
 async def test_the_monitor_outlives_an_api_server_restart_without_losing_a_change(cluster):

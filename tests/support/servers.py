@@ -63,9 +63,11 @@ def relay(port, as_proxy=False):
                     for source in select.select(list(other), [], [], 0.1)[0]:
                         if server.cut or not (data := source.recv(65536)):
                             return
+                        server.received += len(data) * (source is far)
                         other[source].sendall(data)
 
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
     server.cut, server.greetings, server.address = False, [], f"127.0.0.1:{server.server_address[1]}"
+    server.received = 0  # bytes, from the far end
     with _running(server):
         yield server
