@@ -1,6 +1,7 @@
 """Samples from the exporters that already run on the nodes, through the API server's pod proxy."""
 
 import time
+from collections.abc import Callable
 
 from gputui import vendors
 from gputui.cluster.api import ApiError
@@ -30,8 +31,9 @@ def why_none_runs(view: NodeView) -> GputuiError:
 
 
 class Exporters:
-    def __init__(self, pods: Pods) -> None:
+    def __init__(self, pods: Pods, give_way: Callable[[], None]) -> None:
         self._pods = pods
+        self._give_way = give_way
         self._refused_until: dict[str, float] = {}  # by namespace: one refusal stands for a thousand
 
     def read(self, view: NodeView) -> tuple[Samples, GputuiError | None]:
@@ -52,7 +54,9 @@ class Exporters:
         if time.monotonic() < self._refused_until.get(pod.namespace, 0):
             raise refusal
         try:
-            samples = parse(self._pods.metrics(pod, port), exporter)
+            text = self._pods.metrics(pod, port)
+            self._give_way()
+            samples = parse(text, exporter)
         except GputuiError as error:
             if isinstance(error, ApiError) and error.status == 403 and "pods/proxy" in error.message:
                 self._refused_until[pod.namespace] = time.monotonic() + _AFTER_A_REFUSAL

@@ -44,7 +44,7 @@ class Meter:
         self.has_history = False  # from Prometheus
         self._session = session
         self._readings = Readings(metering.idle_after)
-        self._exporters = exporters.Exporters(session.pods)
+        self._exporters = exporters.Exporters(session.pods, self._give_way)
         self._schedule = Schedule(metering.period)
         self._fleet: Fleet | None = None
         self._visible: tuple[str, ...] = ()

@@ -1,7 +1,9 @@
 """From an exporter's series to one sample for each card: load, memory, temperature and power."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 from gputui.errors import GputuiError
 from gputui.vendors.base import Exporter
@@ -10,6 +12,8 @@ Labels = Mapping[str, str]
 
 MOST_SERIES = 5000  # of one node
 _LONGEST_LABEL = 253
+# A name, labels, a value and a time.
+_SERIES = re.compile(r"([\w:]++)\s*+(\{.*\})?\s*+([^\s}]++)(?:\s++-?\d++)?\s*+")
 # Above these a value is a driver's code for "not supported", or rubbish.
 _HIGHEST = {"load": 101, "video": 101, "temperature": 200, "power": 10_000}
 HIGHEST_MEMORY = 2**24
@@ -40,18 +44,30 @@ class Sample:
 
 
 def parse(text: str, exporter: Exporter) -> list[Sample]:
-    from prometheus_client.parser import text_string_to_metric_families  # slow to import
-
-    # The parser is slow too, and most lines are of other metrics.
+    """The library's parser is slow. Most lines are of other metrics, and a card's lines repeat its labels."""
     names = tuple(metric.name for metric in exporter.metrics)
     lines = [line for line in text.splitlines() if line.startswith(names)]
     if len(lines) > MOST_SERIES:
         raise GputuiError(f"It exports more than {MOST_SERIES:,} series of load and memory.")
+    labels_of = cache(_parse_labels)
     try:
-        families = list(text_string_to_metric_families("\n".join(lines)))
+        series = [(name, labels_of(labels), float(value)) for name, labels, value in map(_split, lines)]
     except (ValueError, IndexError) as error:
         raise GputuiError("Its answer is not in the format of Prometheus.") from error
-    return fold(((one.name, one.labels, one.value) for family in families for one in family.samples), exporter)
+    return fold(series, exporter)
+
+
+def _split(line: str) -> tuple[str, ...]:
+    if found := _SERIES.fullmatch(line):
+        return found.groups("")
+    raise ValueError(line)
+
+
+def _parse_labels(in_braces: str) -> Labels:
+    from prometheus_client.parser import text_string_to_metric_families  # slow to import
+
+    (family,) = text_string_to_metric_families(f"any{in_braces} 0")
+    return family.samples[0].labels
 
 
 def fold(series: Iterable[tuple[str, Labels, float]], exporter: Exporter) -> list[Sample]:

@@ -29,7 +29,6 @@ class FleetMap(Filtering, View):
         filter_key(FILTER_TOOLTIP),
         Binding("z", "zoom", "Zoom", tooltip="Show the nodes at another size; or fold to fit", id="zoom"),
     ]
-    SHOWS_LOAD = True
 
     def __init__(self) -> None:
         super().__init__(FILTER_HINT, id="map")
@@ -50,6 +49,9 @@ class FleetMap(Filtering, View):
     def above_status(self) -> ComposeResult:
         yield self._grid
         yield self._legend
+
+    def show_samples(self) -> None:
+        self.show_fleet(self.page.fleet)
 
     def refill(self, to_top: bool = False) -> None:
         if not self.fleet:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from textual.binding import Binding
 
@@ -14,9 +14,11 @@ from gputui.present.table import Row, rows_of
 from gputui.text import Line, Tone, plural
 from gputui.ui.monitor.totals import gauge
 from gputui.ui.monitor.view import View
+from gputui.ui.shell import Shell
 from gputui.ui.widgets.nodelist import NodeList
 from gputui.ui.widgets.table import Column, Table
-from gputui.usage.cards import Card, mean_loads
+from gputui.usage.cards import NodeLoad, mean_loads
+from gputui.usage.meter import Meter
 
 _URGENCY = {"bad": 0, "warn": 1}
 _HISTORY = 8
@@ -24,7 +26,7 @@ _IDLE = "◆"  # as on the map
 
 
 def _sum(name: str, view: NodeView) -> int:
-    return sum(getattr(usage, name) or 0 for usage in view.usage)
+    return sum(getattr(usage, name) or 0 for usage in view.usage) if view.gpus else 0
 
 
 # Column → its key, and how it sorts.
@@ -73,8 +75,29 @@ _STACK: list[Column[Row]] = [
 ]
 
 
+class _Load(NamedTuple):
+    text: str = ""
+    tone: Tone = ""
+    history: str = ""
+
+
+def _load_of(row: Row, sampled: NodeLoad) -> _Load:
+    if not (row.gpus and row.usage):
+        return _Load()
+    cards = [card for card in sampled.cards if card.vendor == row.gpus.vendor]
+    if len(row.gpus.usage) > 1:
+        cards = [card for card in cards if card.profile == row.usage.profile]
+    loads, means = [card.load for card in cards if card.load is not None], mean_loads(cards, _HISTORY)
+    text = percent(sum(loads) / len(loads)).strip() if loads else ""
+    past = history(means, 100, _HISTORY) if means else ""
+    return _Load(f"{_IDLE} {text}", "warn", past) if any(card.idle for card in cards) else _Load(text, "", past)
+
+
+def _key(row: Row) -> tuple[str, int]:
+    return row.view.name, row.position
+
+
 class Nodes(NodeList[Row], View):
-    SHOWS_LOAD = True
     BINDINGS = [
         Binding("c", "cpu_nodes", "CPUs", tooltip="Show or hide nodes without a sign of a GPU", id="cpu"),
         *(
@@ -86,13 +109,26 @@ class Nodes(NodeList[Row], View):
 
     def __init__(self) -> None:
         load: list[Column[Row]] = [
-            Column("LOAD", self._load, right=True, optional=True, tone=self._load_tone),
-            Column("HISTORY", self._history, optional=True, expendable=10, tone=lambda row: "good"),
+            Column(
+                "LOAD",
+                lambda row: self._load(row).text,
+                right=True,
+                optional=True,
+                tone=lambda row: self._load(row).tone,
+            ),
+            Column(
+                "HISTORY", lambda row: self._load(row).history, optional=True, expendable=10, tone=lambda row: "good"
+            ),
         ]
-        super().__init__([*_SUPPLY, *load, *_STACK], key=lambda row: (row.view.name, row.position), id="nodes")
+        super().__init__([*_SUPPLY, *load, *_STACK], key=_key, id="nodes")
         self.table.sorted_by = ("NODE", False)
         self._everything = False
-        self._known_rows: dict[str, list[Row]] = {}
+        self._known_rows: dict[int, list[Row]] = {}  # by the id of their view, which they keep alive
+        self._known_loads: dict[tuple[str, int], tuple[NodeLoad, _Load]] = {}
+
+    @property
+    def _meter(self) -> Meter:
+        return cast("Shell", self.app).meter
 
     @property
     def view(self) -> NodeView | None:
@@ -116,16 +152,21 @@ class Nodes(NodeList[Row], View):
             views.sort(key=order, reverse=descending and column == title)
         known, rows = self._known_rows, []
         for view in views:
-            own = known.get(view.node.name)
-            if not own or own[0].view is not view:
-                own = known[view.node.name] = rows_of(view)
-            rows += own
+            rows += known.get(id(view)) or known.setdefault(id(view), rows_of(view))
         return rows
 
     def show_fleet(self, fleet: Fleet) -> None:
-        if len(self._known_rows) > 2 * len(fleet.views):  # mostly nodes that have left
+        if len(self._known_rows) > 2 * len(fleet.views):  # mostly views that have been replaced
             self._known_rows.clear()
+            self._known_loads.clear()
         super().show_fleet(fleet)
+
+    def show_samples(self) -> None:
+        if self.table.sorted_by[0] == "LOAD":
+            self.refill()
+        elif self.fleet:  # the rows keep their order
+            self.table.go_to(self.table.cursor, reveal=False)
+            self.show_status()
 
     def nothing(self) -> str:
         return "No node shows a sign of a GPU. Press c for all nodes, or a to set some up."
@@ -134,13 +175,13 @@ class Nodes(NodeList[Row], View):
         assert self.fleet
         fleet = self.fleet
         notes = [Line(f"by {self.table.sorted_by[0].lower()}", "dim")]
-        if any(card.idle for row in self.table.visible_rows for card in self._cards(row)):
+        if any(self._load(row).tone for row in self.table.visible_rows):
             notes.append(Line(f"{_IDLE} has an idle card", "dim"))
         if fleet.hidden_kinds:
             notes.append(Line(f"cannot list {', '.join(fleet.hidden_kinds)}", "warn"))
         if waiting := len(fleet.unserved) if fleet.snapshot.knows("daemonsets") else 0:
             notes.append(Line(f"{plural(waiting, 'GPU node')} without a plugin: press a", "warn"))
-        if fleet.gpu_nodes and not (fleet.snapshot.loading or fleet.has_exporters or self.page.gputui.meter.prometheus):
+        if fleet.gpu_nodes and not (fleet.snapshot.loading or fleet.has_exporters or self._meter.prometheus):
             notes.append(Line("no load: run an exporter, or use --prometheus", "dim"))
         if not self._everything and (hidden := len(fleet.views) - len(fleet.listed)):
             notes.append(Line(f"{hidden:,} others hidden", "dim"))
@@ -159,26 +200,14 @@ class Nodes(NodeList[Row], View):
         if event.title in (*_SORTS, "LOAD"):
             self.action_sort(event.title)
 
-    def _cards(self, row: Row) -> list[Card]:
-        """The sampled ones that the row is about."""
-        if not (row.gpus and row.usage):
-            return []
-        own = [card for card in self.page.gputui.meter.of(row.view).cards if card.vendor == row.gpus.vendor]
-        return [card for card in own if card.profile == row.usage.profile] if len(row.gpus.usage) > 1 else own
-
-    def _load(self, row: Row) -> str:
-        cards = self._cards(row)
-        loads = [card.load for card in cards if card.load is not None]
-        mark = f"{_IDLE} " if any(card.idle for card in cards) else ""
-        return f"{mark}{percent(sum(loads) / len(loads)).strip()}" if loads else ""
-
-    def _load_tone(self, row: Row) -> Tone:
-        return "warn" if any(card.idle for card in self._cards(row)) else ""
-
-    def _history(self, row: Row) -> str:
-        means = mean_loads(self._cards(row), _HISTORY)
-        return history(means, 100, _HISTORY) if means else ""
+    def _load(self, row: Row) -> _Load:
+        """Each frame asks several times for each row."""
+        sampled, key = self._meter.of(row.view), _key(row)
+        known = self._known_loads.get(key)
+        if not known or known[0] is not sampled:
+            known = self._known_loads[key] = (sampled, _load_of(row, sampled))
+        return known[1]
 
     def _known_load(self, view: NodeView) -> float:
-        load = self.page.gputui.meter.of(view).load
+        load = self._meter.of(view).load
         return -1 if load is None else load

@@ -83,7 +83,6 @@ def _words(holder: Holder) -> str:
 
 
 class Pods(Listing[Row], View):
-    SHOWS_LOAD = True
     DEFAULT_CSS = "Pods .headline, Pods .about-pod { padding: 0 1; }"
     BINDINGS = [
         filter_key("Words, such as a namespace or idle; or !words"),
@@ -157,6 +156,9 @@ class Pods(Listing[Row], View):
         self._headline.show(headline if self._holders else Line(""))
         self._fetch_quotas()
         super().show_fleet(fleet)
+
+    def show_samples(self) -> None:
+        self.show_fleet(self.page.fleet)
 
     def refill(self, to_top: bool = False) -> None:
         if not self.fleet:

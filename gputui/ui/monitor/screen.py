@@ -1,4 +1,7 @@
-"""The monitor: totals on top, one of its views below, and the latest changes."""
+"""The monitor: totals on top, one of its views below, and the latest changes.
+
+What its first rows do not need is imported at first use.
+"""
 
 from collections.abc import Callable
 from typing import Literal
@@ -9,17 +12,15 @@ from textual.widgets import ContentSwitcher
 
 from gputui.errors import GputuiError
 from gputui.fleet.fleet import Fleet
-from gputui.model.plan import Intent
 from gputui.model.record import Record
 from gputui.text import plural
 from gputui.ui import routes
-from gputui.ui.draft import Draft
 from gputui.ui.monitor import panes
 from gputui.ui.monitor.nodes import Nodes
 from gputui.ui.monitor.totals import SAMPLE_SECONDS, Totals
 from gputui.ui.monitor.view import View
 from gputui.ui.page import Page
-from gputui.ui.widgets.paint import Text
+from gputui.ui.widgets.paint import Unwrapped
 from gputui.ui.widgets.table import Table
 from gputui.ui.widgets.tabs import Tabs
 
@@ -55,7 +56,7 @@ class Monitor(Page):
         self._views: dict[str, View] = {"nodes": self._fleet_nodes}  # the others join at first use
         self._tab = "nodes"
         self._tabs = Tabs(_VIEWS, lambda name: self.call_next(self.action_view, name))
-        self._feed = Text(id="feed")
+        self._feed = Unwrapped(id="feed")
 
     @property
     def _view(self) -> View:
@@ -81,8 +82,8 @@ class Monitor(Page):
             self.gputui.meter.prefer(self._view.visible_nodes)
 
     def _show_samples(self) -> None:
-        if self.is_current and self._view.SHOWS_LOAD and self._view.is_mounted:
-            self._view.show_fleet(self.fleet)
+        if self.is_current and self._view.is_mounted:
+            self._view.show_samples()
 
     def _sample(self) -> None:
         if not self.session.store.stale_since:
@@ -124,7 +125,6 @@ class Monitor(Page):
         self.refresh_bindings()
 
     def _new_view(self, name: str) -> View:
-        """The first rows wait for none of these imports."""
         from gputui.ui.monitor import fleetmap, models, pending, pods
 
         makers: dict[str, Callable[[], View]] = {
@@ -152,10 +152,11 @@ class Monitor(Page):
         self.go(routes.ToDoctor(self._view.node))
 
     def action_doctor_all(self) -> None:
-
         self.go(routes.ToDoctor())
 
     def action_sharing(self) -> None:
+        from gputui.ui.draft import Draft
+
         view = self._fleet_nodes.view
         assert view
         vendor = next(iter(view.gpus))
@@ -169,15 +170,16 @@ class Monitor(Page):
         self.go(routes.ToSharingStep(draft, vendor, reasons))
 
     def action_setup(self) -> None:
-
         self.go(routes.ToSetup())
 
     def action_edit(self) -> None:
+        from gputui.ui.draft import Draft
 
         assert self._pool
         self.go(routes.ToNodesStep(Draft.of(self._pool.pool, self.fleet)))
 
     def action_change_pool(self, kind: Literal["undo", "remove"]) -> None:
+        from gputui.model.plan import Intent
 
         assert self._pool
         self.go(routes.ToPreview([Intent(kind, self._pool.name)]))

@@ -1,6 +1,6 @@
 """What the monitor asks of each of its views."""
 
-from typing import ClassVar, cast
+from typing import cast
 
 from textual.containers import Vertical
 from textual.widget import Widget
@@ -10,7 +10,6 @@ from gputui.ui.page import Page
 
 
 class View(Vertical):
-    SHOWS_LOAD: ClassVar[bool] = False  # it is drawn again when samples arrive
     main: Widget  # takes the focus
 
     @property
@@ -29,3 +28,6 @@ class View(Vertical):
 
     def show_fleet(self, fleet: Fleet) -> None:
         raise NotImplementedError
+
+    def show_samples(self) -> None:
+        """New ones have arrived."""

@@ -1,6 +1,6 @@
 """From text and a tone to what Textual draws."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -56,12 +56,22 @@ class Text(Static):
 
     def __init__(self, *lines: Line, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(paragraph(lines), id=id, classes=classes, markup=False)
-        self._shown: object = lines
+        self._shown: Sequence[object] = lines
 
     def show(self, *lines: Line) -> None:
         if lines != self._shown:
             self._shown = lines
             self.update(paragraph(lines))
+
+
+class Unwrapped(Text):
+    """Lines that are cut, not wrapped, so that only their number decides its height."""
+
+    def show(self, *lines: Line) -> None:
+        if lines != self._shown:
+            is_as_high = len(lines) == len(self._shown)
+            self._shown = lines
+            self.update(paragraph(lines), layout=not is_as_high)
 
 
 class Bar(Text):
