@@ -50,13 +50,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
-        runs = dict(self.server.kubelets.runs)
+        kubelets = self.server.kubelets
         match url.path.split("/")[1:]:
-            case ["containerLogs", namespace, pod, container] if f"{namespace}/{pod}" in runs:
-                self._send_log(runs[f"{namespace}/{pod}"], container, dict(parse_qsl(url.query)))
-            case ["metrics"] if run := next((r for r in runs.values() if r.address == self.client_address[0]), None):
+            case ["containerLogs", namespace, pod, container] if run := kubelets.runs.get(f"{namespace}/{pod}"):
+                self._send_log(run, container, dict(parse_qsl(url.query)))
+            case ["metrics"] if run := kubelets.by_address.get(self.client_address[0]):
                 self._begin(200)
-                self.wfile.writelines(exporters.page(run, list(runs.values())))
+                self.wfile.writelines(exporters.page(run))
             case _:
                 self._begin(404)
 

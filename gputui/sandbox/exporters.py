@@ -42,10 +42,11 @@ def clock() -> float:
     return time.time()
 
 
-def page(exporter: Run, runs: list[Run]) -> Iterator[bytes]:
+def page(exporter: Run) -> Iterator[bytes]:
     image = exporter.pod.spec["containers"][0]["image"]
     vendor = "nvidia" if "dcgm-exporter" in image else "amd" if "device-metrics-exporter" in image else "intel"
     series_of = {"nvidia": _dcgm, "amd": _amd, "intel": _xpum}[vendor]
+    runs = list(exporter.host.runs.values())
     families: dict[str, list[str]] = {}
     for index, card in enumerate(exporter.machine.cards_of(vendor)):
         for name, labels, value in series_of(exporter, index, card, _holders(exporter, runs, vendor, index)):
@@ -58,8 +59,6 @@ def _holders(exporter: Run, runs: list[Run], vendor: str, index: int) -> list[_H
     """As the kubelet's pod-resources socket tells them."""
     found = []
     for run in runs:
-        if run.host is not exporter.host:
-            continue
         devices = [name for name in run.claimed if name == f"gpu-{index}"]
         if any(vendor in resource for resource in run.device_requests()):
             devices += [device.id for device in run.host.devices.held_by(run.uid) if device.card == index]

@@ -24,6 +24,7 @@ class Kubelets:
     def __init__(self, api: Api, status_period: float) -> None:
         self.machines: dict[str, Machine] = {}
         self.runs: dict[str, Run] = {}  # by namespace/name
+        self.by_address: dict[str, Run] = {}
         self.status_period = status_period
         self._api = api
         self._hosts: dict[str, Host] = {}
@@ -73,11 +74,13 @@ class Kubelets:
         run = self.runs.get(key)
         if run and (not new or run.uid != pod.metadata.uid):
             self._after(0, partial(self._lifecycle.stop, self.runs.pop(key)))
+            del self.by_address[run.address], run.host.runs[key]
             run = None
         if not new:
             return
         if not run:
             run = self.runs[key] = self._take_on(new)
+            self.by_address[run.address] = run.host.runs[key] = run
         if new.metadata.deletion_timestamp:
             run.pod.metadata.deletion_timestamp = new.metadata.deletion_timestamp
             self._after(_STOP, partial(self._finish_deletion, run))
@@ -98,11 +101,8 @@ class Kubelets:
             self._lifecycle.stop(run)
             self._api.send("DELETE", run.path, {"gracePeriodSeconds": 0, "preconditions": {"uid": run.uid}})
 
-    def _runs_on(self, host: Host) -> list[Run]:
-        return [run for run in list(self.runs.values()) if run.host is host]
-
     def _restart_kubelet(self, host: Host) -> None:
-        for run in self._runs_on(host):
+        for run in list(host.runs.values()):
             run.crashes = run.failed_pulls = 0  # back-offs are kept in memory
             if run.pod.metadata.deletion_timestamp:
                 self._after(_STOP, partial(self._finish_deletion, run))
@@ -121,7 +121,7 @@ class Kubelets:
         self._report_node(host)
 
     def _reboot(self, host: Host) -> None:
-        for run in self._runs_on(host):
+        for run in list(host.runs.values()):
             if run.running:
                 run.restarts += 1
                 run.previous_logs = dict(run.logs)
@@ -152,7 +152,7 @@ class Kubelets:
 
     def _fail_cards(self, host: Host) -> None:
         """The failure waits for a plugin that can notice it."""
-        plugins = {run.uid: run for run in self._runs_on(host) if run.running}
+        plugins = {run.uid: run for run in list(host.runs.values()) if run.running}
         for resource, offer in host.devices.offers.items():
             if offer.healthy and offer.plugin in plugins:
                 lines = nvidia.fail_cards(resource, offer, host.machine.unhealthy)

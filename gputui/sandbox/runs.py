@@ -55,6 +55,7 @@ class Host:
     machine: Machine
     devices: DeviceManager = field(default_factory=DeviceManager)
     images: set[str] = field(default_factory=set)  # pulled already
+    runs: "dict[str, Run]" = field(default_factory=dict, repr=False, compare=False)  # by namespace/name
     mps_daemon: "Run | None" = None  # once it answers
     reported: Json = field(default_factory=dict)
     discovered: dict[str, str] = field(default_factory=dict)  # the labels from GPU Feature Discovery

@@ -72,7 +72,7 @@ def test_pods_from_exporters_and_each_failure_costs_only_its_own_columns(cluster
 
     released, page = threading.Event(), exporters.page
 
-    def faulty(run, runs):
+    def faulty(run):
         match run.machine.name:
             case "train-2":
                 released.wait(30)
@@ -84,7 +84,7 @@ def test_pods_from_exporters_and_each_failure_costs_only_its_own_columns(cluster
             case "media-1":
                 yield from [b"#" * 2**20] * 2
             case _:
-                yield from page(run, runs)
+                yield from page(run)
 
     with monkeypatch.context() as patched:
         patched.setattr(exporters, "page", faulty)
@@ -178,7 +178,7 @@ def scraped(cluster, monkeypatch):
         return next(run for run in list(runs.values()) if run.machine.name == node and "exporter" in run.path)
 
     def answer(path, _):
-        return "text/plain", b"".join(exporters.page(exporter_on(path[1:]), list(runs.values())))
+        return "text/plain", b"".join(exporters.page(exporter_on(path[1:])))
 
     with real_prometheus() as prometheus, website(answer) as address:
         cluster.sandbox.load(scenarios.Scenario([scenarios.nvidia(node) for node in holders], objects, later))

@@ -97,10 +97,10 @@ async def test_pods_and_cards(cluster, fleet, monkeypatch):
         # The numbers move, and an exporter that hangs holds up neither the keys nor the other nodes.
         released, page = threading.Event(), exporters.page
 
-        def hanging(run, runs):
+        def hanging(run):
             if run.machine.name == "big":
                 released.wait(30)
-            return page(run, runs)
+            return page(run)
 
         before = re.search(r"\d+%\*", user.screen)[0]
         monkeypatch.setattr(exporters, "page", hanging)
@@ -110,5 +110,5 @@ async def test_pods_and_cards(cluster, fleet, monkeypatch):
             await user.press("enter", then="A shared card's load")
         finally:
             released.set()
-        monkeypatch.setattr(exporters, "page", lambda run, runs: [b"<html>"])
+        monkeypatch.setattr(exporters, "page", lambda run: [b"<html>"])
         await user.sees("The metrics are unknown", "dev/shell  nvidia.com/gpu: 1", absent="HELD BY")
