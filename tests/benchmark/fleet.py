@@ -62,7 +62,8 @@ def _pod(name, index):
 
 
 def add_pods(sandbox, nodes):
-    """With the plugins' pods, four a node. Returns how many GPUs they hold."""
+    """With the plugins' pods, four a node, and an exporter on each GPU node. Returns how many GPUs they hold."""
+    sandbox.save(manifests.exporter("nvidia", nodeSelector=scenarios.NVIDIA_PCI))
     places = [(slot, index) for index in range(nodes) for slot in range(4 if index % 5 else 3)]
     _each(lambda place: sandbox.api.send("POST", PODS, _pod(f"work-{place[1]}-{place[0]}", place[1])), places)
     eventually(
@@ -71,6 +72,7 @@ def add_pods(sandbox, nodes):
         ),
         600,
     )
+    sandbox.settle()
     return sum(index % 5 == 0 for _, index in places)
 
 

@@ -5,7 +5,7 @@ import os
 import statistics
 import sys
 import time
-from pathlib import Path
+from types import SimpleNamespace
 
 from tests.benchmark import fleet
 from tests.benchmark.process import Terminal, cpu_seconds, memory_mb, timed
@@ -20,8 +20,12 @@ def p95(samples):
     return 1000 * sorted(samples)[int(0.95 * len(samples))]
 
 
-def medians(runs):
-    return [statistics.median(column) for column in zip(*runs, strict=True)]
+def taking_turns(**measures):
+    """Each one's medians. A slow minute of the machine hits them all."""
+    rounds = [[measure() for measure in measures.values()] for _ in range(RUNS)]
+    runs = zip(*rounds, strict=True)
+    medians = ([statistics.median(column) for column in zip(*own, strict=True)] for own in runs)
+    return SimpleNamespace(**dict(zip(measures, medians, strict=True)))
 
 
 def k9s(program, folder):
@@ -29,14 +33,10 @@ def k9s(program, folder):
     settings.mkdir(exist_ok=True)
     (settings / "config.yaml").write_text("k9s:\n  skipLatestRevCheck: true\n")  # or it would ask the internet
     os.environ["K9S_CONFIG_DIR"] = os.environ["K9S_LOGS_DIR"] = str(settings)
-
-    def once():
-        with Terminal([program, "--readonly", "--splashless", "--command", "node"]) as terminal:
-            first = terminal.shown(FIRST_ROW, terminal.began)
-            time.sleep(10)
-            return first, memory_mb(terminal.process.pid)
-
-    return medians([once() for _ in range(3)])
+    with Terminal([program, "--readonly", "--splashless", "--command", "node"]) as terminal:
+        first = terminal.shown(FIRST_ROW, terminal.began)
+        time.sleep(10)
+        return first, memory_mb(terminal.process.pid)
 
 
 def kubectl_columns(kubectl):
@@ -45,19 +45,27 @@ def kubectl_columns(kubectl):
     return timed([kubectl, "get", "nodes", "-o", nodes], [kubectl, "get", "pods", "-A", "-o", pods])
 
 
-def commands(kubectl, folder, pool_file, gpus_held):
-    """The bare download, status, why and plan take turns, so that a slow minute hits them all."""
-    report, answer, runs = folder / "status.json", folder / "why.json", []
-    for _ in range(RUNS):
-        download = timed(*([kubectl, "get", "--raw", f"/api/v1/{kind}"] for kind in ("nodes", "pods")))
-        status = timed([*GPUTUI, "status", "-o", "json"], output=report)
-        why = timed([*GPUTUI, "why", f"default/{fleet.WAITING}", "-o", "json"], output=answer, codes=(1,))
-        plan = timed([*GPUTUI, "plan", "-f", pool_file], codes=(1,))
-        runs.append((*download, *status, why[0], plan[0], timed([*GPUTUI, "--help"])[0]))
-    nodes = json.loads(Path(report).read_text())["nodes"]
+def download(kubectl, *flags):
+    return timed(*([kubectl, *flags, "get", "--raw", f"/api/v1/{kind}"] for kind in ("nodes", "pods")))
+
+
+def status(folder, gpus_held, *flags):
+    measured = timed([*GPUTUI, "status", "-o", "json", *flags], output=folder / "status.json")
+    nodes = json.loads((folder / "status.json").read_text())["nodes"]
     assert sum(node["resources"].get(GPU, {}).get("used", 0) for node in nodes) == gpus_held
-    assert json.loads(answer.read_text())["cause"] == "fragmented"
-    return medians(runs)
+    return measured
+
+
+def why(folder):
+    measured = timed([*GPUTUI, "why", f"default/{fleet.WAITING}", "-o", "json"], output=folder / "why.json", codes=(1,))
+    assert json.loads((folder / "why.json").read_text())["cause"] == "fragmented"
+    return measured
+
+
+def counting_bytes(line, measure):
+    """Seconds, and the MB that crossed the link."""
+    before = line.bytes
+    return measure()[0], (line.bytes - before) / 1e6
 
 
 def _loaded(terminal, gpus_held):
@@ -65,14 +73,16 @@ def _loaded(terminal, gpus_held):
     return terminal.shown(f"  {gpus_held:,} of {gpus_held // 3 * 16:,} slots used  ", terminal.began)
 
 
-def watch(gpus_held):
-    def once():
-        with Terminal([*GPUTUI, "watch"]) as terminal:
-            first, everything = terminal.shown(FIRST_ROW, terminal.began), _loaded(terminal, gpus_held)
-            time.sleep(2)
-            return first, everything, memory_mb(terminal.process.pid)
+def _has_metrics(terminal):
+    terminal.shown("LOAD", terminal.began)  # the column comes with the first sample
 
-    return medians([once() for _ in range(RUNS)])
+
+def watch(gpus_held):
+    with Terminal([*GPUTUI, "watch"]) as terminal:
+        first, everything = terminal.shown(FIRST_ROW, terminal.began), _loaded(terminal, gpus_held)
+        _has_metrics(terminal)
+        time.sleep(2)
+        return first, everything, memory_mb(terminal.process.pid)
 
 
 _MONITOR_KEYS = (
@@ -103,7 +113,7 @@ def keys(nodes, gpus_held):
             cycle(terminal, _MONITOR_KEYS * 2, early := [])
             complete = terminal.began + _loaded(terminal, gpus_held)
             loading += [sample for sample in early if sample[0] < complete]
-            time.sleep(0.5)
+            _has_metrics(terminal)
             cycle(terminal, _MONITOR_KEYS * 2, loaded)
     with Terminal([*GPUTUI, "setup"]) as terminal:
         terminal.shown("a new pool", terminal.began)
@@ -117,23 +127,26 @@ def live(api, nodes, gpus_held, churn_minutes):
     with Terminal([*GPUTUI, "watch"]) as terminal:
         pid = terminal.process.pid
         _loaded(terminal, gpus_held)
+        _has_metrics(terminal)
         time.sleep(3)
         before = cpu_seconds(pid)
         time.sleep(30)
         quiet = 100 * (cpu_seconds(pid) - before) / 30
 
-        delays = []
-        with fleet.changing(fleet.flicker(api, nodes), 200) as rate:
-            for count in range(7001, 7121):
-                since = time.monotonic()
-                fleet.set_allocatable(api, FIRST_ROW, count)
-                delays.append(terminal.shown(f" {count:,} ", since))
-                time.sleep(0.2 + count % 7 / 50)  # out of step with the app's own rhythm
-            reached = rate()
+        under_load = []
+        for per_second, first_count in ((20, 7001), (200, 8001)):
+            delays = []
+            with fleet.changing(fleet.flicker(api, nodes), per_second) as rate:
+                for count in range(first_count, first_count + 100):
+                    since = time.monotonic()
+                    fleet.set_allocatable(api, FIRST_ROW, count)
+                    delays.append(terminal.shown(f" {count:,} ", since))
+                    time.sleep(0.2 + count % 7 / 50)  # out of step with the app's own rhythm
+                under_load.append((rate(), delays))
 
         memory = []
         with fleet.changing(fleet.come_and_go(api, nodes), 25):
             for _ in range(churn_minutes):
                 time.sleep(60)
                 memory.append(memory_mb(pid, "VmRSS"))
-        return quiet, reached, delays, memory
+        return quiet, under_load, memory
