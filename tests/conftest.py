@@ -36,9 +36,17 @@ def isolated(monkeypatch, tmp_path):
         monkeypatch.setenv(name, str(tmp_path / name.lower()))
 
 
+class AnyVersion(Sandbox):
+    def save(self, manifest):
+        group = manifest["apiVersion"]
+        if group.startswith("resource.k8s.io/") and not self.api.find(f"/apis/{group}"):
+            pytest.skip(f"this Kubernetes does not serve {group}")
+        super().save(manifest)
+
+
 @pytest.fixture(scope="session")
 def sandbox():
-    with Sandbox(status_period=PERIOD) as running:
+    with AnyVersion(status_period=PERIOD) as running:
         yield running
 
 
