@@ -8,6 +8,7 @@ from gputui.cluster import decode
 from gputui.cluster.api import ApiError
 from gputui.cluster.objects import Permission
 from gputui.errors import GputuiError
+from gputui.fleet.fleet import Fleet
 from gputui.model.lease import Holder
 from gputui.model.objects import Event, PluginConfig, Ref, dig
 from gputui.model.record import RECORD_LABEL
@@ -53,6 +54,9 @@ class Session:
         self.world.react()
         if self.writes == self.dies_at:
             raise Killed
+
+    def fleet(self):
+        return Fleet(self.snapshot())
 
     def in_parallel(self, work, items):
         return list(map(work, items))
