@@ -12,8 +12,9 @@ Labels = Mapping[str, str]
 
 MOST_SERIES = 5000  # of one node
 _LONGEST_LABEL = 253
-# A name, labels, a value and a time.
-_SERIES = re.compile(r"([\w:]++)\s*+(\{.*\})?\s*+([^\s}]++)(?:\s++-?\d++)?\s*+")
+_IN_BRACES = r'\{(?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+\}'  # a brace in quotes does not end them
+# A name, labels and a value. A time and an exemplar may follow.
+_SERIES = re.compile(rf"([\w:]++)\s*+({_IN_BRACES})?\s*+([^\s}}]++)\s*+[-+.\deE]*+\s*+(?:#.*)?")
 # Above these a value is a driver's code for "not supported", or rubbish.
 _HIGHEST = {"load": 101, "video": 101, "temperature": 200, "power": 10_000}
 HIGHEST_MEMORY = 2**24
@@ -44,7 +45,7 @@ class Sample:
 
 
 def parse(text: str, exporter: Exporter) -> list[Sample]:
-    """The library's parser is slow. Most lines are of other metrics, and a card's lines repeat its labels."""
+    """The library's parser is slow, so it gets only the labels of wanted metrics, and each set of them once."""
     names = tuple(metric.name for metric in exporter.metrics)
     lines = [line for line in text.splitlines() if line.startswith(names)]
     if len(lines) > MOST_SERIES:

@@ -61,6 +61,14 @@ def test_video_is_load_and_an_impossible_value_is_unknown(values, load):
 
 
 @pytest.mark.parametrize(
+    "rest",
+    ["} 7", ",}7 ", "} 7 1700000000000", "} 7 1.7e9", '} 7 # {trace="a"} 0', r',note="\"} 0 # {"} 7'],
+)
+def test_only_the_number_after_the_labels_is_the_value(rest):
+    assert [card.load for card in metrics.parse('DCGM_FI_DEV_GPU_UTIL{gpu="0"' + rest, DCGM)] == [7]
+
+
+@pytest.mark.parametrize(
     "text",
     ['DCGM_FI_DEV_GPU_UTIL{gpu="0"} much', 'DCGM_FI_DEV_GPU_UTIL{gpu="0', 'DCGM_FI_DEV_GPU_UTIL{gpu="0"} 1\n' * 5001],
     ids=["no number", "cut off", "too many"],
