@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
@@ -54,13 +55,13 @@ class Session:
 
         return Helm(self.api, self._helm_executable)
 
-    def fleet(self) -> "Fleet":
-        """Once it has loaded. The nodes are worked out while the longest list, that of the pods, still arrives."""
+    def fleet(self, now: Callable[[], float] = time.time) -> "Fleet":
+        """Waits for every list. The nodes are worked out while the longest, that of the pods, still arrives."""
         from gputui.fleet.fleet import Fleet
 
         self.store.await_lists(WATCHED.keys() - {"pods"})
-        so_far = Fleet(self.store.snapshot())
-        return Fleet(self.store.loaded(), so_far)
+        so_far = Fleet(replace(self.store.snapshot(), taken_at=now()))
+        return Fleet(replace(self.store.loaded(), taken_at=now()), so_far)
 
     def lease(self, release: str, recover: bool = False, purpose: str = "") -> Lease:
         return Lease(self.api, release, recover, purpose)

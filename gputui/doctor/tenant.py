@@ -29,19 +29,18 @@ def if_allowed(read: Callable[[], T]) -> T | None:
 def visible_rooms(session: Session, namespace: str) -> Rooms:
     """Where all pods may not be listed, those of the namespace still count."""
     try:
-        fleet = session.fleet()
+        fleet = session.fleet(session.api.now)
     except ApiError as error:
         if error.status != 403:
             raise
         return Rooms(Fleet(Snapshot(forbidden=frozenset({"nodes", "pods"}))))
-    snapshot = fleet.snapshot
-    if namespace and not snapshot.knows("pods"):
+    if namespace and not fleet.snapshot.knows("pods"):
         ledger = Ledger()
         for pod in if_allowed(lambda: Workloads(session.api, namespace).listed("Pod")) or ():
             if pod["status"].get("phase") not in ("Succeeded", "Failed"):
                 ledger.note(None, decode.pod_or_tenant(msgspec.json.encode(pod)))
-        snapshot = replace(snapshot, pods=ledger.pods, requested=ledger.requested)
-    return Rooms(Fleet(replace(snapshot, taken_at=session.api.now()), fleet))
+        fleet = Fleet(replace(fleet.snapshot, pods=ledger.pods, requested=ledger.requested), fleet)
+    return Rooms(fleet)
 
 
 def rules_of(session: Session, namespace: str) -> Rules:
