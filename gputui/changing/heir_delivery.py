@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gputui import vendors
-from gputui.changing import holding, release
+from gputui.changing import originals, release
 from gputui.changing.handover import hand_over
 from gputui.changing.operation import Operation
 from gputui.changing.outcome import Failure
@@ -66,11 +66,11 @@ class RestoreDelivery(HeirDelivery):
     def prepare(self) -> None:
         operation, objects = self._operation, self._operation.session.objects
         operation.checkpoint(f"Restoring the DaemonSet {self._key}")
-        live = objects.find(self._ref) or objects.create(holding.held(self._original, gated=True))
-        if holding.is_gated(live):
+        live = objects.find(self._ref) or objects.create(originals.held(self._original, gated=True))
+        if originals.is_gated(live):
             release.await_template(operation, self._ref)
             operation.wait_until(self._has_pod_everywhere, f"the DaemonSet {self._key} to make its pods")
-            objects.put(holding.held(self._original, gated=False))
+            objects.put(originals.held(self._original, gated=False))
         release.await_template(operation, self._ref)
         waiting = {forecast.node for forecast in self.nodes}
         operation.delete_pods(pod for pod in self._placeholders(operation.snapshot()) if pod.meant_for not in waiting)
@@ -86,7 +86,7 @@ class RestoreDelivery(HeirDelivery):
         objects = self._operation.session.objects
         self._operation.delete_pods(self._placeholders(self._operation.snapshot()))
         live = objects.find(self._ref)
-        if live and holding.is_held(live):
+        if live and originals.is_held(live):
             self._operation.checkpoint()
             objects.put(self._original.manifest)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from gputui.changing import holding, release
+from gputui.changing import originals, release
 from gputui.changing.handover import hand_over
 from gputui.changing.journal import Journal
 from gputui.changing.operation import Operation
@@ -28,7 +28,7 @@ class HelmDelivery:
         if self._is_released:
             return
         if plan.takes_over:
-            holding.retire(operation, plan.takes_over, plan.observed.siblings)
+            originals.retire(operation, plan.takes_over, plan.observed.siblings)
         operation.write_labels(plan.labels_at(Phase.BEFORE_RELEASE), "Labelling")
         if plan.needs_helm:
             release.upgrade(operation, plan)

@@ -9,7 +9,7 @@ from gputui.cli.options import Common
 from gputui.cli.output import say, say_json
 from gputui.cluster.session import Session
 from gputui.cluster.workloads import check_namespace
-from gputui.doctor.tenant import rules_of, visible_rooms
+from gputui.doctor.visible import rules_of, visible_rooms
 from gputui.doctor.whypod import ask_of
 from gputui.errors import GputuiError
 from gputui.fitting import admission

@@ -4,7 +4,7 @@ from gputui.cli.options import Common
 from gputui.cli.output import say, say_json
 from gputui.cluster.workloads import Subject
 from gputui.doctor import why as asking
-from gputui.doctor.tenant import visible_rooms
+from gputui.doctor.visible import visible_rooms
 from gputui.present.answer import answer_lines
 
 

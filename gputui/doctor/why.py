@@ -6,7 +6,7 @@ from functools import partial
 from gputui.cluster.api import ApiError
 from gputui.cluster.session import Session
 from gputui.cluster.workloads import Subject, Workloads, selector_of
-from gputui.doctor.tenant import if_allowed, rules_of
+from gputui.doctor.visible import if_allowed, rules_of
 from gputui.doctor.whypod import ask_of, events_of, queue_findings, why_pod
 from gputui.errors import GputuiError
 from gputui.fitting import admission, vgpu, workloads

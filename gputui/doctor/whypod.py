@@ -11,7 +11,7 @@ from gputui.cluster.session import Session
 from gputui.cluster.workloads import Workloads
 from gputui.doctor.podreader import PodReader
 from gputui.doctor.symptoms import Case
-from gputui.doctor.tenant import if_allowed
+from gputui.doctor.visible import if_allowed
 from gputui.doctor.workloads import fault_of
 from gputui.errors import GputuiError
 from gputui.fitting import claims, voices
