@@ -42,6 +42,6 @@ class _NotLoaded(ModuleType):
 def prepare_process() -> None:
     for name in UNUSED:
         sys.modules.setdefault(name, _NotLoaded(name))
-    # Nearly all that gputui makes is kept until the end, so looking for garbage is mostly in vain, and at exit wholly.
+    # Most objects live until the end, so collect garbage seldom, and skip the collection at exit.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

@@ -30,7 +30,7 @@ class Permission(NamedTuple):
 class Objects:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self.has_written = False  # or may have: the server did not refuse
+        self.has_written = False  # also after a write that got no answer
         self._served: dict[str, dict[str, Json]] = {}
 
     def placed(self, manifest: Json, namespace: str) -> Json:

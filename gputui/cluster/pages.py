@@ -8,7 +8,7 @@ import msgspec
 
 from gputui.cluster.api import COMPRESSED, Api, Query
 
-LARGEST_PAGE = 2000  # objects. Each page costs a round trip, and etcd a count of all that follow it
+LARGEST_PAGE = 2000  # objects. Each page costs a round trip, and makes etcd count the remaining ones
 _FIRST_PAGE = 100  # fills a screen
 _PAGE_BYTES = 5_000_000
 

@@ -145,7 +145,8 @@ class Store:
 
     def _paced(self, convert: Callable[[msgspec.Raw], T]) -> Callable[[msgspec.Raw], T]:
         def paced(raw: msgspec.Raw) -> T:
-            if convert is not decode.node or self._mirrors["nodes"].items:  # nothing goes before the first rows
+            is_for_first_rows = convert is decode.node and not self._mirrors["nodes"].items
+            if not is_for_first_rows:
                 self.pace.give_way()
             return convert(raw)
 

@@ -84,7 +84,7 @@ def _is_on_its_way(daemon_set: str, node: Node, snapshot: Snapshot, events: list
     """The controller is at work, or has had no time yet."""
     known = snapshot.daemon_sets.get(daemon_set)
     created = known.manifest["metadata"].get("creationTimestamp", "") if known else ""
-    # Its next pod comes once the old one is gone. The kubelet's event tells since when that has been ending.
+    # Its next pod comes once the old one is gone. The kubelet's event tells when the old one began to end.
     if (old := snapshot.pod_of(daemon_set, node.name)) and old.terminating:
         own = reader.events(old.namespace, old.name)
         events = [*events, *(event for event in own if event.reason == "Killing" and event.count == 1)]

@@ -15,7 +15,7 @@ def unregistered(case: Case) -> Finding:
     reader, restart = case.reader, Remedy("restart", case.vendor.name)
     log = reader.log(case.pod)
     places = [index for index, line in enumerate(log) if re.search(case.vendor.registered_pattern, line)]
-    since_registering = log[places[-1] :] if places else log  # what went before it has been overcome
+    since_registering = log[places[-1] :] if places else log  # earlier errors have been overcome
     known = case.known(since_registering)
     waits_for_mps = known and known.code == "mps-daemon" and _within(patience.A_MOMENT, reader.age(case.pod), case)
     if known and not waits_for_mps:

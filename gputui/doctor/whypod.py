@@ -85,7 +85,7 @@ def _waiting(session: Session, manifest: Json, pod: Pod, ask: Ask, rooms: Rooms,
     events, conditions = voices.since_its_creation(pod, events), voices.false_conditions(manifest)
     said = voices.schedulers_word(pod, conditions, events)
     answer = with_rollout_in_mind(pod, explain_waiting(ask, said, rooms), rooms)
-    if answer.cause == "gated":  # no scheduler has seen it, so every word is another's
+    if answer.cause == "gated":  # no scheduler has seen it, so all events are from others
         return voices.with_quotes(answer.adding(*queue_findings(session, manifest)), "", conditions, events)
     if answer.cause == "claim":
         states = _claim_states(session, manifest, pod, said, events)

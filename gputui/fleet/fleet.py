@@ -58,7 +58,7 @@ class Fleet:
         self.views = self._on_their_own | odd if odd else self._on_their_own
 
     def _still_valid_in(self, later: Snapshot) -> dict[str, NodeView]:
-        """A list that has finished loading changes only the nodes that it can tell something about."""
+        """The views that can be kept when pods or DRA objects become known: of nodes whose GPUs they cannot affect."""
         views = self._on_their_own
         if self.snapshot.knows_dra != later.knows_dra:
             views = {name: view for name, view in views.items() if not (view.slices or view.claims)}

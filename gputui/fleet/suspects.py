@@ -22,7 +22,7 @@ def suspects(views: Collection[NodeView], plugins: dict[str, str]) -> dict[str, 
     serving = {owner.daemon_set for view in gpu_nodes if any(view.node.allocatable.values()) for owner in view.owners}
     if not (others := [view for view in others if not _is_at_rest(view, serving)]):
         return {}
-    # Its GPU nodes are known and have a cause of their own, so its other pods are most likely on CPU nodes.
+    # Where a vendor's GPU nodes are known and unserved, its plugin's idle pods are most likely on CPU nodes.
     unserved = {vendor for view in gpu_nodes for vendor in view.unserved}
     serving |= {key for key, vendor in plugins.items() if vendor in unserved}
     known = {vendor for view in gpu_nodes for vendor in view.gpus}
@@ -39,7 +39,7 @@ def flagged(view: NodeView) -> NodeView:
 
 
 def _is_at_rest(view: NodeView, serving: set[str]) -> bool:
-    """Most nodes are, and this runs at each change of a large fleet."""
+    """A quick way to rule out most nodes: its plugins work elsewhere, and all its pods are Ready."""
     for owner in view.owners:
         if owner.daemon_set not in serving:
             return False

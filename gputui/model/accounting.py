@@ -1,4 +1,4 @@
-"""What a pod holds, counted as the scheduler counts them."""
+"""What a pod holds, counted as the scheduler counts it."""
 
 import math
 from collections import Counter

@@ -19,7 +19,7 @@ class Strict(BaseModel):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> Json:
-        """Reads the docstrings only now. pydantic's use_attribute_docstrings would parse the source at every start."""
+        """Adds the docstrings on demand. pydantic's use_attribute_docstrings would parse the source at every start."""
         schema = handler(core_schema)
         properties = handler.resolve_ref_schema(schema)["properties"]
         (definition,) = ast.parse(inspect.getsource(cls)).body

@@ -59,7 +59,7 @@ class LiveFleet:
         pace = self._store.pace
         fleet = _ready_to_draw(Fleet(self._store.snapshot(), previous, pace.give_way))
         pace.give_way()
-        if fleet.snapshot.loading:  # the sooner this is drawn, the sooner a key behind it is
+        if fleet.snapshot.loading:  # decoding pauses, so that keys do not wait behind a slow repaint
             pace.make_room()
         return fleet
 

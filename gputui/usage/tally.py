@@ -62,7 +62,7 @@ def _of_counts(gpus: Gpus, sampled: Sequence[Card]) -> tuple[int, int, int]:
     unhealthy = 0
     for usage in gpus.usage:
         replicas = gpus.setting.replicas_of(usage.resource) if gpus.setting else 1
-        # NVIDIA's plugin marks one slot of a failed card, and the others all of them.
+        # NVIDIA's plugin marks one slot of a failed card. Other vendors' plugins mark all its slots.
         is_by_card = gpus.vendor != "nvidia" or not usage.allocatable
         unhealthy += math.ceil(usage.unhealthy / replicas) if is_by_card else usage.unhealthy
     held = sum(usage.used or 0 for usage in gpus.usage)

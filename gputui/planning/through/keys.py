@@ -17,7 +17,7 @@ from gputui.vendors.nvidia.configmanager import EMPTY, ConfigManager
 from gputui.vendors.nvidia.pod import sharing_block
 
 OWN_CONFIG_MAP = f"{OWN_PREFIX}device-plugin"
-# For a node label from earlier days. It meant nothing while the policy named no config, and so it stays.
+# The key for a node label that was set while the policy named no config. Such a label must still change nothing.
 PLACEHOLDER = "# Keeps a node with this label as it was.\nversion: v1\n"
 
 

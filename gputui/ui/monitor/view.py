@@ -30,4 +30,4 @@ class View(Vertical):
         raise NotImplementedError
 
     def show_samples(self) -> None:
-        """New ones have arrived."""
+        """Called when new samples have arrived. A view that shows no load does nothing."""

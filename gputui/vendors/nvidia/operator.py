@@ -6,7 +6,6 @@ from gputui.model.objects import Node, Pod
 from gputui.model.platforms import platform_of
 from gputui.vendors.nvidia.migmanager import PLUGIN_LABEL
 
-PRESENT_LABEL = "nvidia.com/gpu.present"
 UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 DRIVER_LABEL = "nvidia.com/gpu.deploy.driver"
 TOOLKIT_LABEL = "nvidia.com/gpu.deploy.container-toolkit"
