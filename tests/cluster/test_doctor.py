@@ -127,10 +127,9 @@ def test_the_early_links_placement_admission_and_a_missing_daemon_set(cluster):
     assert "violates PodSecurity" in diagnosed(cluster, "admission", "b")[0]["evidence"]
 
 
-def test_an_unknown_failure_shows_its_best_evidence(cluster):
+def test_a_rejected_setting_is_quoted(cluster):
     cluster.add(scenarios.nvidia("a"), objects=[manifests.nvidia_plugin(env={"MIG_STRATEGY": "sideways"})])
-    found, _ = diagnosed(cluster, "crash")
-    assert "unknown MIG strategy: sideways" in found["evidence"] and found["confidence"] == "possible"
+    assert "unknown MIG strategy: sideways" in diagnosed(cluster, "bad-config")[0]["evidence"]
 
 
 def test_a_flag_that_the_version_does_not_know(cluster):

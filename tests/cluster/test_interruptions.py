@@ -212,7 +212,8 @@ def test_a_connection_lost_at_each_write_ends_the_apply_and_the_next_run_finishe
                 cluster.api.patch(f"{LEASES}/gputui-dev", {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
             cluster.apply(wanted, flags=["--recover"])
             assert cluster.advertised("a") == {GPU: 2 * write + 2}
-    assert writes[write - 1 :] == ["DELETE leases/gputui-dev"], "only the Lease's return may fail unnoticed"
+    # A slow round renews its Lease, so the next may end before the write that was to fail.
+    assert writes[-1] == "DELETE leases/gputui-dev" and write >= len(writes), "only that may fail unnoticed"
 
 
 def test_an_undo_of_two_pools_that_was_cut_off_between_them_goes_back_only_once(cluster):

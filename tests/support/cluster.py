@@ -228,7 +228,7 @@ class Cluster:
         self.sandbox.kubelets.status_period = PERIOD
         with ignoring(404):  # first, or the Operator would put back what is deleted below
             self.api.send("DELETE", "/apis/nvidia.com/v1/clusterpolicies")
-        for path in ("/api/v1/nodes", "/apis/node.k8s.io/v1/runtimeclasses", "/apis/resource.k8s.io/v1/resourceslices"):
+        for path in ("/api/v1/nodes", "/apis/node.k8s.io/v1/runtimeclasses"):
             self.api.send("DELETE", path)
         for version, kind in _WORKLOADS:
             self._delete_all(version, kind)
@@ -250,6 +250,7 @@ class Cluster:
     def _delete_claims(self):
         """After the pods. A claim stays until the controller has seen that its pods are gone."""
         with ignoring(404):  # an older Kubernetes has no such API
+            self.api.send("DELETE", "/apis/resource.k8s.io/v1/resourceslices")
             self.api.send("DELETE", "/apis/resource.k8s.io/v1/deviceclasses")
             self._delete_all("resource.k8s.io/v1", "ResourceClaimTemplate")
             eventually(lambda: not self._delete_all("resource.k8s.io/v1", "ResourceClaim"))
