@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 
@@ -14,6 +15,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Or each collection of garbage would go through all modules and tests again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(items):
@@ -46,6 +53,7 @@ class AnyVersion(Sandbox):
 
 @pytest.fixture(scope="session")
 def sandbox():
+    os.environ["GOGC"] = "400"  # the tests are short of CPU, not of memory
     with AnyVersion(status_period=PERIOD) as running:
         yield running
 

@@ -31,11 +31,11 @@ class ProcessGroup:
 
     def start(self, program: Path, arguments: Sequence[str]) -> None:
         with self.write(f"{program.name}.log", b"").open("ab") as log:
-            # An empty environment: no proxy setting or kubeconfig of the user's can reach the programs.
+            # A bare environment: no proxy setting or kubeconfig of the user's can reach the programs.
             self.running[program.name] = subprocess.Popen(
                 [program, *arguments],
                 cwd=self.folder,
-                env={"HOME": str(self.folder)},
+                env={"HOME": str(self.folder), "GOGC": os.environ.get("GOGC", "")},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
