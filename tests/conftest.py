@@ -68,7 +68,11 @@ def cluster(sandbox, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def helms(sandbox):
-    return {"helm3": programs.install(["kubernetes-helm=3.19"]) / "helm", "helm4": sandbox.programs["helm"]}
+    """The sandbox's own, whichever that is, and one of the other major version."""
+    own = sandbox.programs["helm"]
+    if subprocess.check_output([own, "version", "--short"]).startswith(b"v3"):
+        return {"helm3": own, "helm4": programs.install(programs.PACKAGES) / "helm"}
+    return {"helm3": programs.install(["kubernetes-helm=3.19"]) / "helm", "helm4": own}
 
 
 @pytest.fixture(params=["helm3", "helm4"])
