@@ -86,7 +86,8 @@ def _unoffered(resource: str, pods: list[str], rooms: Rooms) -> Iterator[Finding
     else:
         others = list(filter(None, [spelling.meant_resource(resource, rooms)[0]]))
     if others:
-        yield replace(finding, fix=f"Ask for {some(others)}.", confidence="likely", where="workload")
+        fix = f"Ask for {some(others)}. {spelling.partition_hint(resource, rooms)}".strip()
+        yield replace(finding, fix=fix, confidence="likely", where="workload")
     elif not any(vendor in view.gpus for view in rooms.fleet.gpu_nodes):  # or that node's finding has the cause
         fix = "No node shows such a GPU. If one has it, run `gputui setup`; if one should join, check the autoscaler."
         yield replace(finding, fix=fix, confidence="possible", where="cluster")

@@ -41,6 +41,7 @@ def unknown_resource(name: str, count: int, rooms: Rooms) -> Answer:
         fix = to_paste(f"Put this in the container, in place of {name}:", limits)
     if selector:
         fix = to_paste(f"{fix}\n# And in the pod's spec, since a label picks the model:", {"nodeSelector": selector})
+    evidence = f"{evidence} {partition_hint(name, rooms)}".strip()
     vendor = vendors.vendor_of(name)
     if by_dra := [room.name for room in rooms.all if any(found.vendor == vendor for found in room.view.slices)]:
         evidence = f"{evidence} DRA serves the GPUs of {nodes_text(by_dra)}.".strip()
@@ -48,6 +49,14 @@ def unknown_resource(name: str, count: int, rooms: Rooms) -> Answer:
             fix = f"Ask through a ResourceClaim for the driver {vendors.ALL[vendor].dra_driver}."
     finding = Finding("error", "unknown-resource", message, evidence=evidence, fix=fix, where="workload")
     return Answer.of("unknown-resource", f"use {meant}" if meant else "no node offers it", finding)
+
+
+def partition_hint(name: str, rooms: Rooms) -> str:
+    """A MIG profile that nobody offers may be no slip, but a layout that is yet to be made."""
+    capable = [room.name for room in rooms.all if room.view.node.labels.get("nvidia.com/mig.capable") == "true"]
+    if not (name.startswith("nvidia.com/mig-") and capable):
+        return ""
+    return f"{nodes_text(capable)} can do MIG: under the GPU Operator, `gputui setup` partitions cards."
 
 
 def meant_resource(name: str, rooms: Rooms) -> tuple[str, dict[str, str]]:

@@ -151,6 +151,12 @@ CASES = {
         "unknown-resource",
         f"mean {MIG}?",
     ),
+    "a profile that is yet to be made": (
+        [gpu_node("m", labels={"nvidia.com/mig.capable": "true"})],
+        ask(1, MIG),
+        "unknown-resource",
+        "m can do MIG",
+    ),
     "E6, vendor": ([A], ask(1, "amd.com/gpu"), "unknown-resource", f"The nodes offer {GPU}"),
     "E8, a gate, and what comes then": ([A], ask(16, schedulingGates=[{"name": "x/y"}]), "gated", "cannot span nodes"),
     "E8, a claim": ([A], ask(0, resourceClaims=[{"name": "gpu"}]), "claim", "ResourceClaim"),
