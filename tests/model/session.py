@@ -152,8 +152,11 @@ class Session:
             marks = live["metadata"].get("annotations", {}) | {key: value}
             self.save(live | {"metadata": live["metadata"] | {"annotations": marks}})
 
-    def daemon_sets_in(self, namespace):
+    def daemon_sets(self):
         return list(self.world.of_kind("DaemonSet").values())
+
+    def daemon_sets_in(self, namespace):
+        return self.daemon_sets()
 
     def hide_pod(self, pod, label_keys):
         with self._write():
