@@ -179,10 +179,12 @@ class Meter:
                 due = self._schedule.due(nodes, self._visible, time.monotonic())
                 turn = [node for node in due if node not in self._asking][: AT_ONCE - len(self._asking)]
                 self._asking.update(turn)
-            for node in turn:
-                _spawn(partial(self._ask_node, fleet.views[node], self._schedule.round_time(len(nodes))))
-            if self._stopped.wait(_TURN):
-                return
+            for slot in range(AT_ONCE):  # spread over the turn, since a key would wait behind a burst
+                if slot < len(turn):
+                    self._give_way()
+                    _spawn(partial(self._ask_node, fleet.views[turn[slot]], self._schedule.round_time(len(nodes))))
+                if self._stopped.wait(_TURN / AT_ONCE):
+                    return
 
     def _ask_node(self, view: NodeView, round_time: float) -> None:
         samples, problem = self._exporters.read(view)
