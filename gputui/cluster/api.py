@@ -17,6 +17,7 @@ from kubernetes.client.rest import RESTClientObject
 from gputui import __version__
 from gputui.cluster.credentials import Login, log_in
 from gputui.cluster.kubeconfig import Target
+from gputui.cluster.tls import forget_errors
 from gputui.errors import GputuiError
 
 T = TypeVar("T")
@@ -108,6 +109,7 @@ class Api:
         rejected = None
         for attempt in range(_TRIES_WHEN_BUSY):
             login, connections = self.log_in(rejected=rejected)
+            forget_errors(login.tls)
             with self.translating_failures():
                 response = connections.request(
                     method,

@@ -24,3 +24,11 @@ def trusting(ca_file: Path | str | None, ca_text: str | None = None) -> ssl.SSLC
         context.load_default_certs()
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the given CA may be an intermediate one
     return context
+
+
+def forget_errors(context: ssl.SSLContext) -> None:
+    """From OpenSSL 3.4 on, a broken pipe stays in its thread's queue of errors, and fails a healthy connection next.
+
+    Python empties that queue only when it starts a TLS session (CPython issue 148594).
+    """
+    context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO())

@@ -217,6 +217,19 @@ def test_a_hung_server_times_out(cluster, monkeypatch):
         assert "did not answer in time" in cluster.run("status", code=2).stderr
 
 
+def test_a_broken_connection_does_not_fail_a_healthy_one(cluster):
+    """It would with OpenSSL 3.4 and later, which .ci/compatibility.py has."""
+    session = cluster.session()
+    login, _ = session.api.log_in()
+    assert session.store.loaded() and session.api.get("/version")
+    with socket.create_connection(("127.0.0.1", cluster.sandbox.control_plane.port)) as plain:
+        broken = login.tls.wrap_socket(plain, server_hostname="127.0.0.1")
+    with broken, pytest.raises(OSError):
+        socket.socket.shutdown(broken, socket.SHUT_WR)  # below TLS
+        broken.send(b"GET")
+    assert session.api.get("/version")["major"] == "1"
+
+
 def test_missing_pieces_name_the_next_step(cluster):
     assert "gputui demo" in gputui("status").stderr
     assert "does not exist" in gputui("status", "--kubeconfig", "nowhere").stderr
