@@ -44,10 +44,13 @@ def isolated(monkeypatch, tmp_path):
 
 
 class AnyVersion(Sandbox):
-    def save(self, manifest):
-        group = manifest["apiVersion"]
-        if group.startswith("resource.k8s.io/") and not self.api.find(f"/apis/{group}"):
+    def require(self, group):
+        if not self.api.find(f"/apis/{group}"):
             pytest.skip(f"this Kubernetes does not serve {group}")
+
+    def save(self, manifest):
+        if manifest["apiVersion"].startswith("resource.k8s.io/"):
+            self.require(manifest["apiVersion"])
         super().save(manifest)
 
 

@@ -48,7 +48,8 @@ def test_through_an_exported_folder(cluster, tool):
     folder = cluster.folder / "out" / "dev"
     if tool == "helm":
         # Helm 4's server-side apply sends JSON that the API server reads as YAML, where U+0085 becomes a space.
-        options = ("--namespace=kube-system", "--server-side=false", "--values", folder / "values.yaml")
+        client_side = ["--server-side=false"] if cluster.session().helm.major >= 4 else []
+        options = ("--namespace=kube-system", *client_side, "--values", folder / "values.yaml")
         cluster.tool("helm", "install", "gputui-dev", folder / "chart", *options)
     else:
         cluster.tool("kubectl", "apply", "-f", folder / "manifests.yaml")

@@ -74,7 +74,10 @@ def test_a_healed_failure_is_recorded_only_with_consent(cluster, writes):
 
 
 def test_a_disk_that_fills_under_the_output_stops_no_change(cluster, writes, monkeypatch):
+    streams = []  # click 8.2's runner closes its buffer with a stream that nothing refers to
+
     def echo(*arguments, **options):
+        streams.append((sys.stdout, sys.stderr))
         if writes:
             raise OSError(errno.ENOSPC, "No space left on device")
 

@@ -192,6 +192,7 @@ def test_a_list_that_outlives_its_continue_token_is_read_again(cluster, expiring
 def test_gputui_goes_on_while_the_api_for_resource_slices_is_down(cluster):
     """An API group that is handed to a missing service makes the real server answer 503."""
     cluster.add_gpu_nodes("a")
+    cluster.sandbox.require("resource.k8s.io/v1")
     group = "/apis/apiregistration.k8s.io/v1/apiservices/v1.resource.k8s.io"
 
     def is_down():

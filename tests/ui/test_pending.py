@@ -15,7 +15,8 @@ class Ageless:
     def __init__(self, user):
         self.app = user.app
         self.screen = re.sub(r"(?m) +\d+[sm]  ", "  AGE  ", user.screen)
-        self.screen = re.sub(r"(?s)(The scheduler( says)?:).*?\n *\n", r"\1 …\n\n", self.screen)
+        self.screen = re.sub(r"(?s)(The scheduler( says)?:).*?\n *(\n|(?= row \d))", r"\1 …\n\n", self.screen)
+        self.screen = re.sub(r"\n{3,}", "\n\n", self.screen)  # the more it says, the fewer lines are empty
 
 
 async def test_rows_have_their_cause_and_enter_opens_the_answer(cluster):
