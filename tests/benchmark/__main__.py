@@ -35,9 +35,9 @@ def build(sandbox, nodes, folder):
     fleet.add_nodes(sandbox, nodes)
     log = folder / "apply.log"
     for what, replicas in (("First apply", 0), ("Changing the sharing", 2)):
-        seconds, _ = timed(
-            [*GPUTUI, "apply", "-f", pool_file(replicas), "--yes", "--kubeconfig", sandbox.kubeconfig], output=log
-        )
+        command = [*GPUTUI, "apply", "-f", pool_file(replicas), "--yes", "--kubeconfig", sandbox.kubeconfig]
+        seconds, _ = timed(command, output=log, codes=(0, 1))
+        assert "✓ Done" in log.read_text(), log.read_text()[-3000:]
         row(f"{what}, {nodes // 5:,} nodes, {log.read_text().count('Batch ')} batches", seconds)
     held = fleet.add_pods(sandbox, nodes)
     fleet.add_waiting_pod(sandbox)
