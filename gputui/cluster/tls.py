@@ -31,4 +31,4 @@ def forget_errors(context: ssl.SSLContext) -> None:
 
     Python empties that queue only when it starts a TLS session (CPython issue 148594).
     """
-    context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO())
+    context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="unused")

@@ -253,7 +253,7 @@ def test_an_unreachable_chart_repository_is_a_blocking_finding(cluster):
 
 
 def test_a_copy_of_the_official_chart_comes_from_a_file_or_an_oci_registry(cluster, official_chart, monkeypatch):
-    if cluster.tool("helm", "version", "--short").startswith("v3.14."):
+    if cluster.tool("helm", "version", "--short").startswith("v3.14"):
         pytest.skip("this Helm asks a registry on loopback without TLS")
     (archive,), plane = official_chart.glob("*.tgz"), cluster.sandbox.control_plane
     served = {}
