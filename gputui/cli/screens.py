@@ -1,5 +1,6 @@
 """Starting the terminal app."""
 
+import asyncio
 import gc
 import os
 import signal
@@ -14,9 +15,11 @@ from gputui.cli.options import Common, metering_of
 from gputui.errors import GputuiError
 
 if TYPE_CHECKING:
+    from gputui.ui.app import Gputui
     from gputui.ui.routes import Start
 
 _DEMO_PERIOD = 2  # simulated exporters have new numbers at any time
+_TERMINATED = 128 + signal.SIGTERM
 
 
 def require_terminal() -> None:
@@ -38,6 +41,12 @@ def _end_with_the_terminal(stop_work: Callable[[], None]) -> None:
             os._exit(128 + signal.SIGHUP)
 
     threading.Thread(target=watch, name="terminal", daemon=True).start()
+
+
+async def _run(app: "Gputui") -> None:
+    """SIGTERM goes through the event loop. Raised wherever it arrived, it could leave Textual's threads running."""
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: app.exit(return_code=_TERMINATED))
+    await app.run_async()
 
 
 def open_app(
@@ -79,10 +88,11 @@ def open_app(
     gc.set_threshold(20_000)
     gc.enable()
     _end_with_the_terminal(app.disconnect)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        app.run()
+        asyncio.run(_run(app))
     finally:
         app.disconnect()
+    if app.return_code == _TERMINATED:
+        sys.exit(_TERMINATED)
     if app.return_code:
         raise GputuiError(app.crash or "The app ended with an error.", "Please report it, with --log-file.")

@@ -82,6 +82,7 @@ def test_an_app_that_is_ended_in_the_middle_of_an_apply_gives_the_lease_back(clu
             process.terminate()
             eventually(lambda: terminal.read() and process.poll() is not None)
             assert b"\x1b[?1049l" in terminal.read(), "the terminal has its own screen back"
+            assert process.returncode == 128 + signal.SIGTERM
         else:
             terminal.close()
             if ending == "closed with SIGHUP":
