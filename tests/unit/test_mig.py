@@ -54,11 +54,30 @@ def test_the_usual_layouts_fit_and_their_maxima_tell_the_card(card):
         ("NVIDIA-GH200-480GB", "GH200 96GB"),
         ("NVIDIA-H200-NVL", "H200"),
         ("NVIDIA-GB200", "GB200"),
+        ("NVIDIA-A800-40GB-Active", "A800 40GB"),
+        ("NVIDIA-A800-SXM4-80GB", "A800 80GB"),
+        ("NVIDIA-H800", "H800 80GB"),
+        ("NVIDIA-H800-SHARED", "H800 80GB"),
+        ("NVIDIA-H800-PCIe", "H800 80GB"),
+        ("NVIDIA-H800-NVL", "H800 NVL"),
+        ("NVIDIA-H20-MIG-1g.12gb", "H20 96GB"),
+        ("NVIDIA-H20-SHARED", "H20 96GB"),
+        ("NVIDIA-H20-3e", None),
+        ("NVIDIA-B300-SXM6-AC", "B300"),
+        ("NVIDIA-GB300", "GB300"),
         ("NVIDIA-RTX-A3000", None),
     ],
 )
 def test_a_card_is_known_by_its_label(product, title):
     assert getattr(mig.card_of(product), "title", None) == title
+
+
+@pytest.mark.parametrize(
+    ("product", "fits"), [("NVIDIA-GB300", True), ("NVIDIA-H200", False), ("NVIDIA-B300-SXM6-AC", False)]
+)
+def test_a_profiles_size_depends_on_the_card(product, fits):
+    assert (not mig.misfit({"1g.35gb": 7}, mig.card_of(product))) == fits
+    assert not mig.misfit_anywhere({"1g.35gb": 7})
 
 
 @pytest.mark.parametrize(

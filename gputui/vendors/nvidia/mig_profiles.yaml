@@ -5,15 +5,23 @@
 - title: A100 40GB
   product: A100.*40GB
   pci: [20B0, 20B1, 20F1]
-  profiles: {1g.5gb: 1, 1g.5gb+me: 1, 1g.10gb: 2, 2g.10gb: 2, 3g.20gb: 4, 4g.20gb: 4, 7g.40gb: 8}
+  profiles: &40gb {1g.5gb: 1, 1g.5gb+me: 1, 1g.10gb: 2, 2g.10gb: 2, 3g.20gb: 4, 4g.20gb: 4, 7g.40gb: 8}
 - title: A100 80GB
   product: A100.*80GB
   pci: [20B2, 20B5]
   profiles: &80gb {1g.10gb: 1, 1g.10gb+me: 1, 1g.20gb: 2, 2g.20gb: 2, 3g.40gb: 4, 4g.40gb: 4, 7g.80gb: 8}
+- title: A800 40GB
+  product: A800.*40GB
+  pci: [20F6]
+  profiles: *40gb
+- title: A800 80GB
+  product: A800.*80GB
+  pci: [20F3, 20F5]
+  profiles: *80gb
 - title: H100 NVL
   product: H100.*(NVL|94GB)
   pci: ["2321"]
-  profiles: {1g.12gb: 1, 1g.12gb+me: 1, 1g.24gb: 2, 2g.24gb: 2, 3g.47gb: 4, 4g.47gb: 4, 7g.94gb: 8}
+  profiles: &94gb {1g.12gb: 1, 1g.12gb+me: 1, 1g.24gb: 2, 2g.24gb: 2, 3g.47gb: 4, 4g.47gb: 4, 7g.94gb: 8}
 - title: H100 96GB
   product: H100.*96GB
   pci: [233D]
@@ -22,6 +30,18 @@
   product: H100.*(80GB|PCIe)
   pci: ["2330", "2331"]
   profiles: *80gb
+- title: H800 NVL
+  product: H800.*(NVL|94GB)
+  pci: [233A]
+  profiles: *94gb
+- title: H800 80GB
+  product: H800($|-SHARED|.*(80GB|PCIe))  # the SXM card's name has no size
+  pci: ["2322", "2324"]
+  profiles: *80gb
+- title: H20 96GB
+  product: \bH20($|-SHARED)  # not the H20-3e, which has 141 GB
+  pci: ["2329"]
+  profiles: *96gb
 - title: GH200 144GB
   product: GH200.*144G
   pci: ["2348"]
@@ -42,6 +62,14 @@
   product: \bB200\b
   pci: ["2901"]
   profiles: {1g.23gb: 1, 1g.23gb+me: 1, 1g.45gb: 2, 2g.45gb: 2, 3g.90gb: 4, 4g.90gb: 4, 7g.180gb: 8}
+- title: GB300
+  product: \bGB300\b
+  pci: [31C2]
+  profiles: {1g.35gb: 1, 1g.35gb+me: 1, 1g.70gb: 2, 2g.70gb: 2, 3g.139gb: 4, 4g.139gb: 4, 7g.278gb: 8}
+- title: B300
+  product: \bB300\b
+  pci: ["3182"]
+  profiles: {1g.34gb: 1, 1g.34gb+me: 1, 1g.67gb: 2, 2g.67gb: 2, 3g.135gb: 4, 4g.135gb: 4, 7g.269gb: 8}
 - title: A30
   product: \bA30\b
   pci: [20B7]
