@@ -13,8 +13,8 @@ Labels = Mapping[str, str]
 MOST_SERIES = 5000  # of one node
 _LONGEST_LABEL = 253
 _IN_BRACES = r'\{(?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+\}'  # a brace in quotes does not end them
-# A name, labels and a value. A time and an exemplar may follow.
-_SERIES = re.compile(rf"([\w:]++)\s*+({_IN_BRACES})?\s*+([^\s}}]++)\s*+[-+.\deE]*+\s*+(?:#.*)?")
+# A name, labels and a value. A time and an exemplar may follow. A value has no `_`, which `float` would skip.
+_SERIES = re.compile(rf"([\w:]++)\s*+({_IN_BRACES})?\s*+([^\s}}_]++)\s*+[-+.\deE]*+\s*+(?:#.*)?")
 # Above these a value is a driver's code for "not supported", or rubbish.
 _HIGHEST = {"load": 101, "video": 101, "temperature": 200, "power": 10_000}
 HIGHEST_MEMORY = 2**24

@@ -70,8 +70,13 @@ def test_only_the_number_after_the_labels_is_the_value(rest):
 
 @pytest.mark.parametrize(
     "text",
-    ['DCGM_FI_DEV_GPU_UTIL{gpu="0"} much', 'DCGM_FI_DEV_GPU_UTIL{gpu="0', 'DCGM_FI_DEV_GPU_UTIL{gpu="0"} 1\n' * 5001],
-    ids=["no number", "cut off", "too many"],
+    [
+        'DCGM_FI_DEV_GPU_UTIL{gpu="0"} much',
+        'DCGM_FI_DEV_GPU_UTIL{gpu="0"} 1_0',
+        'DCGM_FI_DEV_GPU_UTIL{gpu="0',
+        'DCGM_FI_DEV_GPU_UTIL{gpu="0"} 1\n' * 5001,
+    ],
+    ids=["no number", "a number only to Python", "cut off", "too many"],
 )
 def test_rubbish_is_an_error_in_plain_words(text):
     with pytest.raises(GputuiError):
