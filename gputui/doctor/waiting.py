@@ -56,7 +56,7 @@ def not_bound(fleet: Fleet, reader: PodReader) -> Iterator[Finding]:
     refusals: dict[str, str] = {}
     for pod in overdue[:_PODS_READ]:
         events = voices.since_its_creation(pod, reader.events(pod.namespace, pod.name))
-        last = next((str(event) for event in reversed(events) if event.warning), pod.reason)
+        last = next((str(event) for event in reversed(events) if voices.is_schedulers_warning(event)), pod.reason)
         if _BIND_FAILS.search(last):
             refusals[pod.key] = last
     if refusals:

@@ -9,7 +9,9 @@ from gputui.model.findings import Finding
 from gputui.model.objects import Event, Json, Pod
 
 _SCHEDULING_EVENTS = ("FailedScheduling", "Unschedulable")
-# Beside the scheduler's own: these are false on any pod that does not run yet.
+# In a warning's reason, such as KAI's PodGrouperWarning and BindingError, or HAMi's FilteringFailed.
+_ABOUT_SCHEDULING = re.compile("(?i)schedul|bind|filtering|podgroup|gang|queue")
+# These are no other scheduler's word: they can be false on any pod that does not run yet.
 _USUAL_CONDITIONS = (
     "PodScheduled",
     "PodReadyToStartContainers",
@@ -52,6 +54,11 @@ def false_conditions(manifest: Json) -> list[str]:
     ]
 
 
+def is_schedulers_warning(event: Event) -> bool:
+    """Or a binder's. Others warn of a pod too, such as a policy engine, and keep it off no node."""
+    return event.warning and bool(_ABOUT_SCHEDULING.search(event.reason))
+
+
 def schedulers_word(pod: Pod, conditions: Sequence[str], events: Sequence[Event]) -> str:
     """A binder's comes first, since it acts after the scheduler. Some schedulers write only an event."""
     newest_first = [event for event in reversed(events) if not _is_autoscalers(event)]
@@ -59,7 +66,7 @@ def schedulers_word(pod: Pod, conditions: Sequence[str], events: Sequence[Event]
         *conditions,
         pod.short_reason,
         *(event.message for event in newest_first if event.reason in _SCHEDULING_EVENTS),
-        *(str(event) for event in newest_first if event.warning),
+        *(str(event) for event in newest_first if is_schedulers_warning(event)),
     )
     return next(filter(None, words), "")
 

@@ -114,6 +114,7 @@ DENIED = "BindingError: a webhook has denied it"
     [
         (900, 0, [DENIED], ["bind-fails"]),
         (900, 0, ['FailedScheduling: running Bind plugin "DefaultBinder": denied'], ["bind-fails"]),
+        (900, 0, [DENIED, "PolicyViolation: it lacks a label"], ["bind-fails"]),
         (60, 0, [DENIED], []),
         (900, 2, [DENIED], []),
         (900, 0, [DENIED, "Unschedulable: its queue is over quota"], []),

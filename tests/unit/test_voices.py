@@ -11,6 +11,7 @@ from tests.support.scene import STARTED, warning, workload
 FULL = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
 UNBOUND = "PodBound=False: BindingError: no reservation"
 LIMITS = warning("FailedScheduling: Failed to schedule pod, all available instance types exceed limits for nodepool")
+KYVERNO = warning("PolicyViolation: policy require-limits fail: a volume needs a limit")
 HELD = Answer.of("full", "all GPUs are held", Finding("error", "gpus-held", "All are held."))
 
 
@@ -21,6 +22,16 @@ HELD = Answer.of("full", "all GPUs are held", Finding("error", "gpus-held", "All
         ("", [], [warning("Unschedulable: over quota"), warning("Other: x")], "over quota", ["Other: x"]),
         ("", [], [warning("PodGrouperWarning: no owner")], "PodGrouperWarning: no owner", []),
         (FULL, [UNBOUND], [warning("BindingError: no reservation")], UNBOUND, [FULL]),
+        ("", [], [warning("FilteringFailed: no node"), KYVERNO], "FilteringFailed: no node", [str(KYVERNO)]),
+        ("", [], [warning("BindingFailed: node is locked")], "BindingFailed: node is locked", []),
+        ("", [], [KYVERNO], "", [str(KYVERNO)]),
+        (
+            "",
+            [],
+            [warning("FailedResourceClaimCreation: no template")],
+            "",
+            ["FailedResourceClaimCreation: no template"],
+        ),
         ("", [], [LIMITS], "", [str(LIMITS)]),
         ("", [], [Event(False, "Queued", "fine", STARTED)], "", []),
         ("", [], [warning("BackOff: of the pod before it", "2025-12-31T23:59:59.5Z")], "", []),
