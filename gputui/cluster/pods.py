@@ -34,9 +34,9 @@ class Pods:
         """Even if it has finished. None for a pod that has nothing to do with GPUs."""
         return decode.pod(self._api.read(_path(ref)))
 
-    def events(self, namespace: str, name: str) -> list[Event]:
-        """The events of one object, oldest first."""
-        query = {"fieldSelector": f"involvedObject.name={name}"}
+    def events(self, namespace: str, name: str, kind: str = "") -> list[Event]:
+        """Oldest first. Without a kind, they are those of every object with that name."""
+        query = {"fieldSelector": f"involvedObject.name={name}" + (f",involvedObject.kind={kind}" if kind else "")}
         events = map(decode.event, self._api.items(f"/api/v1/namespaces/{namespace}/events", query))
         return sorted(events, key=lambda event: event.at)
 

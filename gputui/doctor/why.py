@@ -72,7 +72,8 @@ def _why_workload(session: Session, workload: Json, rooms: Rooms) -> Answer:
     # In a rollout the old pods may all run, while the new ones are refused.
     if of_live and len(live) >= workloads.wanted_pods(workload) and not workloads.condition(workload, "ReplicaFailure"):
         return of_live
-    events, hidden = events_of(session, workload["metadata"]["namespace"], workload["metadata"]["name"], _REFUSALS)
+    subject = Subject(workload["metadata"]["namespace"], *_identity(workload))
+    events, hidden = events_of(session, subject, _REFUSALS)
     return _missing(session, workload, pods, of_live, rooms, workloads.complaint(workload, events)).adding(*hidden)
 
 
@@ -136,7 +137,7 @@ def _by_pods_alone(session: Session, subject: Subject, rooms: Rooms) -> Answer:
         return why_pod(session, pods[0], rooms)
     message = f"You may not read the {subject.kind}, so it is not known how many pods it wants."
     hidden = Finding("warning", "not-checked", message)
-    events, unheard = events_of(session, subject.namespace, subject.name, _REFUSALS)
+    events, unheard = events_of(session, subject, _REFUSALS)
     if said := workloads.complaint(None, events):
         return workloads.refused(said).adding(hidden)
     if not pods:

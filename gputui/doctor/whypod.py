@@ -8,7 +8,7 @@ from gputui import vendors
 from gputui.cluster import decode
 from gputui.cluster.decode.pods import scheduling_of
 from gputui.cluster.session import Session
-from gputui.cluster.workloads import Workloads
+from gputui.cluster.workloads import Subject, Workloads
 from gputui.doctor.podreader import PodReader
 from gputui.doctor.symptoms import Case
 from gputui.doctor.visible import if_allowed
@@ -37,12 +37,13 @@ def why_pod(session: Session, manifest: Json, rooms: Rooms) -> Answer:
     if not (pod and ask.wants_gpus):
         is_of_stack = pod and link_of(pod) not in ("", "other")
         return serves_gpus(pod) if pod and is_of_stack else asks_for_none(rooms.offered)
+    subject = Subject(pod.namespace, "Pod", pod.name)
     if not pod.node:
-        events, hidden = events_of(session, pod.namespace, pod.name, "what autoscalers and other schedulers say")
+        events, hidden = events_of(session, subject, "what autoscalers and other schedulers say")
         return _waiting(session, manifest, pod, ask, rooms, events).adding(*hidden)
     events, hidden = [], []
     if pod.phase == "Pending" or pod.is_failing:
-        events, hidden = events_of(session, pod.namespace, pod.name, "why the kubelet cannot start it")
+        events, hidden = events_of(session, subject, "why the kubelet cannot start it")
     log, unread = _log(session, pod, _with_gpus(manifest))
     answer = explain_bound(pod, ask, rooms.fleet.views.get(pod.node), events, log)
     if answer.findings[0].code == "pod-not-running" and (fault := _fault_of_the_node(session, pod, rooms)):
@@ -64,11 +65,12 @@ def _fault_of_the_node(session: Session, pod: Pod, rooms: Rooms) -> Finding | No
     return found and replace(found.on(pod.node), severity="error")
 
 
-def events_of(session: Session, namespace: str, name: str, telling: str) -> tuple[list[Event], list[Finding]]:
+def events_of(session: Session, subject: Subject, telling: str) -> tuple[list[Event], list[Finding]]:
     """With a warning if they are hidden. `telling` is what they would have told."""
-    events = if_allowed(lambda: session.pods.events(namespace, name))
+    events = if_allowed(lambda: session.pods.events(subject.namespace, subject.name, subject.kind))
     if events is None:
-        return [], [Finding("warning", "not-checked", f"You may not list events in {namespace}. That hides {telling}.")]
+        message = f"You may not list events in {subject.namespace}. That hides {telling}."
+        return [], [Finding("warning", "not-checked", message)]
     return events, []
 
 

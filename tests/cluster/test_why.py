@@ -349,7 +349,11 @@ def test_a_binder_and_an_autoscaler_are_heard(cluster):
         "message": "pod didn't trigger scale-up: 1 max node group size reached",
     }
     cluster.api.send("POST", "/api/v1/namespaces/default/events", refusal)
-    assert "no reservation" in finding(why(cluster, "default/unbound"), "scheduler-refuses")["message"]
+    namesake = {"kind": "PersistentVolumeClaim", "namespace": "default", "name": "unbound"}
+    of_namesake = {"involvedObject": namesake, "type": "Warning", "reason": "FailedBinding", "message": "no volume"}
+    cluster.api.send("POST", "/api/v1/namespaces/default/events", {"metadata": {"name": "other"}, **of_namesake})
+    report = why(cluster, "default/unbound")
+    assert "no reservation" in finding(report, "scheduler-refuses")["message"] and "no volume" not in json.dumps(report)
     verdict = cluster.run("why", "default/huge", code=1).stdout.splitlines()[0]
     assert verdict == "default/huge: largest node has 8, and the autoscaler adds no node (never-fits)"
 
