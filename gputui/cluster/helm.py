@@ -27,6 +27,8 @@ _GRACE = 5.0
 # Becomes Helm, beside a watcher that reads a pipe from gputui. The pipe closes when gputui ends, by SIGKILL too, and
 # the watcher then ends Helm. A Helm that lived on could overwrite the undo of the next run.
 _WATCHED = 'pipe=$1; shift; (read -r _ <"/dev/fd/$pipe"; kill -KILL 0) >/dev/null 2>&1 </dev/null & exec "$@"'
+# Removes a folder when its input closes.
+_SWEEPER = 'read -r _; rm -rf -- "$1"'
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +48,7 @@ class _Command(Command):
         self,
         execute: Callable[[list[str], bytes], bytes],
         template_flags: Callable[[], list[str]],
-        unpack_directory: str,
+        unpack_directory: str | None = None,
     ) -> None:
         super().__init__(unpack_directory=unpack_directory)
         self._execute = execute
@@ -69,12 +71,31 @@ def _finish(command: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("pyhelm3 waited for something other than Helm")
 
 
+class _Downloads:
+    """A folder for pulled charts. Another process removes it, since a signal can end gputui with no cleanup."""
+
+    def __init__(self) -> None:
+        self.path = tempfile.mkdtemp(prefix="gputui-charts-")
+        self._sweeper = subprocess.Popen(
+            ["/bin/sh", "-c", _SWEEPER, "sh", self.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def remove(self) -> None:
+        if self._sweeper.stdin:
+            self._sweeper.stdin.close()
+        self._sweeper.wait()
+
+
 class Helm:
     def __init__(self, api: Api, executable: str | None = None) -> None:
         self._api = api
         self._executable = shutil.which(executable or os.environ.get("GPUTUI_HELM") or "helm")
-        self._folder = tempfile.TemporaryDirectory(prefix="gputui-charts-")
-        self._command = _Command(self._execute, lambda: self._capabilities, self._folder.name)
+        self._downloads: _Downloads | None = None
+        self._command = _Command(self._execute, lambda: self._capabilities)
         self._charts: dict[ChartSource, Path] = {}
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
@@ -102,8 +123,7 @@ class Helm:
         """A remote chart is pulled once, so the chart that was previewed is the one that is applied."""
         if source not in self._charts:
             if source.remote:
-                pull = self._command.pull(source.ref, repo=source.repo, version=source.version)
-                self._charts[source] = next(_finish(pull).glob("*/Chart.yaml")).parent
+                self._charts[source] = self._pull(source)
             elif Path(source.ref).exists():
                 self._charts[source] = Path(source.ref).absolute()
             else:
@@ -153,7 +173,20 @@ class Helm:
                     process.wait(_GRACE)
                 except subprocess.TimeoutExpired:
                     stop()
-        self._folder.cleanup()
+        if self._downloads:
+            self._downloads.remove()
+
+    def _pull(self, source: ChartSource) -> Path:
+        with self._lock:
+            self._check_open()
+            self._downloads = self._downloads or _Downloads()
+        command = _Command(self._execute, lambda: self._capabilities, self._downloads.path)
+        pulled = _finish(command.pull(source.ref, repo=source.repo, version=source.version))
+        return next(pulled.glob("*/Chart.yaml")).parent
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise GputuiError("gputui is closing.")
 
     def _check_writable(self) -> None:
         if self._api.read_only:
@@ -170,8 +203,7 @@ class Helm:
             env["HELM_KUBECONTEXT"] = target.context
         log.debug("helm %s", arguments)
         with self._lock:
-            if self._closed:
-                raise GputuiError("gputui is closing.")
+            self._check_open()
             watched, lifeline = os.pipe()
             try:
                 # Its own session keeps Ctrl+C from cutting a write short, and login prompts off the screen.
