@@ -163,12 +163,22 @@ class Api:
             return self.get(path)
         return None
 
-    def items(self, path: str, query: Query | None = None, **options: Any) -> Iterator[Json]:
+    def items(
+        self,
+        path: str,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Iterator[Json]:
+        """A whole list, parsed. The watched kinds use `pages` instead, which leaves each item undecoded."""
+        headers = {**COMPRESSED, **(headers or {})}
+
         def read(page_size: int) -> list[Json]:
             found: list[Json] = []
             token = ""
             while True:
-                page = self.get(path, {**(query or {}), "limit": page_size, "continue": token}, **options)
+                paged = {**(query or {}), "limit": page_size, "continue": token}
+                page = self.get(path, paged, headers=headers, timeout=timeout)
                 found += page["items"] or ()
                 if not (token := page["metadata"].get("continue")):
                     return found

@@ -73,7 +73,10 @@ def test_a_long_list_crosses_the_link_compressed(cluster):
     with relay(cluster.sandbox.control_plane.port) as line:
         cluster.use_kubeconfig(server=f"https://{line.address}")
         assert len(cluster.status()["nodes"]) == 20
-    assert 0 < line.received < len(cluster.api.read("/api/v1/nodes")) / 4
+        watched = line.received
+        assert len(list(cluster.session().api.items("/api/v1/nodes"))) == 20
+    plain = len(cluster.api.read("/api/v1/nodes"))
+    assert 0 < watched < plain / 4 and 0 < line.received - watched < plain / 4
 
 
 async def test_the_monitor_outlives_an_api_server_restart_without_losing_a_change(cluster):
