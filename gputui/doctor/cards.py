@@ -14,7 +14,7 @@ from gputui.model.objects import Node, Pod
 from gputui.text import plural
 from gputui.vendors.base import Vendor
 from gputui.vendors.nvidia import xids
-from gputui.vendors.nvidia.signs import DCGM
+from gputui.vendors.nvidia.exporter import DCGM
 
 _CAUSE_AND_MARK = 2  # log lines
 _CORDON = Remedy("cordon")

@@ -8,6 +8,7 @@ from gputui.model.podspec import Traits, image_version
 from gputui.model.pool import Pool
 from gputui.vendors.base import Broken, Vendor, Workloads
 from gputui.vendors.nvidia import adopt, hardware, migmanager, official, operator, pod, schedulers, signs, stacksigns
+from gputui.vendors.nvidia.exporter import DCGM
 from gputui.vendors.nvidia.options import GPU, Options, options_of, rules, setting
 
 _PLUGIN_ENV = {"FAIL_ON_INIT_ERROR", "MIG_STRATEGY", "PASS_DEVICE_SPECS", "DEVICE_LIST_STRATEGY"}
@@ -58,7 +59,7 @@ class Nvidia(Vendor):
     config_label = hardware.CONFIG_LABEL
     helper_paths = (pod.MPS_ROOT,)
     official = official.NvidiaChart()
-    exporters = (signs.DCGM,)
+    exporters = (DCGM,)
     signs = stacksigns.SIGNS + signs.SIGNS
 
     clues = staticmethod(hardware.clues)

@@ -1,7 +1,7 @@
-"""How NVIDIA's plugin fails, and what its exporter reports."""
+"""How NVIDIA's plugin fails."""
 
 from gputui.model.platforms import PLATFORMS
-from gputui.vendors.base import Exporter, Metric, Sign
+from gputui.vendors.base import Sign
 
 _NO_LIBRARY = (
     "Incompatible (platform|strategy) detected|ERROR_LIBRARY_NOT_FOUND|could not load NVML library"
@@ -165,24 +165,4 @@ SIGNS = (
         "Run `nvidia-smi` on the node. If it lists cards, try privileged: true.",
         confidence="likely",
     ),
-)
-
-DCGM = Exporter(
-    "dcgm-exporter",
-    "dcgm-exporter",
-    9400,
-    ("gpu", "GPU_I_ID"),
-    (
-        Metric("DCGM_FI_DEV_GPU_UTIL", "load"),
-        Metric("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "load", 100),  # the only load of a MIG instance
-        Metric("DCGM_FI_DEV_ENC_UTIL", "video"),
-        Metric("DCGM_FI_DEV_DEC_UTIL", "video"),
-        Metric("DCGM_FI_DEV_FB_USED", "memory_used"),
-        Metric("DCGM_FI_DEV_FB_FREE", "memory_free"),
-        Metric("DCGM_FI_DEV_GPU_TEMP", "temperature"),
-        Metric("DCGM_FI_DEV_POWER_USAGE", "power"),
-    ),
-    model_label="modelName",
-    profile_label="GPU_I_PROFILE",
-    host_labels=("UUID", "Hostname", "hostname"),
 )
