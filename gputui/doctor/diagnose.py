@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gputui import vendors
 from gputui.cluster.session import Session
-from gputui.doctor import cards, clusterwide, idle, operators, patience, workloads
+from gputui.doctor import cards, clusterwide, ineffective, operators, patience, workloads
 from gputui.doctor.checklist import Checklist, checklist
 from gputui.doctor.members import unlabelled
 from gputui.doctor.nodecheck import NodeCheck
@@ -84,7 +84,7 @@ def diagnose_fleet(
         if fleet.snapshot.knows("pods") and fleet.snapshot.knows("daemonsets"):
             findings += operators.cluster_wide(fleet, reader, list(findings))
             findings += clusterwide.refused_daemon_sets(fleet, reader, list(findings))
-            findings += idle.of_plugins(fleet, reader, list(findings))
+            findings += ineffective.of_plugins(fleet, reader, list(findings))
         if not (fleet.gpu_nodes or findings):
             findings.append(clusterwide.no_gpu_nodes(fleet))
     findings += [*clusterwide.hidden(fleet), *reader.unread()]

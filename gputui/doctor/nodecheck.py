@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gputui import vendors
-from gputui.doctor import dra, idle, operators, operatorstate, patience, rewritten, workloads
+from gputui.doctor import dra, ineffective, operators, operatorstate, patience, runtimeconfig, workloads
 from gputui.doctor.missingpod import missing_pod
 from gputui.doctor.reader import Reader
 from gputui.doctor.registered import Registered
@@ -102,7 +102,7 @@ class NodeCheck:
             link="node",
         )
         toolkit = next(iter(self.stack.pods("toolkit")), None)
-        return rewritten.on_a_lost_node(finding, node, toolkit, self.stack.settings) if toolkit else finding
+        return runtimeconfig.on_a_lost_node(finding, node, toolkit, self.stack.settings) if toolkit else finding
 
     def _without_sight(self) -> Iterator[Finding]:
         if self._is_nvidia and (halted := operatorstate.halted(self._view, self._reader)):
@@ -175,7 +175,7 @@ class NodeCheck:
         chosen = self._node.labels.get(self._vendor.config_label, "")
         options = plugin.adoption.by_config.get(chosen, plugin.adoption).options if plugin else {}
         case = Case(self._vendor, self._node, pod, self._reader, spec, self._runs_plugin, options)
-        mislabelled = idle.config_label(self._view, plugin) if plugin and self._is_nvidia else None
+        mislabelled = ineffective.config_label(self._view, plugin) if plugin and self._is_nvidia else None
         if mislabelled:
             yield mislabelled
         if mislabelled and mislabelled.severity == "error":
@@ -208,4 +208,4 @@ class NodeCheck:
         quoted = "\n".join(finding.evidence for finding in classless)
         yield from (finding for finding in self._failing_pods() if finding.evidence not in quoted)
         if self._is_nvidia and not (plugin and plugin.owner.kind.is_pool):
-            yield from idle.of_node(self._view, plugin)
+            yield from ineffective.of_node(self._view, plugin)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from gputui.doctor import patience, policy, rewritten
+from gputui.doctor import patience, policy, runtimeconfig
 from gputui.doctor.missingpod import missing_pod
 from gputui.doctor.reader import Installed, Reader
 from gputui.doctor.symptoms import Case
@@ -121,9 +121,9 @@ class Stack:
         if finding.code == "init-stuck" and self.operated:
             return self._with_what_it_awaits(finding, operator.stage_of(case.pod), case.link)
         if finding.code == "pod-network" and any(pod.ready for pod in self.pods("toolkit")):
-            return rewritten.on_a_lost_network(finding, self.settings)
+            return runtimeconfig.on_a_lost_network(finding, self.settings)
         if finding.code == "crash" and case.link == "toolkit":
-            return rewritten.on_its_own_crash(finding, self._reader.log(case.pod), self.settings)
+            return runtimeconfig.on_its_own_crash(finding, self._reader.log(case.pod), self.settings)
         return self.with_toolkit_in_mind(finding)
 
     def _with_what_it_awaits(self, finding: Finding, stage: str, link: str) -> Finding:

@@ -5,7 +5,7 @@ from itertools import islice
 
 from gputui import vendors
 from gputui.doctor import discovery, dra, operators, patience
-from gputui.doctor.idle import labelling_fix, wanted_labels
+from gputui.doctor.ineffective import labelling_fix, wanted_labels
 from gputui.doctor.reader import Reader
 from gputui.doctor.stack import Stack
 from gputui.doctor.telling import most_telling
