@@ -93,13 +93,17 @@ def rules(pool: Pool, version: tuple[int, ...]) -> Iterable[Broken]:
         if name in pool.options and version < _GDS_AND_MOFED_SINCE:
             yield Broken(f"options.{name}", "needs plugin v0.13.0 or newer; older ones ignore it")
     yield from _env_rules(pool, options)
-    yield from _owner_rules(pool, options)
+    yield from _selector_rules(pool)
+    yield from _mig_rules(pool, options)
 
 
-def _owner_rules(pool: Pool, options: Options) -> Iterable[Broken]:
+def _selector_rules(pool: Pool) -> Iterable[Broken]:
     for key in pool.selector:
         if _changes_label(pool, key):
             yield Broken("selector", f"the pool itself changes {key}: select by instance type or node pool instead")
+
+
+def _mig_rules(pool: Pool, options: Options) -> Iterable[Broken]:
     if pool.mig and (reason := mig.misfit_anywhere(pool.mig)):
         yield Broken("mig", reason)
     if pool.mig and pool.sharing.mode == "mps":
