@@ -24,8 +24,7 @@ from gputui.model.objects import Pod
 from gputui.model.pool import named_in
 from gputui.text import did_you_mean
 
-# What a node or a pool passes through in any change.
-_OF_A_CHANGE = (
+_USUAL_DURING_A_CHANGE = (
     "awaits-turn",
     "mps-daemon",
     "no-daemonset",
@@ -64,12 +63,12 @@ def diagnose_fleet(
     failed: dict[str, list[Pod]] = {}
     for pod in reader.failed_pods(node) if fleet.snapshot.knows("pods") else ():
         failed.setdefault(pod.node, []).append(pod)
-    suspects = {view.name: _vendors_to_check(fleet, view, asked=bool(node)) for view in views}
+    to_check = {view.name: _vendors_to_check(fleet, view, asked=bool(node)) for view in views}
 
     def look_at(view: NodeView) -> tuple[list[Finding], list[Checklist]]:
-        return _of_node(fleet, view, suspects[view.name], failed.get(view.name, []), reader, bool(node), changing)
+        return _of_node(fleet, view, to_check[view.name], failed.get(view.name, []), reader, bool(node), changing)
 
-    per_node = list(each(look_at, [view for view in views if suspects[view.name] or view.name in failed]))
+    per_node = list(each(look_at, [view for view in views if to_check[view.name] or view.name in failed]))
     findings = [finding for found, _ in per_node for finding in found]
     findings += clusterwide.left_cordoned(views, changing)
     if node and not per_node:
@@ -101,15 +100,15 @@ def view_of(fleet: Fleet, node: str) -> NodeView:
 
 def examine(fleet: Fleet, view: NodeView, vendor: str, reader: Reader) -> list[Finding]:
     """One vendor's chain on one node."""
-    return _followed(NodeCheck(fleet, view, vendor, reader), view, vendor)
+    return _findings_along(NodeCheck(fleet, view, vendor, reader), view, vendor)
 
 
-def _followed(check: NodeCheck, view: NodeView, vendor: str) -> list[Finding]:
+def _findings_along(check: NodeCheck, view: NodeView, vendor: str) -> list[Finding]:
     owners = view.owners_of(vendor)
     findings = [finding.on(view.name) for finding in check.follow()]
     if not owners or any(owner.kind.settings_can_change for owner in owners):
         return findings
-    return [_through(owners[0], finding) for finding in findings]
+    return [_sent_to_the_owner(owners[0], finding) for finding in findings]
 
 
 def _of_node(
@@ -122,7 +121,7 @@ def _of_node(
     changing: Container[str],
 ) -> tuple[list[Finding], list[Checklist]]:
     checks = {vendor: NodeCheck(fleet, view, vendor, reader, in_depth) for vendor in vendor_names}
-    chains = {vendor: _followed(check, view, vendor) for vendor, check in checks.items()}
+    chains = {vendor: _findings_along(check, view, vendor) for vendor, check in checks.items()}
     shared = [*cards.conditions(view.node), *workloads.rejected(view, failed, reader)]
     if view.node.ready:
         told = [*shared, *(finding for found in chains.values() for finding in found)]
@@ -132,8 +131,8 @@ def _of_node(
     shared += unlabelled(view, fleet) if view.gpus else ()
     shared = [finding.on(view.name) for finding in shared]
     if _is_being_changed(view, fleet, changing):
-        shared = list(map(_in_passing, shared))
-        chains = {vendor: list(map(_in_passing, found)) for vendor, found in chains.items()}
+        shared = list(map(_excused_by_the_change, shared))
+        chains = {vendor: list(map(_excused_by_the_change, found)) for vendor, found in chains.items()}
     lists = [
         checklist(fleet, view, vendor, checks[vendor].stack, ranked([*found, *shared]))
         for vendor, found in chains.items()
@@ -176,15 +175,15 @@ def _is_being_changed(view: NodeView, fleet: Fleet, changing: Container[str]) ->
     return False
 
 
-def _in_passing(finding: Finding) -> Finding:
-    if finding.code not in _OF_A_CHANGE:
+def _excused_by_the_change(finding: Finding) -> Finding:
+    if finding.code not in _USUAL_DURING_A_CHANGE:
         return finding
     return replace(
         finding, severity="info", fix="Someone is changing the node's pool right now.", where=None, remedy=None
     )
 
 
-def _through(owner: Owner, finding: Finding) -> Finding:
+def _sent_to_the_owner(owner: Owner, finding: Finding) -> Finding:
     """gputui may restart anyone's plugin, but a setting of this one is its owner's to change."""
     if finding.where != "gputui" or (finding.remedy and finding.remedy.kind == "restart"):
         return finding
