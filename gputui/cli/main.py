@@ -10,7 +10,7 @@ from gputui import __version__
 from gputui.cli import options
 from gputui.cli.options import Common
 from gputui.cli.output import complain, say_json, silence_libraries
-from gputui.cli.quickstart import prepare_process
+from gputui.cli.process import prepare_process
 from gputui.errors import AfterWriting, explained
 
 FAILED, REFUSED = 1, 2

@@ -1,7 +1,6 @@
 """Starting the terminal app."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -12,6 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gputui.cli.options import Common, metering_of
+from gputui.cli.process import loading_the_app
 from gputui.errors import GputuiError
 
 if TYPE_CHECKING:
@@ -49,16 +49,9 @@ async def _run(app: "Gputui") -> None:
     await app.run_async()
 
 
-def open_app(
-    common: Common,
-    start: "Start",
-    theme: str | None,
-    measuring: dict[str, Any],
-    helm: str | None = None,
-    simulated: bool = False,
-) -> None:
-    require_terminal()
-    gc.disable()  # imports make no garbage, and collecting during them costs a tenth of the start
+def _new_app(
+    common: Common, start: "Start", theme: str | None, measuring: dict[str, Any], helm: str | None, simulated: bool
+) -> "Gputui":
     from gputui.cluster.kubeconfig import Kubeconfig
     from gputui.cluster.session import Session
 
@@ -81,12 +74,20 @@ def open_app(
     from gputui.ui.app import Gputui
     from gputui.ui.shell import Launch
 
-    app = Gputui(Launch(kubeconfig, session, start, bool(chosen), common.read_only, theme, helm, simulated, metering))
-    # Keys must not wait for the threads that decode, nor for a collection of everything that was imported.
-    sys.setswitchinterval(0.001)
-    gc.freeze()
-    gc.set_threshold(20_000)
-    gc.enable()
+    return Gputui(Launch(kubeconfig, session, start, bool(chosen), common.read_only, theme, helm, simulated, metering))
+
+
+def open_app(
+    common: Common,
+    start: "Start",
+    theme: str | None,
+    measuring: dict[str, Any],
+    helm: str | None = None,
+    simulated: bool = False,
+) -> None:
+    require_terminal()
+    with loading_the_app():
+        app = _new_app(common, start, theme, measuring, helm, simulated)
     _end_with_the_terminal(app.disconnect)
     try:
         asyncio.run(_run(app))

@@ -62,7 +62,7 @@ def test_a_page_is_sized_by_the_objects_before_it(size, fitting):
 
 
 def in_own_process(code):
-    start = "import sys, gputui.cli.quickstart as quickstart; quickstart.prepare_process(); "
+    start = "import sys, gputui.cli.process; gputui.cli.process.prepare_process(); "
     return subprocess.run([sys.executable, "-c", start + code], cwd=ROOT, check=True, capture_output=True, text=True)
 
 

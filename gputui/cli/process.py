@@ -3,7 +3,8 @@
 import atexit
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
@@ -21,6 +22,7 @@ UNUSED = (
     "requests_oauthlib",
 )
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OBJECTS_BETWEEN_COLLECTIONS_IN_THE_APP = 20_000  # a key may wait for one
 
 
 class _NotLoaded(ModuleType):
@@ -45,3 +47,16 @@ def prepare_process() -> None:
     # Most objects live until the end, so collect garbage seldom, and skip the collection at exit.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def loading_the_app() -> Iterator[None]:
+    gc.disable()  # imports make no garbage, and collecting during them costs a tenth of the start
+    try:
+        yield
+    finally:
+        # Keys must not wait for the threads that decode, nor for a collection of everything that was imported.
+        sys.setswitchinterval(0.001)
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS_IN_THE_APP)
+        gc.enable()
