@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputui.fitting.admission import Rules
 from gputui.fitting.ask import Ask
 from gputui.fitting.survey import Room, Rooms
-from gputui.fleet.usage import Usage
+from gputui.fleet.counts import Usage
 from gputui.model.findings import Finding
 from gputui.model.quota import Quota
 from gputui.model.snapshot import Snapshot

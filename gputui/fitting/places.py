@@ -14,7 +14,7 @@ from gputui.fitting.misses import other_ways
 from gputui.fitting.obstacles import Kind
 from gputui.fitting.survey import Room, Rooms, distance
 from gputui.fitting.waiting import weigh, without_private_resources
-from gputui.fleet.usage import Usage
+from gputui.fleet.counts import Usage
 from gputui.model import accounting
 from gputui.model.findings import Finding
 from gputui.model.objects import Json, dig

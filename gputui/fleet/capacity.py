@@ -6,8 +6,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from gputui import vendors
+from gputui.fleet.counts import Usage, added
 from gputui.fleet.nodeview import NodeView, Stock
-from gputui.fleet.usage import Usage, added
 from gputui.model.objects import Json
 
 

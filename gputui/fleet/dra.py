@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from gputui.fleet.usage import Usage
+from gputui.fleet.counts import Usage
 from gputui.model.dra import Allocation, Amounts, Claim, Device, DeviceId, DeviceSlice
 from gputui.model.objects import Json
 

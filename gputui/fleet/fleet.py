@@ -6,12 +6,12 @@ from functools import cached_property
 
 from gputui import vendors
 from gputui.fleet import capacity, holding, peers, suspects
+from gputui.fleet.counts import Usage
 from gputui.fleet.expectation import Expectation
 from gputui.fleet.holding import Holding as Holding
 from gputui.fleet.nodeview import NodeView
 from gputui.fleet.owners import Ownership
 from gputui.fleet.plugins import Owner, Plugin
-from gputui.fleet.usage import Usage
 from gputui.fleet.viewing import view_node
 from gputui.model import labels
 from gputui.model.objects import Json, Node, Pod

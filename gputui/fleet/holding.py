@@ -6,9 +6,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from gputui import vendors
+from gputui.fleet.counts import Usage
 from gputui.fleet.dra import Supply
 from gputui.fleet.nodeview import Gpus, Held, NodeView, Share
-from gputui.fleet.usage import Usage
 from gputui.model import accounting
 from gputui.model.dra import Claim
 from gputui.model.objects import Counts, Node, Pod

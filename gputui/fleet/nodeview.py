@@ -6,10 +6,10 @@ from typing import NamedTuple
 from gputui import vendors
 from gputui.fleet import ownerkinds
 from gputui.fleet.cardcount import CardCount
+from gputui.fleet.counts import Usage as Usage
+from gputui.fleet.counts import added
 from gputui.fleet.dra import DeviceUse, Supply
 from gputui.fleet.plugins import Owner
-from gputui.fleet.usage import Usage as Usage
-from gputui.fleet.usage import added
 from gputui.model.dra import Claim, DeviceId, DeviceSlice
 from gputui.model.evidence import Evidence
 from gputui.model.objects import Counts, Json, Node, Pod

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from gputui import vendors
 from gputui.fleet import sharing
 from gputui.fleet.cardcount import count_cards
+from gputui.fleet.counts import Usage
 from gputui.fleet.dra import Supply, supply_of
 from gputui.fleet.holding import holdings_on, limits_held, shares_of
 from gputui.fleet.nodeview import Gpus, NodeView, Stock, is_schedulable, owner_title
 from gputui.fleet.owners import Ownership
 from gputui.fleet.state import state_of
-from gputui.fleet.usage import Usage
 from gputui.model.evidence import Evidence
 from gputui.model.objects import Counts, Node, Pod
 from gputui.model.setting import SHARED_SUFFIX, Setting

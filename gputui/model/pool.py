@@ -23,7 +23,7 @@ MAX_REPLICAS = 1000
 RELEASE_PREFIX = "gputui-"
 GPU_OPERATOR = "gpu-operator"
 # The fields of a pool that goes through an owner. The others describe pods, which are the owner's.
-OWN_UNDER_AN_OWNER = (
+FIELDS_THROUGH_AN_OWNER = (
     *("name", "vendor", "nodes", "selector", "allowEmpty", "through", "sharing", "mig", "options"),
     *("options.sharedResources", "options.failRequestsGreaterThanOne", "options.migStrategy"),
 )

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from gputui import vendors
 from gputui.fleet import ownerkinds
+from gputui.fleet.counts import Usage
 from gputui.fleet.nodeview import Gpus, NodeView, owner_title
 from gputui.fleet.plugins import Owner
-from gputui.fleet.usage import Usage
 
 _STATE_MARKS = {"bad": "✗", "warn": "!"}
 

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from gputui import vendors
 from gputui.errors import GputuiError
 from gputui.model.objects import Json, dig
-from gputui.model.pool import GPU_OPERATOR, OWN_UNDER_AN_OWNER, Pool
+from gputui.model.pool import FIELDS_THROUGH_AN_OWNER, GPU_OPERATOR, Pool
 from gputui.model.yamltext import Path
 from gputui.text import did_you_mean
 from gputui.vendors.base import Broken, Vendor
@@ -137,7 +137,7 @@ def _owner_rules(pool: Pool, vendor: Vendor) -> Iterable[Broken]:
         yield Broken("through", rule)
     elif pool.through:
         given = [*pool.to_json(), *(f"options.{name}" for name in pool.options)]
-        for field in (field for field in given if field not in OWN_UNDER_AN_OWNER):
+        for field in (field for field in given if field not in FIELDS_THROUGH_AN_OWNER):
             yield Broken(field, f"{pool.through} decides this, for all its nodes: set it there, and leave it out here")
 
 

@@ -5,8 +5,8 @@ from collections import deque
 from textual.content import Content
 
 from gputui.fleet.capacity import Capacity
+from gputui.fleet.counts import Usage
 from gputui.fleet.fleet import Fleet
-from gputui.fleet.usage import Usage
 from gputui.present.capacity import free_text
 from gputui.present.cards import history
 from gputui.present.table import total_text

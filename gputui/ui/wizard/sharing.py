@@ -11,7 +11,7 @@ from textual.containers import Horizontal, VerticalGroup, VerticalScroll
 
 from gputui import vendors
 from gputui.model.objects import Json, dig
-from gputui.model.pool import OWN_UNDER_AN_OWNER, Pool, Sharing, owner_title
+from gputui.model.pool import FIELDS_THROUGH_AN_OWNER, Pool, Sharing, owner_title
 from gputui.planning import poolfile, propose
 from gputui.present import optionnames
 from gputui.present.proposal import pool_file_lines, result_lines
@@ -124,7 +124,9 @@ class SharingStep(Page):
         if not vendor.official:
             absent |= {"chart", "chartVersion"}
         if self._through:
-            absent |= {path for path in schemas if path not in OWN_UNDER_AN_OWNER and not path.startswith("sharing.")}
+            absent |= {
+                path for path in schemas if path not in FIELDS_THROUGH_AN_OWNER and not path.startswith("sharing.")
+            }
         return {path: schema for path, schema in schemas.items() if path not in absent}
 
     def _main_paths(self) -> list[str]:
