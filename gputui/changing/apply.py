@@ -12,6 +12,7 @@ from gputui.changing.through.change import OwnerChange
 from gputui.cluster.api import Unreachable
 from gputui.cluster.session import Session
 from gputui.errors import GputuiError, explained
+from gputui.model.findings import Finding
 from gputui.model.lease import purpose_of
 from gputui.model.plan import Intent, Plan
 from gputui.model.snapshot import Snapshot
@@ -93,7 +94,13 @@ def _carry_out(operation: Operation, plan: Plan) -> None:
         # A pool that is being removed still serves the nodes that a halted rollout has not reached.
         is_still_needed = change.plan.target.removing and change.plan.nodes("hand over") and operation.outcome.failures
         if not (is_still_needed or _new_settings_failed(plan, operation.outcome)):
+            operation.outcome.remarks += [found for found in change.plan.findings if _outlasts_the_change(found)]
             change.run()
+
+
+def _outlasts_the_change(finding: Finding) -> bool:
+    """What a verified count does not settle is said again at the end."""
+    return finding.code == "failed-card-returns"
 
 
 def _new_settings_failed(plan: Plan, outcome: Outcome) -> bool:

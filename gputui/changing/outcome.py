@@ -53,7 +53,7 @@ class Outcome:
     failures: list[Failure] = field(default_factory=list)
     error: GputuiError | None = None  # what stopped the change, other than a node
     interrupted: bool = False  # the operator asked it to stop
-    remarks: list[Finding] = field(default_factory=list)  # on nodes that verified
+    remarks: list[Finding] = field(default_factory=list)  # that a verified count does not settle
     begun: list[str] = field(default_factory=list)  # the pools that were written to
     unserved: set[str] = field(default_factory=set)  # the pools that end with no node to verify
     resources: dict[str, str] = field(default_factory=dict)  # each verified name, with a node that has it

@@ -16,11 +16,13 @@ from gputui.fleet.fleet import Fleet
 from gputui.fleet.nodeview import NodeView
 from gputui.fleet.plugins import Plugin
 from gputui.model.diff import to_yaml
+from gputui.model.findings import Finding
 from gputui.model.objects import Json, Pod, Ref, dig
 from gputui.model.placement import lasting_taints, toleration_for
 from gputui.model.pool import RELEASE_PREFIX
 from gputui.model.setting import ANY_GPUS, Expected
 from gputui.planning.busy import switch_of
+from gputui.planning.failedcards import offered_again
 from gputui.text import some
 from gputui.vendors import refusal
 
@@ -41,6 +43,7 @@ class Trial(NamedTuple):
     summary: str
     output: tuple[str, ...] = ()
     snippet: str = ""
+    remarks: tuple[Finding, ...] = ()
 
 
 def plugin_pod(view: NodeView, vendor: str = "") -> Pod:
@@ -56,6 +59,8 @@ def plugin_pod(view: NodeView, vendor: str = "") -> Pod:
 
 def restart_cautions(fleet: Fleet, view: NodeView, pod: Pod) -> Iterator[str]:
     """The new pod has its DaemonSet's present setting, which need not be the old pod's."""
+    if returning := offered_again(view, pod.plugin_vendor):
+        yield f"{returning.message} {returning.fix}"
     plugin = fleet.ownership.plugins.get(pod.daemon_set)
     if not plugin:
         return
@@ -87,9 +92,10 @@ def restart(operation: Operation, fleet: Fleet, view: NodeView, pod: Pod) -> Tri
         stalled = check.stage == "Ready" and operation.now() - check.progressed > check.patience
         if stalled or check.stage in FINAL:
             break
+    remarks = tuple(filter(None, [offered_again(view, pod.plugin_vendor)]))
     if check.stage == "verified":
-        return Trial(True, f"The plugin is back, and {view.name} advertises {check.detail}.")
-    return Trial(False, f"After the restart on {view.name}: {check.detail}.")
+        return Trial(True, f"The plugin is back, and {view.name} advertises {check.detail}.", remarks=remarks)
+    return Trial(False, f"After the restart on {view.name}: {check.detail}.", remarks=remarks)
 
 
 def _expected_after_restart(fleet: Fleet, view: NodeView, plugin: Plugin) -> Expected:

@@ -78,6 +78,7 @@ CODES: dict[str, dict[str, str]] = {
         "busy": "Pods hold GPUs on the node, and the change can harm them; see `--when-busy`",
         "mixed-units": "One resource name is a slot on some nodes and a whole card on others",
         "restarts": "The plugin restarts on some nodes",
+        "failed-card-returns": "The restart makes the plugin offer a card that it had marked unhealthy",
         "moves": "Nodes swap one plugin for another",
         "loses-plugin": "The node is left without a plugin",
         "stranded": "Workloads ask for a resource name that these nodes stop offering",

@@ -12,6 +12,7 @@ from gputui.model.plan import Forecast, PoolPlan, Target
 from gputui.model.platforms import platform_of
 from gputui.model.podspec import image_version, pod_spec, privileges
 from gputui.model.setting import Expected
+from gputui.planning import failedcards
 from gputui.planning.labelling import chart_labels
 from gputui.text import plural, some
 
@@ -22,6 +23,7 @@ def impact(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator
             yield Finding("warning", "skipped", f"Skipped, and not verified: {skipped.note}.", node=skipped.node)
     yield from _leavers(plan, fleet)
     yield from _restarts(plan)
+    yield from failedcards.hidden_by(plan, fleet)
     yield from _moves(plan)
     yield from _retries(plan, fleet)
     yield from _earlier_changes(plan)

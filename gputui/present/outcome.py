@@ -67,6 +67,7 @@ def return_lines(plan: Plan) -> list[Line]:
 def trial_lines(trial: Trial) -> list[Line]:
     lines = [Line(f"✓ {trial.summary}", "good") if trial.worked else Line(f"✗ {trial.summary}", "bad")]
     lines += [Line(f"  {line}") for line in trial.output]
+    lines += findings_lines(trial.remarks)
     if trial.snippet:
         lines += [BLANK, Line("For users to copy:", "heading"), *map(Line, trial.snippet.splitlines())]
     return lines

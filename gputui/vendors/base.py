@@ -171,6 +171,7 @@ class Vendor(ABC):
     silent_cause: ClassVar[str]  # why a Ready plugin may register nothing
     registered_pattern: ClassVar[str]  # in its log
     unhealthy_pattern: ClassVar[str] = r"(?i)unhealthy"
+    forgets_failed_cards: ClassVar[bool] = False  # it marks them on an event, and does not look again at its start
     exporters: ClassVar[tuple[Exporter, ...]]
     dra_driver: ClassVar[str]
     operator_kind: ClassVar[str]

@@ -267,3 +267,9 @@ def test_an_odd_default_key_is_no_crash(text):
 )
 def test_the_advice_follows_the_policy(spec, wanted, says):
     assert any(says in finding.fix for finding in a100(**spec).plan(through("a", **wanted)).findings)
+
+
+def test_a_restart_of_the_owners_plugin_warns_of_a_failed_card_outside_the_pool():
+    failed = node("outside", labels=DEPLOYED, has={GPU: 2}, allocatable={GPU: 1})
+    plan = operator(gpu_node(), failed).plan(through("a", replicas=2))
+    assert [finding.node for finding in plan.findings if finding.code == "failed-card-returns"] == ["outside"]

@@ -43,6 +43,7 @@ class Nvidia(Vendor):
     silent_cause = "the driver or the NVIDIA runtime hides the cards from it"
     registered_pattern = "Registered device plugin"
     unhealthy_pattern = r"(?i)marked unhealthy|\bXid"
+    forgets_failed_cards = True
     dra_driver = "gpu.nvidia.com"
     operator_kind = "ClusterPolicy"
     operator_resources = ("nvidia.com/v1/clusterpolicies", "nvidia.com/v1alpha1/nvidiadrivers")
