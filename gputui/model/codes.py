@@ -12,6 +12,7 @@ CODES: dict[str, dict[str, str]] = {
         "no-nodes": "The selector matches no node",
         "no-evidence": "Nothing on the Node tells of this vendor's GPUs",
         "skipped": "The node cannot take part just now, and is not verified",
+        "all-skipped": "No node of the pool can take part, so nothing can be verified",
         "recounted": "`--recount` replaces the recorded card counts",
         "too-large": "The pool's list of nodes, or its history, is too large to store",
         "count-differs": "After a first install, the node advertises another count than its labels gave",

@@ -26,6 +26,8 @@ def outcome_lines(outcome: Outcome, context: str) -> list[Line]:
         lines.append(Line(f"✗ {outcome.error.message}", "bad"))
         if outcome.error.fix:
             lines.append(Line(f"  {outcome.error.fix}"))
+    if not (outcome.verified or outcome.failed):
+        lines.append(Line("Every node of a pool was skipped. Apply it again when one can take part, or undo it."))
     if not outcome.verified:
         return [*lines, Line(f"✗ Not verified: {_tally(outcome)}.", "bad")]
     lines.append(Line(f"✓ Done: {_tally(outcome)}.", "good"))
