@@ -100,7 +100,7 @@ def _carry_out(operation: Operation, plan: Plan) -> None:
 
 def _outlasts_the_change(finding: Finding) -> bool:
     """What a verified count does not settle is said again at the end."""
-    return finding.code == "failed-card-returns"
+    return finding.code in ("failed-card-returns", "runtime-class")
 
 
 def _new_settings_failed(plan: Plan, outcome: Outcome) -> bool:
