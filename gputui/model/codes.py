@@ -103,6 +103,7 @@ CODES: dict[str, dict[str, str]] = {
         "mig-not-uniform": "The MIG strategy `single` needs one profile on every card",
         "no-mig-manager": "No mig-manager runs on the node",
         "mig-ignored": "MIG is on, and the strategy `none` hands out cards that pods cannot use",
+        "mig-unknown": "The cards can do MIG, nothing tells whether it is on, and the strategy is `none`",
         "nothing-shared": "The node has none of the resources that the config shares",
         "mps-with-mig": "MPS does not work on MIG instances",
         "mps-replicas": "The card serves fewer MPS clients than the replicas ask for",

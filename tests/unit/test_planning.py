@@ -257,3 +257,17 @@ def test_amds_plugin_is_privileged_only_where_it_must_be_and_the_plan_says_why(l
     called_out = [finding for finding in plan.findings if finding.code == "privileges"]
     assert ("privileged: true" in plan.diff) == privileged
     assert ["Unprivileged, it" in finding.message for finding in called_out] == [True] * privileged
+
+
+@pytest.mark.parametrize(
+    ("model", "labels", "options", "doubts"),
+    [
+        ("A100", {}, {}, True),
+        ("L4", {}, {}, False),
+        ("A100", {"nvidia.com/mig.config": "all-disabled"}, {}, False),
+        ("A100", {}, {"migStrategy": "mixed"}, False),
+    ],
+)
+def test_whole_cards_are_doubted_where_mig_may_be_on(model, labels, options, doubts):
+    plan = Scene(node("a", model=model, labels=labels)).plan(pool("a", options=options))
+    assert ("mig-unknown" in found(plan.findings)) == doubts

@@ -182,6 +182,10 @@ def obstacles(pool: Pool, hardware: Hardware) -> Iterable[Finding]:
         message = "MIG is on, and under strategy none pods get cards that they cannot use."
         fix = "Set options.migStrategy to single or mixed."
         yield Finding("warning", "mig-ignored", message, evidence=partitions, fix=fix)
+    elif wanted.layout == "none" and not (layout or hardware.devices) and _MIG_MODELS.search(hardware.model):
+        message = "These cards can do MIG, and no label tells whether it is on. If it is, pods cannot use them."
+        fix = "If `nvidia-smi -L` on the node lists MIG devices, set options.migStrategy to single or mixed."
+        yield Finding("info", "mig-unknown", message, fix=fix)
     expected = expect(wanted, hardware)
     if wanted.shared and expected.names_known and not set(wanted.shared) & set(expected.devices):
         message = f"Nothing is shared: the node has no {', '.join(wanted.shared)}."
