@@ -16,6 +16,7 @@ from gputui.text import nodes_text, some
 from gputui.vendors import naming
 
 _CLOSE_VALUE, _CLOSE_NAME = 0.6, 0.75
+_MIG = "nvidia.com/mig-"
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float, by_parts: bool = False) -> str:
@@ -35,13 +36,17 @@ def unknown_resource(name: str, count: int, rooms: Rooms) -> Answer:
     evidence = f"The nodes offer {some(sorted(rooms.offered), 8)}." if rooms.offered else ""
     message, fix = f"No {rooms.noun} offers {name}.", "Ask for a resource that a node offers, or add such a node."
     meant, selector = meant_resource(name, rooms)
+    if (hint := partition_hint(name, rooms)) and not meant.startswith(_MIG):  # a whole card is hardly what it meant
+        fix = hint + (f" Or ask for a whole card, as {meant}." if meant else "")
+        finding = Finding("error", "unknown-resource", message, evidence=evidence, fix=fix, where="cluster")
+        return Answer.of("unknown-resource", "no card is split that way", finding)
     if meant:
         message += f" Did you mean {meant}?"
         limits: Json = {"resources": {"limits": {meant: count}}}
         fix = to_paste(f"Put this in the container, in place of {name}:", limits)
     if selector:
         fix = to_paste(f"{fix}\n# And in the pod's spec, since a label picks the model:", {"nodeSelector": selector})
-    evidence = f"{evidence} {partition_hint(name, rooms)}".strip()
+    evidence = f"{evidence} {hint}".strip()
     vendor = vendors.vendor_of(name)
     if by_dra := [room.name for room in rooms.all if any(found.vendor == vendor for found in room.view.slices)]:
         evidence = f"{evidence} DRA serves the GPUs of {nodes_text(by_dra)}.".strip()
@@ -54,7 +59,7 @@ def unknown_resource(name: str, count: int, rooms: Rooms) -> Answer:
 def partition_hint(name: str, rooms: Rooms) -> str:
     """A MIG profile that nobody offers may be no slip, but a layout that is yet to be made."""
     capable = [room.name for room in rooms.all if room.view.node.labels.get("nvidia.com/mig.capable") == "true"]
-    if not (name.startswith("nvidia.com/mig-") and capable):
+    if not (name.startswith(_MIG) and capable):
         return ""
     return f"{nodes_text(capable)} can do MIG: under the GPU Operator, `gputui setup` partitions cards."
 
