@@ -137,6 +137,10 @@ def _doubts(pod: Pod, view: NodeView) -> Iterator[Finding]:
             message = f"Only {node.allocatable.get(name, 0)} {name} are healthy there, and its own may not be."
             fix = f"Run `gputui doctor {node.name}`."
             yield Finding("warning", "unhealthy", message, node=node.name, fix=fix, confidence="possible", where="host")
+    for usage in view.usage:
+        if usage.unit == "slots" and pod.requests.get(usage.resource, 0) > 1:
+            message = f"Its {pod.requests[usage.resource]} {usage.resource} are slots. Several may be one card."
+            yield Finding("warning", "slots-not-cards", message, node=node.name)
     if view.tone == "bad" and not any(usage.unhealthy for usage in view.usage):
         message, fix = f"Its node has a fault, which may touch it: {view.state}.", f"Run `gputui doctor {node.name}`."
         yield Finding("warning", "node-faulty", message, node=node.name, fix=fix, confidence="possible")

@@ -42,6 +42,12 @@ class Fit:
     places: Sequence[Place]
     findings: Sequence[Finding]
 
+    @property
+    def is_only_as_slots(self) -> bool:
+        """It asks for several GPUs, and wherever it fits they may all be one card."""
+        asks_for_several = any(finding.code == "slots-not-cards" for finding in self.findings)
+        return asks_for_several and all(place.unit == "slots" for place in self.places)
+
 
 def fit_pod(subject: str, ask: Ask, spec: Json, replicas: int, rooms: Rooms, rules: Rules) -> Fit:
     """`ask` and `spec` are of the pod as it would be admitted."""

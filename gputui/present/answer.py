@@ -60,6 +60,8 @@ def fit_lines(fit: Fit) -> Iterator[Line]:
     if not places:
         is_open = any(found.severity == "error" and found.code == "not-modelled" for found in fit.findings)
         yield Line(f"{fit.subject}: {'not known' if is_open else 'fits nowhere now'}", "heading")
+    elif sure and fit.is_only_as_slots:
+        yield Line(f"{fit.subject}: fits on {plural(len(sure), 'node')}, but only as slots of shared cards", "warn")
     elif sure:
         more = f", and may fit on {len(nodes) - len(sure):,} more" if nodes - sure else ""
         yield Line(f"✓ {fit.subject}: fits on {plural(len(sure), 'node')}{more}", "good")

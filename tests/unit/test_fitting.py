@@ -271,7 +271,8 @@ def test_fit_counts_each_resource_and_says_what_is_short_of_sure():
     rooms = rooms_of(A, sliced, workload("p", "a", 3))
     fit = fit_count(2, "", "", rooms, Rules())
     assert [(place.node, place.free, place.pods) for place in fit.places] == [("a", 5, 2), ("s", 4, 2)]
-    assert found(fit.findings) == {"slots-not-cards"}
+    assert found(fit.findings) == {"slots-not-cards"} and not fit.is_only_as_slots
+    assert [fit_count(count, "L4", "", rooms, Rules()).is_only_as_slots for count in (1, 2)] == [False, True]
     assert "Did you mean NVIDIA H100" in fit_count(1, "h10o", "", rooms, Rules()).findings[0].message
     assert [place.node for place in fit_count(1, "h100-80gb", "", rooms, Rules()).places] == ["a"]
     spec = {"containers": [], "initContainers": []}

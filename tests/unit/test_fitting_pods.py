@@ -173,3 +173,9 @@ def test_an_allocated_claim_is_no_fault():
     allocation = {"devices": {"results": [{"pool": "a", "device": "gpu-0"}]}}
     state = claims.claim_state("shared", {"status": {"allocation": allocation, "reservedFor": [{"name": "p"}]}}, "")
     assert state.severity == "info" and "a/gpu-0" in state.message
+
+
+@pytest.mark.parametrize(("count", "warnings"), [(1, set()), (4, {"slots-not-cards"})])
+def test_a_running_pod_is_told_that_its_several_gpus_are_slots(count, warnings):
+    sliced = scene.node("a", has={f"{GPU}.shared": 8})
+    assert scene.found(bound(node=sliced, requests={f"{GPU}.shared": count}).findings, "warning") == warnings
