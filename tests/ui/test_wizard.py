@@ -283,3 +283,11 @@ async def test_the_preview_proposes_to_skip_a_busy_node_and_offers_the_other_way
         await user.press("y", then="✓ Done")
     assert cluster.advertised("a") == {GPU: 8} and not cluster.api.find("/api/v1/namespaces/default/pods/train")
     assert read_record(cluster.api.get(f"{SYSTEM}/configmaps/gputui-dev.record")).pool.image, "the wizard pins it"
+
+
+async def test_a_cluster_with_only_a_broken_plugin_opens_on_the_doctors_row(cluster):
+    cluster.load("image-pull")
+    eventually(lambda: cluster.doctor()["findings"])
+    async with operating(cluster, "setup") as user:
+        await user.sees("▌Diagnose")
+        await walk(user, ("down", "▌Add"), ("d", "Press f to"))

@@ -157,6 +157,8 @@ class ApplyStep(Page):
             self._step.show(Line("✓ Done. Enter opens the live view.", "good"))
         elif outcome.lost_gpus and self.check_action("undo", ()):
             self._step.show(Line("✗ Halted: a node lost its GPUs. Press u to undo.", "bad"))
+        elif outcome.failures:
+            self._step.show(Line("✗ Not verified. Press d for the doctor and its fixes.", "bad"))
         else:
             self._step.show(Line("✗ Not verified.", "bad"))
         self._table.styles.height, self._table.styles.max_height = "auto", "25%"  # the evidence needs the room

@@ -25,7 +25,7 @@ class Start(NamedTuple):
 
 class PoolsStep(Page):
     STEP = "Nodes"
-    BINDINGS = [Binding("enter", "next", "Next")]
+    BINDINGS = [Binding("enter", "next", "Next"), Binding("d", "doctor", "Doctor", id="doctor")]
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ class PoolsStep(Page):
 
     def show_fleet(self, fleet: Fleet) -> None:
         waiting = f"{plural(len(fleet.unserved), 'GPU node')} without a plugin"
-        add = [Start("Add", "a new pool", waiting if fleet.unserved else "no GPU node is known to lack a plugin")]
+        add = [Start("Add", "a new pool", waiting if fleet.unserved else "no known GPU node needs one")]
         edit = [Start("Edit", name, pool_summary(pool)) for name, pool in sorted(fleet.ownership.pools.items())]
         adopt = [
             Start("Take over", key, f"{plugin.owner.vendor}, {plugin.setting or 'sharing unknown'}")
@@ -51,17 +51,21 @@ class PoolsStep(Page):
         ]
         broken = [view.name for view in fleet.gpu_nodes if view.tone == "bad" and view.node.ready]
         diagnose = [Start("Diagnose", "the cluster", f"GPUs are missing on {some(broken)}")] if broken else []
-        self._table.show(add + diagnose + edit + adopt, Line(""))
+        likeliest_first = add + diagnose if fleet.unserved else diagnose + add
+        self._table.show(likeliest_first + edit + adopt, Line(""))
 
     def on_table_clicked(self, event: Table.Clicked) -> None:
         if event.twice:
             self.action_next()
 
+    def action_doctor(self) -> None:
+        self.go(routes.ToDoctor())
+
     def action_next(self) -> None:
         row = self._table.current
         assert row
         if row.action == "Diagnose":
-            self.go(routes.ToDoctor())
+            self.action_doctor()
             return
         try:
             if (row.action, row.subject) not in self._drafts:
