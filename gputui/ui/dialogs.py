@@ -59,6 +59,8 @@ class Help(ModalScreen[None]):
         Binding("escape,q,question_mark,f1", "dismiss", "Close"),
         Binding("j", "by(1)", "Scroll down"),
         Binding("k", "by(-1)", "Scroll up"),
+        Binding("g", "by(-1000)", "Top"),
+        Binding("G", "by(1000)", "Bottom"),
     ]
 
     def __init__(self, bindings: Iterable[ActiveBinding]) -> None:
