@@ -126,7 +126,7 @@ class NodeCheck:
         devices = sum(len(devices.devices) for devices in self._view.slices)
         if not devices:
             return dra.nothing_published(self._node, self.stack, self._reader)
-        message = "The GPUs are managed by DRA, so none is allocatable; that is not a fault."
+        message = "DRA manages the GPUs, so the Node itself advertises none; that is not a fault."
         return Finding("info", "dra", message, evidence=f"{devices} devices in ResourceSlices of {owner.name}")
 
     def _served_by(self, owner: Owner) -> Iterator[Finding]:

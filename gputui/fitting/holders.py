@@ -58,7 +58,8 @@ def who_holds(trials: Sequence[Trial], now: float) -> list[Finding]:
         lines.append(f"{workload}: {count} {resource} on {some(sorted({pod.node for pod in own}), 3)}{duration}")
     if len(counts) > _MOST_LISTED:
         lines.append(f"and {len(counts) - _MOST_LISTED:,} more")
-    message = f"{plural(len(counts), 'workload')} {'holds' if len(counts) == 1 else 'hold'} the GPUs that it could use."
+    verb = "holds" if len(counts) == 1 else "hold"
+    message = f"{plural(len(counts), 'workload')} {verb} the GPUs on the nodes that it selects."
     return [Finding("info", "gpu-holders", message, evidence="\n".join(lines))] if lines else []
 
 

@@ -27,7 +27,7 @@ _OFFERS = {
     "restart": "restart the plugin on {node}",
     "setup": "open the wizard on these nodes",
     "change": "preview this fix",
-    "edit": "edit the pool",
+    "edit": "edit the plugin's settings",
     "cordon": "cordon {node}",
 }
 

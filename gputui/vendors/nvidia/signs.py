@@ -19,7 +19,7 @@ SIGNS = (
         "driver-library",
         _NO_LIBRARY,
         f"{_INVISIBLE}{_NOT_DEFAULT}; {_NO_TOOLKIT}; {_NO_DRIVER}.",
-        "Set runtimeClassName to nvidia, for the pool and for GPU workloads.",
+        "Set runtimeClassName to nvidia, for the plugin and for GPU workloads.",
         "gputui",
         "likely",
         changes=(("runtimeClassName", "nvidia"),),
