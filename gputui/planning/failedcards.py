@@ -24,7 +24,7 @@ def offered_again(view: NodeView, vendor: str) -> Finding | None:
         "A restarted plugin forgets that a card has failed, and offers it again untested.",
         node=view.name,
         evidence=f"marked unhealthy before the restart: {describe(marked)}",
-        fix="Keep the node cordoned until its cards are checked.",
+        fix="Cordon the node until its cards are checked.",
         where="host",
     )
 
