@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 Tone = Literal["", "heading", "dim", "good", "warn", "bad", "accent"]
 
 _UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
-_CREDENTIAL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=Bearer )[\w.~+/=-]{8,}")
+# Apart, each starts with a literal, which is many times quicker to search a large document for.
+_USER_IN_URL = re.compile(r"://[^/\s]+@")
+_BEARER_TOKEN = re.compile(r"Bearer [\w.~+/=-]{8,}")
 _SHORTEST_SECRET = 8
 _secrets: set[str] = set()
 
@@ -33,7 +35,7 @@ def keep_secret(value: str) -> None:
 def redact(text: str) -> str:
     for secret in tuple(_secrets):
         text = text.replace(secret, "***")
-    return _CREDENTIAL.sub("***", text)
+    return _BEARER_TOKEN.sub("Bearer ***", _USER_IN_URL.sub("://***@", text))
 
 
 def clean(text: str) -> str:
