@@ -14,9 +14,9 @@ from gputui.model.objects import Json, Node
 from gputui.model.placement import NODE_NAME
 from gputui.text import nodes_text, some
 from gputui.vendors import naming
+from gputui.vendors.nvidia.options import MIG
 
 _CLOSE_VALUE, _CLOSE_NAME = 0.6, 0.75
-_MIG = "nvidia.com/mig-"
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float, by_parts: bool = False) -> str:
@@ -36,7 +36,7 @@ def unknown_resource(name: str, count: int, rooms: Rooms) -> Answer:
     evidence = f"The nodes offer {some(sorted(rooms.offered), 8)}." if rooms.offered else ""
     message, fix = f"No {rooms.noun} offers {name}.", "Ask for a resource that a node offers, or add such a node."
     meant, selector = meant_resource(name, rooms)
-    if (hint := partition_hint(name, rooms)) and not meant.startswith(_MIG):  # a whole card is hardly what it meant
+    if (hint := partition_hint(name, rooms)) and not meant.startswith(MIG):  # a whole card is hardly what it meant
         fix = hint + (f" Or ask for a whole card, as {meant}." if meant else "")
         finding = Finding("error", "unknown-resource", message, evidence=evidence, fix=fix, where="cluster")
         return Answer.of("unknown-resource", "no card is split that way", finding)
@@ -59,7 +59,7 @@ def unknown_resource(name: str, count: int, rooms: Rooms) -> Answer:
 def partition_hint(name: str, rooms: Rooms) -> str:
     """A MIG profile that nobody offers may be no slip, but a layout that is yet to be made."""
     capable = [room.name for room in rooms.all if room.view.node.labels.get("nvidia.com/mig.capable") == "true"]
-    if not (name.startswith(_MIG) and capable):
+    if not (name.startswith(MIG) and capable):
         return ""
     return f"{nodes_text(capable)} can do MIG: under the GPU Operator, `gputui setup` partitions cards."
 
