@@ -94,7 +94,7 @@ class RestoreDelivery(HeirDelivery):
         return [pod for pod in snapshot.pods_on("") if pod.gated and pod.daemon_set == self._key]
 
     def _has_pod_everywhere(self, snapshot: Snapshot) -> bool:
-        covered = {pod.node or pod.meant_for for pod in snapshot.pods.values() if pod.daemon_set == self._key}
+        covered = {pod.node or pod.meant_for for pod in snapshot.pods_of(self._key)}
         nodes = (snapshot.nodes[leaver.node] for leaver in self.nodes if leaver.node in snapshot.nodes)
         spec = pod_spec(self._original.manifest)
         return all(node.name in covered or vendors.refusal(spec, node) for node in nodes)

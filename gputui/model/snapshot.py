@@ -100,6 +100,9 @@ class Snapshot:
         """The vendor's plugin on a node, unless it is on its way out."""
         return next((pod for pod in self.pods_on(node) if pod.plugin_vendor == vendor and not pod.terminating), None)
 
+    def pods_of(self, daemon_set: str) -> list[Pod]:
+        return [pod for pod in self.pods.values() if pod.daemon_set == daemon_set]
+
     def pod_of(self, daemon_set: str, node: str) -> Pod | None:
         """The DaemonSet's pod on a node, preferring one that is not on its way out."""
         pods = (pod for pod in self.pods_on(node) if pod.daemon_set == daemon_set)

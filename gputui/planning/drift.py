@@ -16,7 +16,7 @@ def config_drifted(fleet: Fleet, record: Record) -> bool:
         return False
     for plugin in fleet.ownership.plugins.values():
         if plugin.owner.pool == record.name:
-            pods = (pod for pod in fleet.snapshot.pods.values() if pod.daemon_set == plugin.daemon_set.key)
+            pods = fleet.snapshot.pods_of(plugin.daemon_set.key)
             configs = filter(None, fleet.snapshot.configs_of(plugin.daemon_set).values())
             is_intact = any({text.strip() for text in config.data.values()} == written for config in configs)
             return not is_intact or any(_read_an_edit(pod, plugin, record, fleet) for pod in pods)

@@ -35,7 +35,7 @@ def hidden_by(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:
     if owner := plan.owner:
         plugin = owner.state.plugin.key
         if any(edit.restart and edit.restart.daemon_set.key == plugin for edit in owner.first + owner.last):
-            restarted.update(pod.node for pod in fleet.snapshot.pods.values() if pod.daemon_set == plugin)
+            restarted.update(pod.node for pod in fleet.snapshot.pods_of(plugin))
     for name in sorted(restarted & fleet.views.keys()):
         if finding := offered_again(fleet.views[name], plan.pool.vendor):
             yield finding

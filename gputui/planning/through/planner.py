@@ -84,7 +84,7 @@ def _others_restart(state: OwnerState) -> Finding:
 def _restarts(owner: OwnerPlan, fleet: Fleet) -> Iterator[Finding]:
     nodes = fleet.snapshot.nodes
     for restart in filter(None, (edit.restart for edit in owner.first + owner.last)):
-        on = sorted({pod.node for pod in fleet.snapshot.pods.values() if pod.daemon_set == restart.daemon_set.key})
+        on = sorted({pod.node for pod in fleet.snapshot.pods_of(restart.daemon_set.key)})
         message = (
             f"This restarts {restart.daemon_set.name} on all its {plural(len(on), 'node')}, in the pool or not, one "
             "at a time. Running workloads go on. gputui watches each node's count."
