@@ -36,24 +36,31 @@ def unknown_resource(name: str, count: int, rooms: Rooms) -> Answer:
     evidence = f"The nodes offer {some(sorted(rooms.offered), 8)}." if rooms.offered else ""
     message, fix = f"No {rooms.noun} offers {name}.", "Ask for a resource that a node offers, or add such a node."
     meant, selector = meant_resource(name, rooms)
-    if (hint := partition_hint(name, rooms)) and not meant.startswith(MIG):  # a whole card is hardly what it meant
-        fix = hint + (f" Or ask for a whole card, as {meant}." if meant else "")
-        finding = Finding("error", "unknown-resource", message, evidence=evidence, fix=fix, where="cluster")
-        return Answer.of("unknown-resource", "no card is split that way", finding)
-    if meant:
+    hint, headline = partition_hint(name, rooms), f"use {meant}" if meant else "no node offers it"
+    needs_layout = bool(hint) and not meant.startswith(MIG)  # a whole card is hardly what it meant
+    if needs_layout:
+        headline, fix = "no card is split that way", hint + (f" Or ask for {meant}." if meant else "")
+    elif meant:
         message += f" Did you mean {meant}?"
+        evidence = f"{evidence} {hint}".strip()
         limits: Json = {"resources": {"limits": {meant: count}}}
         fix = to_paste(f"Put this in the container, in place of {name}:", limits)
     if selector:
         fix = to_paste(f"{fix}\n# And in the pod's spec, since a label picks the model:", {"nodeSelector": selector})
-    evidence = f"{evidence} {hint}".strip()
     vendor = vendors.vendor_of(name)
     if by_dra := [room.name for room in rooms.all if any(found.vendor == vendor for found in room.view.slices)]:
         evidence = f"{evidence} DRA serves the GPUs of {nodes_text(by_dra)}.".strip()
         if not meant:
             fix = f"Ask through a ResourceClaim for the driver {vendors.ALL[vendor].dra_driver}."
-    finding = Finding("error", "unknown-resource", message, evidence=evidence, fix=fix, where="workload")
-    return Answer.of("unknown-resource", f"use {meant}" if meant else "no node offers it", finding)
+    finding = Finding(
+        "error",
+        "unknown-resource",
+        message,
+        evidence=evidence,
+        fix=fix,
+        where="cluster" if needs_layout else "workload",
+    )
+    return Answer.of("unknown-resource", headline, finding)
 
 
 def partition_hint(name: str, rooms: Rooms) -> str:

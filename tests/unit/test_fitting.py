@@ -155,7 +155,7 @@ CASES = {
         [gpu_node("m", labels={"nvidia.com/mig.capable": "true"})],
         ask(1, MIG),
         "unknown-resource",
-        "partitions cards. Or ask for a whole card",
+        f"m can do MIG: under the GPU Operator, `gputui setup` partitions cards. Or ask for {GPU}.",
     ),
     "E6, vendor": ([A], ask(1, "amd.com/gpu"), "unknown-resource", f"The nodes offer {GPU}"),
     "E8, a gate, and what comes then": ([A], ask(16, schedulingGates=[{"name": "x/y"}]), "gated", "cannot span nodes"),
