@@ -60,11 +60,13 @@ def fit_lines(fit: Fit) -> Iterator[Line]:
     if not places:
         is_open = any(found.severity == "error" and found.code == "not-modelled" for found in fit.findings)
         yield Line(f"{fit.subject}: {'not known' if is_open else 'fits nowhere now'}", "heading")
-    elif sure and fit.is_only_as_slots:
-        yield Line(f"{fit.subject}: fits on {plural(len(sure), 'node')}, but only as slots of shared cards", "warn")
     elif sure:
         more = f", and may fit on {len(nodes) - len(sure):,} more" if nodes - sure else ""
-        yield Line(f"✓ {fit.subject}: fits on {plural(len(sure), 'node')}{more}", "good")
+        fits = f"{fit.subject}: fits on {plural(len(sure), 'node')}{more}"
+        if fit.is_only_as_slots:
+            yield Line(f"{fits}, but only as slots of shared cards", "warn")
+        else:
+            yield Line(f"✓ {fits}", "good")
     else:
         yield Line(f"{fit.subject}: may fit on {plural(len(nodes), 'node')}", "warn")
     if places:
