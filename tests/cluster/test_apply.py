@@ -329,7 +329,8 @@ def test_a_pool_whose_nodes_are_all_skipped_is_not_verified(cluster):
     cluster.add_gpu_nodes("a", "b")
     cluster.apply(pool("a", "b"))
     cluster.set_ready("a", False)
-    assert "Not verified: 1 removed, 1 skipped" in cluster.apply(pool("a", replicas=2), code=1)
+    said = cluster.apply(pool("a", replicas=2), code=1)
+    assert "Not verified: 1 removed, 1 skipped" in said and "Apply it again when one can take part" in said
     assert "Pool dev: unfinished" in cluster.run("history").output
 
 
