@@ -58,6 +58,7 @@ def main():
     options = parser.parse_args()
     for nodes in options.nodes:
         print(f"\n| {nodes:,} nodes, {4 * nodes:,} pods | Result | Target |\n|---|---|---|", flush=True)
+        # As real kubelets. At the sandbox's 1 s, a thousand of them leave the API server no time for a rollout.
         with Sandbox(status_period=10) as sandbox, tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             isolate(sandbox, folder)
