@@ -21,7 +21,6 @@ def impact(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator
     for skipped in plan.nodes("skip"):
         if not skipped.busy:  # or that finding says so
             yield Finding("warning", "skipped", f"Skipped, and not verified: {skipped.note}.", node=skipped.node)
-    yield from _nobody_changes(plan)
     yield from _leavers(plan, fleet)
     yield from _restarts(plan)
     yield from failedcards.hidden_by(plan, fleet)
@@ -36,15 +35,6 @@ def impact(plan: PoolPlan, everyone: Sequence[Target], fleet: Fleet) -> Iterator
         yield from _added_privileges(plan, fleet)
         yield from _future_nodes(plan, everyone, fleet)
         yield from _settings(plan)
-
-
-def _nobody_changes(plan: PoolPlan) -> Iterator[Finding]:
-    skipped = plan.nodes("skip")
-    if plan.target.members and len(skipped) == len(plan.forecasts):
-        message = f"Every node of {plan.pool.name} is skipped, so none gets this change, and it ends unverified."
-        has_choice = any(forecast.busy for forecast in skipped)
-        fix = "Choose another way for busy nodes: b in the preview, or --when-busy." if has_choice else ""
-        yield Finding("warning", "all-skipped", message, fix=fix)
 
 
 def _leavers(plan: PoolPlan, fleet: Fleet) -> Iterator[Finding]:

@@ -46,7 +46,12 @@ def plan_pools(
         )
         nodes = tuple(busy.with_holders(node, plan.pool.vendor, fleet) for node in plan.forecasts)
         pools.append(gitops.for_git(replace(plan, findings=findings, forecasts=nodes), fleet, writing))
-    general = [*_shared_objects(pools), *_whole_change(intents, everyone, fleet), *mixed_units(pools, fleet)]
+    general = [
+        *_all_skipped(pools),
+        *_shared_objects(pools),
+        *_whole_change(intents, everyone, fleet),
+        *mixed_units(pools, fleet),
+    ]
     if not fleet.snapshot.knows("resourceslices"):
         general.append(Finding("info", "not-checked", "DRA drivers were not checked: ResourceSlices cannot be listed."))
     return Plan(tuple(intents), tuple(sorted(pools, key=_turn)), tuple(general), when_busy)
@@ -79,6 +84,17 @@ def _size(plan: PoolPlan) -> Iterator[Finding]:
             f"Its names may have {_LONGEST_LIST:,} characters, and ten revisions {recordfile.LARGEST:,} packed bytes"
         )
         yield Finding("error", "too-large", message, evidence=evidence, fix="Use a selector, or several pools.")
+
+
+def _all_skipped(pools: list[PoolPlan]) -> Iterator[Finding]:
+    """This leads the warnings, of which a small screen shows only the first."""
+    for plan in pools:
+        skipped = plan.nodes("skip")
+        if plan.target.members and len(skipped) == len(plan.forecasts):
+            message = f"Every node of {plan.pool.name} is skipped, so none gets this change, and it ends unverified."
+            has_choice = any(forecast.busy for forecast in skipped)
+            fix = "Choose another way for busy nodes: b in the preview, or --when-busy." if has_choice else ""
+            yield Finding("warning", "all-skipped", message, fix=fix)
 
 
 def _shared_objects(pools: list[PoolPlan]) -> Iterator[Finding]:

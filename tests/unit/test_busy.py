@@ -46,7 +46,8 @@ def test_only_skip_leaves_the_node_out(choice, step):
 @pytest.mark.parametrize(("busy", "warns"), [("a", False), ("ab", True)])
 def test_the_preview_says_when_skipping_leaves_no_node(busy, warns):
     scene = holding(WHOLE).add(*(workload(f"on-{name}", on=name) for name in busy))
-    assert ("all-skipped" in found(scene.plan(pool("a", "b", sharing=FOUR), when_busy="skip").findings)) == warns
+    findings = scene.plan(pool("a", "b", sharing=FOUR), when_busy="skip").findings
+    assert ("all-skipped" in found(findings)) == (findings[0].code == "all-skipped") == warns
 
 
 def test_a_move_to_another_setting_makes_a_node_busy_too():
